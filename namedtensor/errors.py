@@ -1,0 +1,29 @@
+"""The errors that namedtensor raises. Each says the call, what it found and the way out."""
+
+
+class NamedTensorError(Exception):
+    """The base of every error about a tensor's names, sizes, dtype, device or gradient."""
+
+
+class DimError(NamedTensorError):
+    """The dimension names do not fit the operation."""
+
+
+class SizeError(NamedTensorError):
+    """The names fit, but the sizes do not."""
+
+
+class DTypeError(NamedTensorError):
+    """The operation is not defined for this dtype, or this pair of dtypes."""
+
+
+class DeviceError(NamedTensorError):
+    """A device is unknown or unavailable, or the operands are on different devices."""
+
+
+class GradientError(NamedTensorError):
+    """A gradient was asked for that cannot be computed."""
+
+
+class WriteError(NamedTensorError):
+    """A write was refused because it would be lost, or would corrupt a gradient."""
