@@ -1,0 +1,169 @@
+"""Pure functions from the types of a call's arguments to the type of its result, or an error.
+
+An operation names its rule in its return annotation, and both the run time and the mypy plugin
+call it through `evaluate`:
+
+    def sum(self, *dims: type[Dim]) -> Annotated[AnyTensor, rules.total]: ...
+
+**Arguments.** A rule is a module-level function. It takes the operation's positional parameters
+in order, receiver first (a classmethod has none), and its keyword-only ones by name. It may leave
+out those it does not need. Each arrives as a token:
+
+    a tensor                     TensorType(dtype, dims)
+    Batch, Float32               the class itself
+    Batch(32)                    Sized(Batch): rules never see a size
+    a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
+    None, ..., True, "text"      the value itself
+    a tuple or list              a tuple of tokens, or Many(token) if mypy cannot see its length
+    a slice, a bare array        SLICE, Array(dtype)
+    any other receiver           Layer(args), the type arguments of its class
+    whatever mypy cannot see     UNKNOWN
+
+Read them with `as_dim`, `as_dims`, `as_sized_dims`, `as_tensor`, `as_tensors`, `as_operand` and
+`as_dtype`, which refuse the wrong sort of value and cope with UNKNOWN.
+
+**Results.** Return a TensorType, a tuple of results, or `Many(result)` for a sequence. None, alone
+or inside a tuple, keeps the declared type, so a rule that returns None only checks. To refuse,
+raise DimError or DTypeError with what was found and the way out; `evaluate` adds the call.
+
+**Generic and unknown types.** A dim may be a type variable or a whole segment such as `*B`
+(`is_segment`), so never count dims or take one by position without looking. Unknown dims are
+`(ANY_DIMS,)`. A dtype may be `Floating`, a type variable or ANY_DTYPE, so do not compare it with
+`is`. Build on `require`, `remove`, `replace`, `without`, `merge`, `broadcast_dims`, `promote`,
+`require_dtype` and `@over_dtypes`, which handle all of these. Raise `Undecidable` if the answer
+depends on something hidden. `evaluate` refuses a result that holds a name twice, and drops an error
+that an unknown argument may have caused.
+
+**Layers.** `Linear[In, Out].__call__` gets `Layer((In, Out))`; a `tuple[Heads, Head]` argument is a
+tuple of dims, and a `Literal` is its value. A constructor has no rule: its overloads give the
+class its type arguments.
+
+**Chains.** In the plugin, a callable argument or type argument is a `Function`, which maps tokens
+to the token of its result. That is all a container of layers needs. The run time does not evaluate
+this rule, since each layer checks its own input:
+
+    class Sequential(Module, Generic[*Layers]):
+        def __init__(self, *layers: *Layers) -> None: ...
+        def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]: ...
+"""
+
+from .arguments import (
+    as_dim as as_dim,
+    as_dims as as_dims,
+    as_dtype as as_dtype,
+    as_operand as as_operand,
+    as_sized_dims as as_sized_dims,
+    as_tensor as as_tensor,
+    as_tensors as as_tensors,
+    dims_of as dims_of,
+    is_bare as is_bare,
+    spread as spread,
+)
+from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
+from .composition import chain as chain
+from .contraction import contracted as contracted, dot as dot, einsum as einsum, matmul as matmul
+from .creation import (
+    astype as astype,
+    backward as backward,
+    create as create,
+    expect as expect,
+    export as export,
+    from_tensor as from_tensor,
+    full as full,
+    like as like,
+    tensor as tensor,
+)
+from .elementwise import (
+    aligned as aligned,
+    arithmetic as arithmetic,
+    arithmetic_in_place as arithmetic_in_place,
+    bitwise as bitwise,
+    bitwise_not as bitwise_not,
+    broadcast as broadcast,
+    clip as clip,
+    compare as compare,
+    copy_in_place as copy_in_place,
+    divide as divide,
+    divide_in_place as divide_in_place,
+    logical as logical,
+    mask_fill as mask_fill,
+    multiply as multiply,
+    multiply_in_place as multiply_in_place,
+    numeric as numeric,
+    same as same,
+    to_bool as to_bool,
+    to_floating as to_floating,
+    where as where,
+)
+from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
+from .names import (
+    broadcast_dims as broadcast_dims,
+    distinct as distinct,
+    joined as joined,
+    merge as merge,
+    remove as remove,
+    replace as replace,
+    require as require,
+    require_same as require_same,
+    require_within as require_within,
+    spelled as spelled,
+    unknown as unknown,
+    without as without,
+)
+from .promotion import (
+    accumulated as accumulated,
+    candidates as candidates,
+    floating as floating,
+    may_be as may_be,
+    over_dtypes as over_dtypes,
+    promote as promote,
+    require_dtype as require_dtype,
+    require_mask as require_mask,
+    require_numeric as require_numeric,
+    require_storable as require_storable,
+)
+from .rearranging import (
+    flatten as flatten,
+    permute as permute,
+    rename as rename,
+    reshape as reshape,
+    reverse_dims as reverse_dims,
+    swap_dims as swap_dims,
+    swap_last as swap_last,
+    unflatten as unflatten,
+)
+from .reductions import (
+    along as along,
+    arg_extreme as arg_extreme,
+    average as average,
+    extreme as extreme,
+    floating_along as floating_along,
+    reduced as reduced,
+    total as total,
+    truth as truth,
+)
+from .tokens import (
+    ANY_DIMS as ANY_DIMS,
+    ANY_DTYPE as ANY_DTYPE,
+    BOOL as BOOL,
+    FLOAT as FLOAT,
+    INT as INT,
+    INT_OR_FLOAT as INT_OR_FLOAT,
+    OMITTED as OMITTED,
+    SLICE as SLICE,
+    UNKNOWN as UNKNOWN,
+    Array as Array,
+    Dims as Dims,
+    Function as Function,
+    Layer as Layer,
+    Many as Many,
+    Name as Name,
+    Other as Other,
+    Scalar as Scalar,
+    Sized as Sized,
+    TensorType as TensorType,
+    Undecidable as Undecidable,
+    describe as describe,
+    is_generic as is_generic,
+    is_segment as is_segment,
+)
