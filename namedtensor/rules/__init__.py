@@ -45,6 +45,13 @@ this rule, since each layer checks its own input:
     class Sequential(Module, Generic[*Layers]):
         def __init__(self, *layers: *Layers) -> None: ...
         def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]: ...
+
+**Users' annotations.** `Match` binds a function's dim variables in one call. It gives the order to
+permute each argument to, the order to give a result back in, and the refusal of two variables that
+stand for one dim. The plugin uses it, so `nt.checked` and `nt.by_name` must too. Make a variable
+with `dim_stand_in("D", key, "variable")` or `dim_stand_in("*B", key, "segment")`. The decorator is
+marked `-> Annotated[AnyCallable, rules.by_name]`, where `AnyCallable` is a protocol whose
+`__call__` takes and returns Any. Other checkers see that; the plugin sees the real signature.
 """
 
 from .arguments import (
@@ -142,6 +149,7 @@ from .reductions import (
     total as total,
     truth as truth,
 )
+from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
 from .tokens import (
     ANY_DIMS as ANY_DIMS,
     ANY_DTYPE as ANY_DTYPE,
@@ -164,6 +172,7 @@ from .tokens import (
     TensorType as TensorType,
     Undecidable as Undecidable,
     describe as describe,
+    dim_stand_in as dim_stand_in,
     is_generic as is_generic,
     is_segment as is_segment,
 )

@@ -1,5 +1,6 @@
 """What a rule sees in place of real arguments. The run time and the plugin both make these."""
 
+import functools
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -87,7 +88,8 @@ def dim_stand_in(label: str, key: str, role: str) -> Name:
     return cast(Name, DimMeta(label, (Dim,), namespace))
 
 
-def dtype_stand_in(label: str, bound: type[DType]) -> type[DType]:
+@functools.cache
+def dtype_stand_in(label: str, bound: type[DType], key: str = "") -> type[DType]:
     """One dtype under `bound`, though nobody knows which: a TypeVar, for instance."""
     return cast(type[DType], DTypeMeta(label, (bound,), {}))
 

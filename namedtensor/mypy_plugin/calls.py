@@ -1,0 +1,143 @@
+"""Check one call against the rule of its operation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from mypy import nodes, types
+from mypy.checker import TypeChecker
+from mypy.errorcodes import MISC, ErrorCode
+from mypy.plugin import (
+    AttributeContext,
+    FunctionContext,
+    FunctionSigContext,
+    MethodContext,
+    MethodSigContext,
+)
+from mypy.typeops import make_simplified_union
+from mypy.types import Type, get_proper_type
+
+from .. import rules
+from ..errors import DTypeError, NamedTensorError
+from .marks import OWN_RULES, Operation
+from .translation import Alternatives, Translator, combinations
+
+NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
+NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
+
+CallContext = FunctionContext | MethodContext
+SignatureContext = FunctionSigContext | MethodSigContext
+Result = TypeVar("Result")
+
+
+def guarded(
+    check: Callable[[Translator], Result],
+    ctx: CallContext | SignatureContext | AttributeContext,
+    default: Result,
+) -> Result:
+    """Run `check`, and report a refusal or a fault at the line being checked."""
+    try:
+        return check(Translator(cast(TypeChecker, ctx.api), ctx.context))
+    except NamedTensorError as refusal:
+        code = NAMED_DTYPE if isinstance(refusal, DTypeError) else NAMED_DIMS
+        ctx.api.fail(str(refusal), ctx.context, code=code)
+    except (Exception, SystemExit) as fault:
+        message = (
+            f"namedtensor could not check this line: {type(fault).__name__}: {fault}. "
+            "That is a fault in the operation's rule or in the plugin."
+        )
+        ctx.api.fail(message, ctx.context, code=MISC)
+    return default
+
+
+def check_call(operation: Operation, ctx: CallContext) -> Type:
+    """The type of a call, as the operation's rule gives it."""
+
+    def check(translator: Translator) -> Type:
+        definition = operation.definition
+        kinds = definition.signature.arg_kinds
+        positional: list[Alternatives] = []
+        keywords: dict[str, Alternatives] = {}
+        if isinstance(ctx, MethodContext) and len(ctx.args) == len(kinds) - 1:
+            kinds = kinds[1:]
+            if not definition.is_class_method:
+                positional.append(translator.receiver(ctx.type, definition.owner))
+        if len(ctx.args) != len(kinds):
+            return ctx.default_return_type
+        for formal, passed in enumerate(arguments_by_formal(translator, ctx, kinds)):
+            kind, name = kinds[formal], ctx.callee_arg_names[formal]
+            if not passed and kind.is_required():
+                return ctx.default_return_type  # mypy has reported the missing argument
+            if kind == nodes.ARG_STAR:
+                positional += passed
+            elif kind == nodes.ARG_STAR2:
+                named = zip(ctx.arg_names[formal], passed, strict=True)
+                keywords |= {key: tokens for key, tokens in named if key}
+            elif kind.is_positional():
+                positional.append(passed[0] if passed else [rules.OMITTED])
+            elif passed and name:
+                keywords[name] = passed[0]
+        return _result(operation, translator, positional, keywords, ctx.default_return_type)
+
+    return guarded(check, ctx, ctx.default_return_type)
+
+
+def check_property(operation: Operation, ctx: AttributeContext) -> Type:
+    """The type of a property, as its rule gives it."""
+
+    def check(translator: Translator) -> Type:
+        receiver = translator.receiver(ctx.type, operation.definition.owner)
+        return _result(operation, translator, [receiver], {}, ctx.default_attr_type)
+
+    return guarded(check, ctx, ctx.default_attr_type)
+
+
+def arguments_by_formal(
+    translator: Translator, ctx: CallContext, kinds: list[nodes.ArgKind]
+) -> Iterator[list[Alternatives]]:
+    """For each parameter, the arguments that it receives, with `*args` unpacked."""
+    unpacked: dict[nodes.Expression, list[Type]] = {}
+    for formal, kind in enumerate(kinds):
+        passed: list[Alternatives] = []
+        actuals = zip(ctx.args[formal], ctx.arg_types[formal], ctx.arg_kinds[formal], strict=True)
+        for expression, typ, how in actuals:
+            whole = get_proper_type(typ)
+            if not how.is_star():
+                passed.append(translator.argument(expression, typ))
+            elif how == nodes.ARG_STAR2 or not isinstance(whole, types.TupleType):
+                passed.append([rules.UNKNOWN])
+            else:
+                # mypy lists a starred tuple once for each item that a parameter receives.
+                items = unpacked.setdefault(expression, list(whole.items))
+                if kind == nodes.ARG_STAR:
+                    passed += map(translator.tokens, items)
+                    items.clear()
+                elif not items or isinstance(items[0], types.UnpackType):
+                    passed.append([rules.UNKNOWN])
+                else:
+                    passed.append(translator.tokens(items.pop(0)))
+        yield passed
+
+
+def _result(
+    operation: Operation,
+    translator: Translator,
+    positional: list[Alternatives],
+    keywords: dict[str, Alternatives],
+    declared: Type,
+) -> Type:
+    rule_module = operation.rule_module.fullname
+    if rule_module == operation.definition.module and not rule_module.startswith(OWN_RULES):
+        raise ImportError(
+            f"mypy imports a rule to run it, and will not run {rule_module}. "
+            f"Move {operation.rule_name.rpartition('.')[2]} to a module that holds only rules"
+        )
+    rule = operation.load_rule()
+    results: dict[Any, None] = {}
+    for tokens in combinations([*positional, *keywords.values()]):
+        named = dict(zip(keywords, tokens[len(positional) :], strict=True))
+        results[rules.evaluate(rule, operation.name, tokens[: len(positional)], named)] = None
+    # `Self`, or any other type variable, already says more than a rule can.
+    if isinstance(get_proper_type(operation.definition.signature.ret_type), types.TypeVarType):
+        return declared
+    alternatives = [translator.type_of(result, declared) for result in results]
+    return alternatives[0] if len(alternatives) == 1 else make_simplified_union(alternatives)

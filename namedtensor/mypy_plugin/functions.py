@@ -1,0 +1,167 @@
+"""Calls to a user's functions: those that take dims by name, and those with dim variables."""
+
+from collections.abc import Callable, Iterator
+
+from mypy import nodes, types
+from mypy.erasetype import erase_typevars
+from mypy.expandtype import expand_type
+from mypy.types import CallableType, Instance, Type, get_proper_type
+
+from .. import rules
+from ..dims import is_dim
+from ..rules import Name, TensorType
+from .calls import SignatureContext, guarded
+from .marks import marks_of
+from .translation import ANY, DIM, Translator, has_base, is_tensor
+
+Solution = dict[types.TypeVarId, Type]
+
+
+def is_by_name(signature: Type | None) -> bool:
+    """Whether a decorator has made this function take its dims wherever they sit."""
+    signature = get_proper_type(signature)
+    return isinstance(signature, CallableType) and bool(marks_of(signature, "by_name"))
+
+
+def could_bind_twice(signature: CallableType) -> bool:
+    """Whether the function takes a tensor, and has two variables that could meet in one dim."""
+    variables = signature.variables
+    if len(variables) < 2 or not any(has_base(variable, DIM) for variable in variables):
+        return False
+    return any(any(_tensors_in(formal)) for formal in signature.arg_types)
+
+
+def check_signature(name: str, ctx: SignatureContext) -> CallableType:
+    """The signature that this call is held to."""
+    signature = ctx.default_signature
+    any_order = is_by_name(signature)
+    if not any_order and not could_bind_twice(signature):
+        return signature
+
+    def check(translator: Translator) -> CallableType:
+        variables = {
+            translator.dim(_as_argument(variable)): variable
+            for variable in signature.variables
+            if isinstance(variable, types.TypeVarTupleType) or _is_dim_variable(variable)
+        }
+        match = rules.Match(name, variables, any_order=any_order)
+        tensors = _match_dims(match, translator, ctx)
+        for formal, annotated, passed in tensors:
+            parameter = signature.arg_names[formal] or f"argument {formal + 1}"
+            try:
+                match.tensor(parameter, annotated.dims, passed.dims)
+            except rules.Mismatch:
+                if any_order:
+                    raise
+                return signature  # mypy reports it
+        match.require_distinct(
+            translator.tensor(result).dims for result in _tensors_in(signature.ret_type)
+        )
+        if not any_order:
+            return signature
+        return _as_called(signature, match, variables, {at for at, _, _ in tensors}, translator)
+
+    anything = [ANY] * len(signature.arg_types)
+    refused = signature.copy_modified(
+        arg_types=anything, ret_type=erase_typevars(signature.ret_type), variables=[]
+    )
+    return guarded(check, ctx, refused)
+
+
+def _match_dims(
+    match: rules.Match, translator: Translator, ctx: SignatureContext
+) -> list[tuple[int, TensorType, TensorType]]:
+    """Give `match` the dims that are passed, and list the tensors beside their annotations."""
+    tensors = []
+    call = ctx.context
+    kinds = (
+        dict(zip(call.args, call.arg_kinds, strict=True))
+        if isinstance(call, nodes.CallExpr)
+        else {}
+    )
+    for formal, expressions in enumerate(ctx.args):
+        for annotated in translator.tokens(ctx.default_signature.arg_types[formal]):
+            if not (isinstance(annotated, TensorType | rules.Sized) or is_dim(annotated)):
+                continue
+            for expression in expressions:
+                options = [rules.UNKNOWN]
+                if not kinds.get(expression, nodes.ARG_POS).is_star():
+                    with translator.checker.msg.filter_errors():
+                        options = translator.tokens(ctx.api.get_expression_type(expression))
+                for passed in options:
+                    if not isinstance(annotated, TensorType):
+                        if isinstance(passed, rules.Sized) or is_dim(passed):
+                            match.dim(rules.as_dim(annotated), rules.as_dim(passed))
+                    elif isinstance(passed, TensorType) or passed is rules.UNKNOWN:
+                        tensors.append((formal, annotated, rules.as_tensor(passed)))
+    return tensors
+
+
+def _as_called(
+    signature: CallableType,
+    match: rules.Match,
+    variables: dict[Name, types.TypeVarLikeType],
+    matched: set[int],
+    translator: Translator,
+) -> CallableType:
+    """`signature` with its dims filled in. mypy is left to check dtypes and everything else."""
+
+    def restored(result: Instance) -> Type:
+        dims = match.substitute(translator.tensor(result).dims)
+        unbound = [dim for dim in translator.tensor(result).dims if match.is_free(dim)]
+        dims = (rules.ANY_DIMS,) if unbound else match.restore(dims)
+        return result.copy_modified(args=[result.args[0], *map(translator.type_argument, dims)])
+
+    solution: Solution = {}
+    for dim, variable in variables.items():
+        bound = match.bindings.get(dim)
+        if isinstance(variable, types.TypeVarTupleType):
+            items = list(
+                map(translator.type_argument, (rules.ANY_DIMS,) if bound is None else bound)
+            )
+            solution[variable.id] = types.TupleType(items, variable.tuple_fallback)
+        else:
+            solution[variable.id] = translator.type_argument(bound[0]) if bound else ANY
+    formals = [
+        _rewrite(formal, translator.with_any_dims) if at in matched else formal
+        for at, formal in enumerate(signature.arg_types)
+    ]
+    # The variables are substituted in one step, as a recursive call binds them to themselves.
+    called = expand_type(signature.copy_modified(arg_types=formals), solution)
+    return called.copy_modified(
+        ret_type=_rewrite(signature.ret_type, restored, solution),
+        variables=[each for each in signature.variables if each.id not in solution],
+    )
+
+
+def _is_dim_variable(variable: types.TypeVarLikeType) -> bool:
+    return isinstance(variable, types.TypeVarType) and has_base(variable, DIM)
+
+
+def _as_argument(variable: types.TypeVarLikeType) -> Type:
+    return types.UnpackType(variable) if isinstance(variable, types.TypeVarTupleType) else variable
+
+
+def _tensors_in(annotation: Type) -> Iterator[Instance]:
+    """The tensors in an annotation: itself, or the members of a union or a tuple."""
+    typ = get_proper_type(annotation)
+    if isinstance(typ, types.UnionType | types.TupleType):
+        for item in typ.items:
+            yield from _tensors_in(item)
+    elif isinstance(typ, Instance) and is_tensor(typ):
+        yield typ
+
+
+def _rewrite(
+    annotation: Type, change: Callable[[Instance], Type], solution: Solution | None = None
+) -> Type:
+    """`annotation` with `change` applied to those same tensors, and `solution` to the rest."""
+    typ = get_proper_type(annotation)
+    if isinstance(typ, types.UnionType | types.TupleType) and any(_tensors_in(typ)):
+        items = [_rewrite(item, change, solution) for item in typ.items]
+        if isinstance(typ, types.UnionType):
+            return types.UnionType(items)
+        return typ.copy_modified(items=items)
+    if isinstance(typ, Instance) and is_tensor(typ):
+        return change(typ)
+    return expand_type(annotation, solution or {})

@@ -1,0 +1,135 @@
+"""Tell mypy which calls to hand over. Any name without a rule is left to the other plugins."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from mypy import plugin, types
+from mypy.erasetype import erase_typevars
+from mypy.nodes import (
+    ARG_STAR,
+    CallExpr,
+    Decorator,
+    FuncDef,
+    MypyFile,
+    OverloadedFuncDef,
+    SymbolNode,
+    TypeInfo,
+    Var,
+)
+from mypy.typeops import bind_self
+from mypy.types import CallableType, Type, get_proper_type
+
+from .calls import CallContext, SignatureContext, check_call, check_property
+from .functions import check_signature, could_bind_twice, is_by_name
+from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
+from .translation import ANY, is_tensor
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+class NamedTensorPlugin(plugin.Plugin):
+    """Infers and checks the dims and dtype of every operation that names a rule."""
+
+    def set_modules(self, modules: dict[str, MypyFile]) -> None:
+        """Keep the modules, where rules are looked up."""
+        super().set_modules(modules)
+        self.modules = modules
+
+    @functools.cached_property
+    def _own_digest(self) -> str:
+        return digest(*sorted([*_PACKAGE.glob("rules/*.py"), *_PACKAGE.glob("mypy_plugin/*.py")]))
+
+    def report_config_data(self, ctx: plugin.ReportConfigContext) -> object:
+        """What a module's cached results depend on, besides the interfaces that it imports."""
+        path = Path(ctx.path)
+        if path.suffix != ".py" or not path.is_file():
+            return None
+        # The body of a user's rule is part of its module's interface.
+        return [self._own_digest, digest(path) if b"TensorType" in path.read_bytes() else None]
+
+    def get_type_analyze_hook(
+        self, fullname: str
+    ) -> Callable[[plugin.AnalyzeTypeContext], Type] | None:
+        """Read the rule in `Annotated[...]`."""
+        return analyze_annotated if fullname in types.ANNOTATED_TYPE_NAMES else None
+
+    def get_function_signature_hook(
+        self, fullname: str
+    ) -> Callable[[SignatureContext], CallableType] | None:
+        """Adjust a signature before mypy checks a call against it."""
+        node = self._find(fullname)
+        if operation := self._operation(node):
+            has_a_fallback = isinstance(node, OverloadedFuncDef) or _is_precise(operation)
+            return functools.partial(_loosened, operation) if has_a_fallback else _unpackable
+        # A nested function has a bare name, and cannot be looked up.
+        is_nested = fullname.isidentifier()
+        definition = definition_of(node) if isinstance(node, FuncDef | Decorator) else None
+        if (
+            is_nested
+            or (isinstance(node, Decorator | Var) and is_by_name(node.type))
+            or (definition and could_bind_twice(definition.signature))
+        ):
+            return functools.partial(check_signature, fullname.rpartition(".")[2])
+        return None
+
+    def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
+        """Apply the rule to a call."""
+        operation = self._operation(self._find(fullname))
+        return functools.partial(check_call, operation) if operation else None
+
+    get_method_signature_hook = get_function_signature_hook
+    get_method_hook = get_function_hook
+
+    def get_attribute_hook(self, fullname: str) -> Callable[[plugin.AttributeContext], Type] | None:
+        """Apply the rule to a property."""
+        node = self._find(fullname)
+        getter = node.items[0] if isinstance(node, OverloadedFuncDef) and node.items else node
+        if isinstance(getter, Decorator) and getter.var.is_property:
+            operation = self._operation(getter)
+            return functools.partial(check_property, operation) if operation else None
+        return None
+
+    def _find(self, fullname: str) -> SymbolNode | None:
+        """A function, or a method wherever the class inherits it from."""
+        parent, _, name = fullname.rpartition(".")
+        if parent in self.modules:
+            symbol = self.modules[parent].names.get(name)
+        else:
+            owner = self.lookup_fully_qualified(parent) if "." in parent else None
+            symbol = owner.node.get(name) if owner and isinstance(owner.node, TypeInfo) else None
+        return symbol.node if symbol else None
+
+    def _operation(self, node: SymbolNode | None) -> Operation | None:
+        definition = definition_of(node)
+        return operation_of(definition, self.modules) if definition else None
+
+
+def _is_precise(operation: Operation) -> bool:
+    """Whether the signature works out a tensor's type from variables of its own."""
+    signature = operation.definition.signature
+    return bool(signature.variables) and is_tensor(get_proper_type(signature.ret_type))
+
+
+def _loosened(operation: Operation, ctx: SignatureContext) -> CallableType:
+    """The implementation's signature, without variables that mypy would solve from the context."""
+    definition = operation.definition
+    signature = definition.signature
+    if isinstance(ctx, plugin.MethodSigContext) and definition.owner:
+        through_class = isinstance(ctx.type, types.FunctionLike | types.TypeType)
+        if definition.is_class_method or not (through_class or definition.is_static):
+            signature = bind_self(signature, ctx.type, definition.is_class_method)
+    erased = get_proper_type(erase_typevars(signature))
+    assert isinstance(erased, CallableType)
+    return _unpackable(ctx, erased.copy_modified(variables=[]))
+
+
+def _unpackable(ctx: SignatureContext, signature: CallableType | None = None) -> CallableType:
+    """Let `*dims: Dim` take `*x.shape` in generic code, where `*B` cannot be declared as dims."""
+    signature = signature or ctx.default_signature
+    if not (isinstance(ctx.context, CallExpr) and ARG_STAR in ctx.context.arg_kinds):
+        return signature
+    formals = zip(signature.arg_types, signature.arg_kinds, strict=True)
+    return signature.copy_modified(
+        arg_types=[ANY if kind == ARG_STAR else formal for formal, kind in formals]
+    )

@@ -1,0 +1,311 @@
+"""Between mypy's types and the tokens that rules work on."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+from mypy import nodes, types
+from mypy.checker import TypeChecker
+from mypy.lookup import lookup_fully_qualified
+from mypy.maptype import map_instance_to_supertype
+from mypy.typeops import make_simplified_union
+from mypy.types import Instance, ProperType, Type, get_proper_type
+
+from .. import dtypes, rules
+from ..dims import Dim, DimMeta, twin
+from ..dtypes import DType, DTypeMeta
+from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
+from ..rules.tokens import dim_stand_in, dtype_stand_in
+from .marks import marked
+
+TENSOR = "namedtensor.named.tensor.NamedTensor"
+DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
+ANY = types.AnyType(types.TypeOfAny.special_form)
+_MOST_ALTERNATIVES = 64
+_NUMPY_SCALARS = {
+    "numpy.floating": rules.Scalar(dtypes.Float32, numpy=True),
+    "numpy.integer": rules.Scalar(dtypes.Int64, numpy=True),
+    "numpy.bool": rules.Scalar(dtypes.Bool, numpy=True),
+}
+_NUMPY_FAMILIES = {"floating": "float", "signedinteger": "int", "unsignedinteger": "uint"}
+_BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.CONCRETE}
+
+# A union has a token for each member, and the rule runs on each.
+Alternatives = list[Any]
+Token = TypeVar("Token")
+
+
+def combinations(parts: Sequence[Alternatives]) -> list[tuple[Any, ...]]:
+    """Every way to pick one alternative for each part. If too many, unions become unknown."""
+    if math.prod(map(len, parts)) > _MOST_ALTERNATIVES:
+        return [tuple(part[0] if len(part) == 1 else UNKNOWN for part in parts)]
+    return list(itertools.product(*parts))
+
+
+def is_tensor(typ: ProperType) -> bool:
+    """Whether `typ` is an instance of NamedTensor."""
+    return isinstance(typ, Instance) and typ.type.has_base(TENSOR)
+
+
+class Translator:
+    """Translates the types of one call, and remembers them to translate the result back."""
+
+    def __init__(self, checker: TypeChecker, context: nodes.Context) -> None:
+        self.checker = checker
+        self.context = context
+        self._types: dict[object, Type] = {}
+
+    def argument(self, expression: nodes.Expression, typ: Type) -> Alternatives:
+        """The tokens for an argument, whose spelling may say more than its type."""
+        # mypy joins the items of `[x, w]`, which loses their dims.
+        if isinstance(expression, nodes.ListExpr | nodes.TupleExpr) and not any(
+            isinstance(item, nodes.StarExpr) for item in expression.items
+        ):
+            known = get_proper_type(typ)
+            item_types = (
+                known.items
+                if isinstance(known, types.TupleType)
+                else list(map(self.checker.get_expression_type, expression.items))
+            )
+            return combinations(list(map(self.argument, expression.items, item_types)))
+        # A reflected operator gets a placeholder for its left operand.
+        if isinstance(expression, nodes.TempNode) and isinstance(self.context, nodes.OpExpr):
+            left = self.checker.lookup_type_or_none(self.context.left)
+            expression = self.context.left if left == typ else expression
+        tokens = self.tokens(typ)
+        return [rules.FLOAT] if tokens == [rules.INT_OR_FLOAT] and _is_float(expression) else tokens
+
+    def receiver(self, typ: Type, owner: nodes.TypeInfo | None) -> Alternatives:
+        """The tokens for `self` in a method of `owner`."""
+        typ = get_proper_type(typ)
+        if not isinstance(typ, Instance) or is_tensor(typ) or owner is None:
+            return self.tokens(typ)
+        tensor = self._lookup(TENSOR)
+        if tensor is not None and tensor.has_base(owner.fullname):
+            return [rules.as_tensor(UNKNOWN)]
+        arguments = map_instance_to_supertype(typ, owner).args
+        return [rules.Layer(each) for each in combinations(list(map(self.tokens, arguments)))]
+
+    def tokens(self, typ: Type) -> Alternatives:
+        """The tokens for a value of type `typ`."""
+        typ = get_proper_type(typ)
+        if isinstance(typ, types.UnionType):
+            members = [token for item in typ.relevant_items() for token in self.tokens(item)]
+            return list(dict.fromkeys(members)) or [UNKNOWN]
+        if isinstance(typ, Instance):
+            return self._instance(typ)
+        if isinstance(typ, types.TupleType):
+            return combinations(list(map(self.tokens, typ.items)))
+        if isinstance(typ, types.LiteralType):
+            is_word = typ.fallback.type.fullname in ("builtins.bool", "builtins.str")
+            return [typ.value] if is_word else self.tokens(typ.fallback)
+        if isinstance(typ, types.NoneType):
+            return [None]
+        if isinstance(typ, types.UnpackType):
+            segment = self.dim(typ)
+            return [UNKNOWN if segment is ANY_DIMS else rules.Sized(segment)]
+        if isinstance(typ, types.TypeVarType):
+            if has_base(typ.upper_bound, DIM):
+                return [rules.Sized(self.dim(typ))]
+            if has_base(typ.upper_bound, DTYPE):
+                return [self.dtype(typ)]
+            return self.tokens(typ.upper_bound)
+        if isinstance(typ, types.TypeType):
+            return [self._class(typ.item, is_exact=False)]
+        if isinstance(typ, types.FunctionLike):
+            if typ.is_type_obj():
+                return [self._class(typ.items[0].ret_type, is_exact=True)]
+            return [self._function(typ)]
+        return [UNKNOWN]
+
+    def _instance(self, typ: Instance) -> Alternatives:
+        info = typ.type
+        if info.has_base(TENSOR):
+            return [self.tensor(typ)]
+        if typ.last_known_value is not None:
+            return self.tokens(typ.last_known_value)
+        if info.has_base(DIM):
+            return [rules.Sized(self.dim(typ))]
+        if info.has_base(DTYPE):
+            return [self.dtype(typ)]
+        if info.fullname == "builtins.bool":
+            return [True, False]
+        for base in info.mro:
+            name = base.fullname
+            if name in _NUMPY_SCALARS:
+                return [_NUMPY_SCALARS[name]]
+            if name in ("builtins.int", "builtins.float"):
+                return [rules.INT if name == "builtins.int" else rules.INT_OR_FLOAT]
+            if name in ("builtins.slice", "builtins.ellipsis", "types.EllipsisType"):
+                return [rules.SLICE if name == "builtins.slice" else ...]
+            if name == "numpy.ndarray":
+                return [rules.Array(_array_dtype(map_instance_to_supertype(typ, base).args[1]))]
+            if name in ("builtins.list", "builtins.tuple", "builtins.range") or (
+                info.fullname == "typing.Sequence"
+            ):
+                sequence = next(each for each in info.mro if each.fullname == "typing.Sequence")
+                items = self.tokens(map_instance_to_supertype(typ, sequence).args[0])
+                item = rules.BOOL if items == [True, False] else _only(items)
+                return [rules.Many(item)]
+        return [self._function(typ) if info.get("__call__") else UNKNOWN]
+
+    def _class(self, instance: Type, is_exact: bool) -> Any:
+        """The token for the class of `instance` or, unless `is_exact`, for any subclass."""
+        if has_base(instance, DIM):
+            dim = self.dim(instance)
+            return UNKNOWN if dim is ANY_DIMS else dim
+        if not has_base(instance, DTYPE):
+            return UNKNOWN
+        dtype = self.dtype(instance)
+        if is_exact or dtype not in (DType, dtypes.Floating, dtypes.Integer):
+            return dtype
+        return self._remember(dtype_stand_in(dtype.__name__, dtype), instance)
+
+    def _function(self, callee: Type) -> rules.Function:
+        def apply(*arguments: object) -> Any:
+            actuals: list[nodes.Expression] = [
+                nodes.TempNode(self.type_of(each, ANY), context=self.context) for each in arguments
+            ]
+            place = nodes.TempNode(ANY, context=self.context)
+            kinds = [nodes.ARG_POS] * len(actuals)
+            result, _ = self.checker.expr_checker.check_call(callee, actuals, kinds, place)
+            return _only(self.tokens(result))
+
+        return self._remember(rules.Function(apply), callee)
+
+    def tensor(self, typ: Instance) -> TensorType:
+        """The token for a NamedTensor. One unknown dim makes them all unknown."""
+        if typ.type.fullname != TENSOR:
+            typ = map_instance_to_supertype(typ, self._info(TENSOR))
+        dims = tuple(map(self.dim, typ.args[1:]))
+        return TensorType(self.dtype(typ.args[0]), (ANY_DIMS,) if ANY_DIMS in dims else dims)
+
+    def dim(self, typ: Type) -> Name:
+        """The dim that a type argument stands for."""
+        typ = get_proper_type(typ)
+        if isinstance(typ, Instance) and typ.type.fullname == TWIN:
+            of = self.dim(typ.args[0])
+            return ANY_DIMS if of is ANY_DIMS else twin(of)
+        if isinstance(typ, Instance) and typ.type.has_base(DIM) and typ.type.fullname != DIM:
+            info = typ.type
+            qualname = info.fullname.removeprefix(f"{info.module_name}.")
+            namespace = {"__module__": info.module_name, "__qualname__": qualname}
+            dim = cast(Name, DimMeta(info.name.partition("@")[0], (Dim,), namespace))
+            return self._remember(dim, Instance(info, []))
+        if isinstance(typ, types.TypeVarType):
+            return self._remember(dim_stand_in(typ.name, _key(typ), "variable"), typ)
+        if isinstance(typ, types.UnpackType) and isinstance(typ.type, types.TypeVarTupleType):
+            return self._remember(dim_stand_in(f"*{typ.type.name}", _key(typ.type), "segment"), typ)
+        return ANY_DIMS
+
+    def dtype(self, typ: Type) -> type[DType]:
+        """The dtype that a type argument stands for."""
+        typ = get_proper_type(typ)
+        if isinstance(typ, Instance) and typ.type.module_name == dtypes.__name__:
+            return cast(type[DType], getattr(dtypes, typ.type.name))
+        if isinstance(typ, types.TypeVarType):
+            bound = self.dtype(typ.upper_bound)
+            stand_in = dtype_stand_in(typ.name, DType if bound is ANY_DTYPE else bound, _key(typ))
+            return self._remember(stand_in, typ)
+        return ANY_DTYPE
+
+    def _remember(self, token: Token, typ: Type) -> Token:
+        self._types[token] = typ
+        return token
+
+    def type_of(self, token: object, declared: Type) -> Type:
+        """The type for a rule's result. Whatever it leaves open is as `declared`."""
+        shape = get_proper_type(declared)
+        if isinstance(token, TensorType):
+            return Instance(
+                self._info(TENSOR), list(map(self.type_argument, (token.dtype, *token.dims)))
+            )
+        if isinstance(token, rules.ByName):
+            function = get_proper_type(self._types[token.function])
+            if isinstance(function, types.CallableType):
+                return function.copy_modified(fallback=marked(function.fallback, "by_name"))
+        if isinstance(token, rules.Sized):
+            return self.type_argument(token.name) if token.name is not ANY_DIMS else declared
+        if isinstance(token, DimMeta | DTypeMeta) and token is not ANY_DIMS:
+            return types.TypeType.make_normalized(self.type_argument(token))
+        if isinstance(token, rules.Many) and isinstance(shape, Instance) and len(shape.args) == 1:
+            return shape.copy_modified(args=[self.type_of(token.item, shape.args[0])])
+        if isinstance(token, tuple):
+            if isinstance(shape, types.TupleType) and len(shape.items) == len(token):
+                return shape.copy_modified(items=list(map(self.type_of, token, shape.items)))
+            if isinstance(shape, Instance) and shape.type.fullname == "builtins.list":
+                items = [self.type_of(item, shape.args[0]) for item in token]
+                return shape.copy_modified(args=[make_simplified_union(items)])
+            fallback = self.checker.named_generic_type("builtins.tuple", [ANY])
+            return types.TupleType([self.type_of(item, ANY) for item in token], fallback)
+        return declared
+
+    def with_any_dims(self, tensor: Instance) -> Instance:
+        """`tensor` with its dtype alone."""
+        return tensor.copy_modified(args=[tensor.args[0], self.type_argument(ANY_DIMS)])
+
+    def type_argument(self, token: type) -> Type:
+        """A dim or a dtype as a type argument."""
+        if token in self._types:
+            return self._types[token]
+        if token is ANY_DTYPE:
+            return ANY
+        if token is ANY_DIMS:
+            return types.UnpackType(self.checker.named_generic_type("builtins.tuple", [ANY]))
+        if hasattr(token, "of"):
+            return Instance(self._info(TWIN), [self.type_argument(token.of)])
+        return Instance(self._info(f"{token.__module__}.{token.__qualname__}"), [])
+
+    def _lookup(self, fullname: str) -> nodes.TypeInfo | None:
+        symbol = lookup_fully_qualified(fullname, self.checker.modules)
+        return symbol.node if symbol and isinstance(symbol.node, nodes.TypeInfo) else None
+
+    def _info(self, fullname: str) -> nodes.TypeInfo:
+        info = self._lookup(fullname)
+        if info is None:
+            raise LookupError(f"mypy has not seen the class {fullname}")
+        return info
+
+
+def _only(alternatives: Alternatives) -> Any:
+    return alternatives[0] if len(alternatives) == 1 else UNKNOWN
+
+
+def _key(variable: types.TypeVarLikeType) -> str:
+    return f"{variable.id.namespace} {variable.id.raw_id} {variable.id.meta_level}"
+
+
+def has_base(typ: Type, fullname: str) -> bool:
+    """Whether `typ`, or the bound of a type variable, derives from the class `fullname`."""
+    typ = get_proper_type(typ)
+    if isinstance(typ, types.TypeVarType):
+        return has_base(typ.upper_bound, fullname)
+    return isinstance(typ, Instance) and typ.type.has_base(fullname)
+
+
+def _is_float(expression: nodes.Expression) -> bool:
+    """Whether an expression typed `float` is sure not to be an int."""
+    if isinstance(expression, nodes.UnaryExpr):
+        return _is_float(expression.expr)
+    if isinstance(expression, nodes.OpExpr) and expression.op not in ("and", "or"):
+        return expression.op == "/" or _is_float(expression.left) or _is_float(expression.right)
+    if isinstance(expression, nodes.CallExpr):
+        expression = expression.callee
+    if isinstance(expression, nodes.RefExpr):
+        constant = isinstance(getattr(expression.node, "final_value", None), float)
+        return constant or expression.fullname.startswith(("builtins.float", "math."))
+    return isinstance(expression, nodes.FloatExpr)
+
+
+def _array_dtype(dtype: Type) -> type[DType]:
+    """Our dtype for NumPy's, which spells one as `dtype[float32]` or `dtype[floating[_32Bit]]`."""
+    dtype = get_proper_type(dtype)
+    scalar = get_proper_type(dtype.args[0]) if isinstance(dtype, Instance) and dtype.args else None
+    if not isinstance(scalar, Instance):
+        return ANY_DTYPE
+    name = scalar.type.name
+    if name in _NUMPY_FAMILIES and (bits := re.fullmatch(r".*\._(\d+)Bit", str(scalar.args[0]))):
+        name = _NUMPY_FAMILIES[name] + bits[1]
+    return _BY_NUMPY_NAME.get(name, ANY_DTYPE)
