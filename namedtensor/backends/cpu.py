@@ -1,0 +1,84 @@
+"""The NumPy backend."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from typing_extensions import override
+
+from .base import Array, Backend
+
+_REDUCERS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+class Cpu(Backend):
+    """Arrays in main memory."""
+
+    device = "cpu"
+    xp = np
+
+    @override
+    def upload(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    @override
+    def download(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array)
+
+    @override
+    def borrow(self, array: Array) -> Array:
+        view = array.view()
+        view.flags.writeable = False
+        return view
+
+    @override
+    def owns(self, array: Array) -> bool:
+        flags = array.flags
+        if not (flags.writeable and flags.forc):
+            return False
+        if array.base is None:
+            return bool(flags.owndata)
+        # Every view refers to its root, so a root with one reference has no other view.
+        return (
+            type(array.base) is np.ndarray
+            and array.base.flags.owndata
+            and sys.getrefcount(array.base) == 2
+        )
+
+    @override
+    def reducer(
+        self, name: str, axes: tuple[int, ...], keep: bool, dtype: np.dtype[Any]
+    ) -> Callable[[Array], Array]:
+        reduce: Any = _REDUCERS[name].reduce
+        axis = axes[0] if len(axes) == 1 else axes
+        return lambda array: reduce(array, axis, dtype, None, keep)
+
+    @override
+    def erf(self, array: Array) -> Array:
+        values = map(math.erf, array.ravel().tolist())
+        return np.fromiter(values, array.dtype, array.size).reshape(array.shape)
+
+    @override
+    def matmul(self, a: Array, b: Array) -> Array:
+        return np.matmul(a, b)
+
+    @override
+    def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:
+        if not add:
+            base[indices] = values
+        elif base.flags.c_contiguous and base.size:
+            # `add.at` is several times faster on one flat index than on rows.
+            rows = np.ravel_multi_index(indices, base.shape[: len(indices)])
+            width = math.prod(base.shape[len(indices) :])
+            flat = np.add.outer(rows * width, np.arange(width))
+            values = np.broadcast_to(values, rows.shape + base.shape[len(indices) :])
+            np.add.at(base.reshape(-1), flat.ravel(), values.ravel())
+        else:
+            np.add.at(base, indices, values)

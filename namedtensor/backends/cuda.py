@@ -1,0 +1,107 @@
+"""The CuPy backend."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from typing_extensions import override
+
+from ..errors import DeviceError
+from .base import Array, Backend
+
+
+class Cuda(Backend):
+    """Arrays on one NVIDIA GPU."""
+
+    xp = cupy
+
+    def __init__(self, device: str, index: int) -> None:
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise DeviceError(
+                f"device {device!r} needs an NVIDIA GPU and its driver, and CuPy found none "
+                f"({error}). Install the driver, or use device='cpu'."
+            ) from None
+        if index >= count:
+            raise DeviceError(
+                f"device {device!r} does not exist: this machine has {count} GPU(s), "
+                "numbered from 'cuda:0'."
+            )
+        self.device = device
+        self.index = index
+
+    @override
+    def upload(self, array: Array) -> Array:
+        with cupy.cuda.Device(self.index):
+            return cupy.asarray(array)
+
+    @override
+    def download(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array.get())
+
+    @override
+    def borrow(self, array: Array) -> Array:
+        memory = cupy.cuda.UnownedMemory(array.data.ptr, array.nbytes, array, self.index)
+        pointer = cupy.cuda.MemoryPointer(memory, 0)
+        return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+
+    @override
+    def owns(self, array: Array) -> bool:
+        return (
+            array.flags.c_contiguous
+            and not isinstance(array.data.mem, cupy.cuda.UnownedMemory)
+            and (array.base is None or sys.getrefcount(array.base) == 2)
+        )
+
+    @override
+    def reducer(
+        self, name: str, axes: tuple[int, ...], keep: bool, dtype: np.dtype[Any]
+    ) -> Callable[[Array], Array]:
+        reduce = getattr(cupy, name)
+        return lambda array: reduce(array, axis=axes, keepdims=keep).astype(dtype, copy=False)
+
+    @override
+    def erf(self, array: Array) -> Array:
+        from cupyx.scipy.special import erf
+
+        return erf(array)
+
+    @override
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype.itemsize == 2 and a.dtype.kind not in "iu":
+            return cupy.matmul(a.astype("f4"), b.astype("f4")).astype(a.dtype)
+        return cupy.matmul(a, b)
+
+    @override
+    def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:
+        if add and base.dtype.itemsize < 4:
+            wide = base.astype("i4")  # Only small integers get here; CuPy has no atomics for them.
+            cupy.add.at(wide, indices, values.astype("i4"))
+            base[...] = wide
+        elif add:
+            cupy.add.at(base, indices, values)
+        else:
+            # Repeats race on a GPU, so make each of them write the last one's value.
+            indices = tuple(cupy.broadcast_arrays(*indices))
+            shape, rest = indices[0].shape, base.shape[len(indices) :]
+            last = cupy.zeros(base.shape[: len(indices)], "u8")
+            cupy.maximum.at(last, indices, cupy.arange(indices[0].size, dtype="u8").reshape(shape))
+            rows = cupy.broadcast_to(values, shape + rest).reshape(indices[0].size, *rest)
+            base[indices] = rows[last[indices]]
+
+    @override
+    def bind(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def on_device(*arrays: Array) -> Any:
+            if cupy.cuda.runtime.getDevice() == self.index:
+                return kernel(*arrays)
+            with cupy.cuda.Device(self.index):
+                return kernel(*arrays)
+
+        return on_device
+
+    @override
+    def synchronize(self) -> None:
+        cupy.cuda.Device(self.index).synchronize()

@@ -1,0 +1,1 @@
+"""Record, simplify, fuse, emit for the CPU or CUDA, and replay."""

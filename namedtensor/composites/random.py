@@ -1,0 +1,53 @@
+"""Random numbers as a pure function of a key and each element's position.
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014). Being plain integer arithmetic, it fuses
+like anything else, and gives the same bits on every device, compiled or not.
+"""
+
+import math
+
+from ..core.expr import Expr, Shape, Spec
+from ..core.primitives.casts import cast, narrow
+from ..core.primitives.pointwise import cos, log, sqrt
+from ..core.primitives.sources import iota
+from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
+
+GOLDEN = 0x9E3779B97F4A7C15
+"""The step from one state to the next."""
+
+_SIGNIFICANT_BITS: dict[type[DType], int] = {BFloat16: 8, Float16: 11, Float32: 24, Float64: 53}
+
+
+def _mixed(z: Expr) -> Expr:
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def bits(key: Expr, shape: Shape, stream: int = 0) -> Expr:
+    """Random UInt64 from a UInt64 key of rank 0. One key has many independent streams."""
+    position = iota(shape, key.device, UInt64) + (1 + stream * math.prod(shape))
+    return _mixed(_mixed(key) + position * GOLDEN)
+
+
+def _fraction(integers: Expr, width: int, dtype: type[DType]) -> Expr:
+    # Through a signed type, which processors convert in one instruction.
+    return cast(cast(integers, Int32 if width < 32 else Int64), dtype) * 2.0**-width
+
+
+def uniform(key: Expr, spec: Spec, stream: int = 0) -> Expr:
+    """Uniform on [0, 1), with only as many bits as the dtype holds, so that none rounds to 1."""
+    width = _SIGNIFICANT_BITS[spec.dtype]
+    top = bits(key, spec.shape, stream) >> (64 - width)
+    return narrow(_fraction(top, width, Float64 if width > 24 else Float32), spec.dtype)
+
+
+def normal(key: Expr, spec: Spec) -> Expr:
+    """Standard normal, by the Box-Muller transform."""
+    if spec.dtype is Float64:
+        radial, angular = 1 - uniform(key, spec), uniform(key, spec, stream=1)
+    else:
+        drawn = bits(key, spec.shape)
+        radial = _fraction(drawn >> 33, 31, Float32) + 2.0**-32
+        angular = _fraction(drawn & 0xFFFFFF, 24, Float32)
+    return narrow(sqrt(log(radial) * -2) * cos(angular * math.tau), spec.dtype)

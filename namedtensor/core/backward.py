@@ -1,0 +1,167 @@
+"""Walking the tape backwards, without recursion."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import GradientError
+from .derivative import Pullback, adder
+from .function import Engine, Function
+from .mode import thread
+from .tape import apply, next_position
+from .values import Edge, Leaf, Node, Value, Variable, rebind, run, run_replacing, variable_of
+
+
+def _saved(node: Node) -> Sequence[Value]:
+    saved: Sequence[Value] | None = node[2]
+    if saved is None:
+        raise GradientError(
+            f"an earlier backward() freed what {node[0].name} saved for its gradient. Compute the "
+            "result again, detach() what is carried over from the last step, or give the earlier "
+            "call retain_graph=True."
+        )
+    return saved
+
+
+def _key(edge: Node | Leaf) -> object:
+    return edge[1] if isinstance(edge, list) else edge
+
+
+def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> None:
+    """Add the gradient of `root` to every leaf under it, or, on an error, to none."""
+    grads: dict[Any, Any] = {_key(root): seed}
+    waiting = [(-root[1], root)] if isinstance(root, list) else []
+    while waiting:
+        node = heapq.heappop(waiting)[1]
+        pullback, saved, grad = node[0], node[2], grads.pop(node[1])
+        if saved is None:
+            _saved(node)
+        elif saved and not retain:
+            node[2] = None
+        if pullback.accumulator is not None and _key(node[3]) in grads:
+            key = _key(node[3])
+            cells = [variable_of(value) for value in (grads.pop(key), *saved, grad)]
+            grads[key] = run_replacing(pullback.accumulator, cells, 1)[0]
+            continue
+        for i, flowing in enumerate(pullback.pull(saved, grad)):
+            edge = node[3 + i]
+            if flowing is None or edge is None:
+                continue
+            key = edge[1] if type(edge) is list else edge
+            if key not in grads:
+                grads[key] = flowing
+                if key is not edge:
+                    heapq.heappush(waiting, (-edge[1], edge))
+            elif type(flowing) is dict:
+                _merge(grads[key], flowing, edge, _add_values)
+            else:
+                grads[key] = run(pullback.adders[i], (grads[key], flowing))[0]
+    totals = [
+        grad if leaf._value is None else _add_to_leaf(leaf, grad, engine)
+        for leaf, grad in grads.items()
+    ]
+    for leaf, total in zip(grads, totals, strict=True):
+        rebind(leaf, total)
+
+
+def _add_to_leaf(leaf: Leaf, grad: Value, engine: Engine) -> Value:
+    return run(adder(leaf.spec, engine), (leaf._value, grad), (leaf,))[0]
+
+
+def _add_values(function: Function, a: Value, b: Value) -> Value:
+    return run(function, (a, b))[0]
+
+
+def _add_variables(function: Function, a: Variable, b: Variable) -> Variable:
+    total = Variable()
+    apply(function, (a, b), (total,))
+    return total
+
+
+def _merge(grads: dict[int, Any], more: dict[int, Any], node: Node, add: Any) -> None:
+    """Collect the gradients of a node's several outputs."""
+    for j, grad in more.items():
+        if j in grads:
+            function = node[0].function
+            grad = add(adder(function.graph.outputs[j].spec, function.engine), grads[j], grad)
+        grads[j] = grad
+
+
+class _Tie(Pullback):
+    """Passes a gradient to its first input, and makes the second merely count as reached."""
+
+    name = "grad"
+
+    def __init__(self, add: Function) -> None:
+        self.adders = (add, None)
+
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Any]:
+        return grad, None
+
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Any]:
+        return grad, None
+
+
+def tied(grad: Variable, root: Edge, add: Function) -> Edge:
+    """An edge for a gradient of `root`, such that its own gradient is zero where it is constant.
+
+    Without the tie, a constant derivative would look like a result that has nothing to do with
+    the variable, which is an error.
+    """
+    if not thread.mode.keeps_gradients:
+        return None
+    return [_Tie(add), next_position(), (), grad._edge, root]
+
+
+def gradients(
+    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf]
+) -> list[Variable | None]:
+    """The gradient of `root` at each target, on the tape. It is None where nothing flows."""
+    goals = {_key(target) for target in targets}
+    nodes, reached = _leading_to(root, goals)
+    if not goals <= reached:
+        position = next(i for i, target in enumerate(targets) if _key(target) not in reached)
+        which = f"wrt[{position}]" if len(targets) > 1 else "wrt"
+        raise GradientError(
+            f"the result was not computed from {which}. Pass the very tensor that the computation "
+            "used, and not one cut or computed from it afterwards."
+        )
+    grads: dict[object, Any] = {_key(root): seed}
+    for node in reversed(nodes):
+        edges = node[3:]
+        wanted = sum(1 << i for i, e in enumerate(edges) if e is not None and _key(e) in reached)
+        if node[1] not in grads or not wanted:
+            continue
+        grad = grads[node[1]] if node[1] in goals else grads.pop(node[1])
+        _saved(node)
+        for i, flowing in enumerate(node[0].pull_variables(node, grad, wanted)):
+            if flowing is None or not wanted >> i & 1:
+                continue
+            key = _key(edges[i])
+            if key not in grads:
+                grads[key] = flowing
+            elif type(flowing) is dict:
+                _merge(grads[key], flowing, edges[i], _add_variables)
+            else:
+                grads[key] = _add_variables(node[0].adders[i], grads[key], flowing)
+    return [grads.get(_key(target)) for target in targets]
+
+
+def _leading_to(root: Node | Leaf, goals: set[object]) -> tuple[list[Node], set[object]]:
+    """The nodes under `root`, oldest first, and the keys of all that lead to a goal."""
+    found: dict[object, Node | Leaf] = {_key(root): root}
+    stack = [root]
+    while stack:
+        edge = stack.pop()
+        for below in edge[3:] if isinstance(edge, list) else ():
+            if below is not None and _key(below) not in found:
+                found[_key(below)] = below
+                stack.append(below)
+    nodes = sorted((edge for edge in found.values() if isinstance(edge, list)), key=lambda n: n[1])
+    reached = goals & found.keys()
+    for node in nodes:
+        if any(edge is not None and _key(edge) in reached for edge in node[3:]):
+            reached.add(node[1])
+    return nodes, reached

@@ -1,0 +1,66 @@
+"""Changing dtype or device, and the rule that half precision is only a way to store numbers."""
+
+import operator
+
+from ...backends import Backend, backend_for, numpy_dtype
+from ...dtypes import HALVES, DType, Float32
+from ..expr import HOST, Expr, Kernel, Primitive, Spec
+from .sources import FULL, full
+
+
+def _cast(backend: Backend, expr: Expr) -> Kernel:
+    dtype = numpy_dtype(expr.dtype)
+    if expr.operands[0].device == HOST:
+        array = backend.xp.array
+        return lambda number: array(number, dtype)
+    return operator.methodcaller("astype", dtype)
+
+
+def _transfer(backend: Backend, expr: Expr) -> Kernel:
+    source, target = backend_for(expr.operands[0].device), backend_for(expr.device)
+    return source.download if target.device == "cpu" else target.upload
+
+
+CAST = Primitive("cast", _cast, lambda grad, out, x: cast(grad, x.dtype))
+"""Also brings a Python number to a device; nothing else computes with one."""
+
+TRANSFER = Primitive("transfer", _transfer, lambda grad, out, x: transfer(grad, x.device))
+
+
+def cast(x: Expr, dtype: type[DType]) -> Expr:
+    """`x` in another dtype."""
+    if x.dtype is dtype:
+        return x
+    if x.unrounded is not None:
+        return cast(x.unrounded, dtype)
+    return Expr(CAST, (x,), (), x.shape, dtype, x.device)
+
+
+def convert(x: Expr, dtype: type[DType], device: str) -> Expr:
+    """An array or a Python number as an operand of `dtype` on `device`."""
+    if x.device != HOST:
+        return cast(x, dtype)
+    # A number meets half precision unrounded, as it does in PyTorch.
+    spec = Spec((), Float32 if dtype in HALVES else dtype, device)
+    return narrow(
+        full(x.params[0], spec) if x.primitive is FULL else Expr(CAST, (x,), (), *spec), dtype
+    )
+
+
+def transfer(x: Expr, device: str) -> Expr:
+    """`x` on another device."""
+    return x if x.device == device else Expr(TRANSFER, (x,), (), x.shape, x.dtype, device)
+
+
+def widen(x: Expr) -> Expr:
+    """`x` in Float32 if it is in half precision, and otherwise as it is."""
+    return cast(x, Float32) if x.dtype in HALVES else x
+
+
+def narrow(x: Expr, dtype: type[DType]) -> Expr:
+    """Undo `widen`. A later `widen` of the result gives `x` back, with no rounding between."""
+    if dtype not in HALVES or x.dtype is not Float32:
+        return x
+    rounded = cast(x, dtype)
+    rounded.unrounded = x
+    return rounded

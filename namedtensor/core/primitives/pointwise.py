@@ -1,0 +1,173 @@
+"""Primitives that compute each element of the result from one element of each operand."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backends import Array, Backend, numpy_dtype
+from ...dtypes import Bool, Int64
+from ..expr import Expr, Kernel, Primitive, Shape
+from .casts import cast, narrow, widen
+from .sources import constant, full, is_zero
+
+
+def broadcast_shape(*operands: Expr) -> Shape:
+    """The shape that the operands broadcast to."""
+    shapes = {operand.shape for operand in operands if operand.shape}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+class Pointwise(Primitive):
+    """A pointwise primitive. Calling it builds an expression; numbers become constants.
+
+    `kernel` is usually just the name that NumPy and CuPy share for it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: str | Callable[[Backend, Expr], Kernel],
+        gradient: Callable[..., Any] | None = None,
+        *,
+        compares: bool = False,
+    ) -> None:
+        shared = kernel
+        if isinstance(shared, str):
+            super().__init__(name, lambda backend, expr: getattr(backend.xp, shared), gradient)
+        else:
+            super().__init__(name, shared, gradient)
+        self.compares = compares
+
+    def __call__(self, *operands: Expr | float) -> Expr:
+        """Apply the primitive. Half precision is computed in Float32."""
+        wide, like = _unify(operands)
+        dtype = Bool if self.compares else wide[0].dtype
+        return narrow(Expr(self, wide, (), broadcast_shape(*wide), dtype, like.device), like.dtype)
+
+
+def _unify(operands: tuple[Expr | float, ...]) -> tuple[tuple[Expr, ...], Expr]:
+    arrays = [operand for operand in operands if isinstance(operand, Expr)]
+    like = max(arrays, key=lambda array: array.dtype.bits)
+    wide_like = widen(like)
+    wide = tuple(widen(x) if isinstance(x, Expr) else constant(x, wide_like) for x in operands)
+    assert all(x.dtype is wide_like.dtype and x.device == like.device for x in wide), operands
+    return wide, like
+
+
+def _flat(grad: Expr, out: Expr, *operands: Expr) -> tuple[Expr, ...]:
+    return tuple(full(0, operand.spec) for operand in operands)
+
+
+def _split_on_ties(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    share = where(equal(a, b), grad * 0.5, grad)
+    loses = (a < b, b < a) if out.primitive is maximum else (b < a, a < b)
+    return where(~loses[0], share, 0), where(~loses[1], share, 0)
+
+
+def _power_gradient(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[Expr, Expr]:
+    # Replacing the operand, not the result, keeps higher derivatives free of 0 * inf too.
+    at_zero = equal(base, 0)
+    lowered = where(at_zero & equal(exponent, 0), 0, exponent - 1)
+    safe_base = where(at_zero & (exponent >= 0), 1, base)
+    return grad * exponent * power(base, lowered), grad * out * log(safe_base)
+
+
+add = Pointwise("add", "add", lambda grad, out, a, b: (grad, grad))
+sub = Pointwise("sub", "subtract", lambda grad, out, a, b: (grad, -grad))
+mul = Pointwise("mul", "multiply", lambda grad, out, a, b: (grad * b, grad * a))
+div = Pointwise("div", "true_divide", lambda grad, out, a, b: (grad / b, -(grad / b) * out))
+power = Pointwise("power", "power", _power_gradient)
+floor_div = Pointwise("floor_div", "floor_divide", _flat)
+remainder = Pointwise(
+    "remainder", "remainder", lambda grad, out, a, b: (grad, -grad * floor_div(a, b))
+)
+fmod = Pointwise("fmod", "fmod", lambda grad, out, a, b: (grad, -grad * rint((a - out) / b)))
+maximum: Pointwise = Pointwise("maximum", "maximum", _split_on_ties)
+minimum = Pointwise("minimum", "minimum", _split_on_ties)
+
+neg = Pointwise("neg", "negative", lambda grad, out, x: -grad)
+absolute = Pointwise("abs", "absolute", lambda grad, out, x: grad * sign(x))
+sign: Pointwise = Pointwise("sign", "sign", _flat)
+floor = Pointwise("floor", "floor", _flat)
+ceil = Pointwise("ceil", "ceil", _flat)
+rint: Pointwise = Pointwise("rint", "rint", _flat)
+
+sqrt = Pointwise("sqrt", "sqrt", lambda grad, out, x: grad * 0.5 / out)
+exp = Pointwise("exp", "exp", lambda grad, out, x: grad * out)
+expm1 = Pointwise("expm1", "expm1", lambda grad, out, x: grad * exp(x))
+log = Pointwise("log", "log", lambda grad, out, x: grad / x)
+log1p = Pointwise("log1p", "log1p", lambda grad, out, x: grad / (x + 1))
+sin: Pointwise = Pointwise("sin", "sin", lambda grad, out, x: grad * cos(x))
+cos: Pointwise = Pointwise("cos", "cos", lambda grad, out, x: -grad * sin(x))
+tan = Pointwise("tan", "tan", lambda grad, out, x: grad * (1 + out * out))
+tanh = Pointwise("tanh", "tanh", lambda grad, out, x: grad * (1 - out * out))
+erf = Pointwise(
+    "erf",
+    lambda backend, expr: backend.erf,
+    lambda grad, out, x: grad * (2 / math.sqrt(math.pi)) * exp(-(x * x)),
+)
+
+equal = Pointwise("equal", "equal", compares=True)
+not_equal = Pointwise("not_equal", "not_equal", compares=True)
+less = Pointwise("less", "less", compares=True)
+less_equal = Pointwise("less_equal", "less_equal", compares=True)
+
+bit_and = Pointwise("and", "bitwise_and")
+bit_or = Pointwise("or", "bitwise_or")
+bit_xor = Pointwise("xor", "bitwise_xor")
+invert = Pointwise("invert", "invert")
+shift_right = Pointwise("shift_right", "right_shift")
+
+
+def _where(backend: Backend, expr: Expr) -> Kernel:
+    otherwise = expr.operands[2]
+    if expr.device != "cpu" or expr.size < 512 or not is_zero(otherwise) or otherwise.shape:
+        return backend.xp.where  # type: ignore[no-any-return]
+    # NumPy's `where` branches on each element; multiplying the bits by the mask does not.
+    bits, dtype = np.dtype(f"u{expr.dtype.bits // 8}"), numpy_dtype(expr.dtype)
+    return lambda mask, x, _: np.multiply(x.view(bits), mask).view(dtype)
+
+
+WHERE = Pointwise(
+    "where",
+    _where,
+    lambda grad, out, mask, a, b: (None, where(mask, grad, 0), where(~mask, grad, 0)),
+)
+
+
+def where(mask: Expr, a: Expr | float, b: Expr | float) -> Expr:
+    """`a` where the mask is True and `b` elsewhere. One of the two must be an expression."""
+    wide, like = _unify((a, b))
+    shape = broadcast_shape(mask, *wide)
+    return narrow(Expr(WHERE, (mask, *wide), (), shape, wide[0].dtype, like.device), like.dtype)
+
+
+def _bounded(backend: Backend, expr: Expr) -> Kernel:
+    limit, error, message = expr.params
+
+    def check(index: Array) -> Array:
+        # Negative numbers are huge when read as unsigned, so one maximum checks both ends.
+        if index.size and index.view(np.uint64).max() >= limit:
+            flat = index.ravel()
+            raise error(message.format(flat[(flat < 0) | (flat >= limit)][0].item()))
+        return index
+
+    return check
+
+
+BOUNDED = Pointwise("bounded", _bounded)
+"""params: limit, error class, message. Gives its Int64 operand back, or raises."""
+BOUNDED.view = True
+
+
+def bounded(index: Expr, limit: int, message: str, error: type[Exception] = IndexError) -> Expr:
+    """`index` as Int64, raising unless all of it is in `range(limit)`. `{}` shows the offender."""
+    operand = cast(index, Int64)
+    return Expr(BOUNDED, (operand,), (limit, error, message), index.shape, Int64, index.device)
+
+
+def refuse(x: Expr, bad: Expr, message: str, error: type[Exception]) -> Expr:
+    """`x`, raising if any of `bad` is True. Kernels that run on regardless see 1 there."""
+    return where(equal(bounded(bad, 1, message, error), 0) & ~bad, x, 1)

@@ -1,0 +1,73 @@
+"""Primitives that combine the elements along axes."""
+
+import operator
+from collections.abc import Callable, Iterable
+
+from ...backends import Backend, numpy_dtype
+from ...dtypes import Int64
+from ..expr import Expr, Kernel, Primitive, Shape
+from .casts import cast, narrow, widen
+from .pointwise import equal, not_equal, where
+from .views import expand, reshape
+
+
+class Reduction(Primitive):
+    """params: the sorted axes, and whether they stay with size 1. The dtype does not change."""
+
+    def __init__(self, name: str, gradient: Callable[[Expr, Expr, Expr, Shape], Expr]) -> None:
+        def kernel(backend: Backend, expr: Expr) -> Kernel:
+            axes, keep = expr.params
+            return backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
+
+        def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
+            axes = out.params[0]
+            kept = reduced_shape(x.shape, axes, keep=True)
+            return gradient(reshape(grad, kept), reshape(out, kept), x, axes)
+
+        super().__init__(name, kernel, with_axes_kept)
+
+    def __call__(self, x: Expr, axes: Iterable[int], keep: bool = False) -> Expr:
+        """Reduce over `axes`. Half precision is accumulated in Float32."""
+        axes = tuple(sorted(axis % x.rank for axis in axes))
+        if not axes:
+            return x
+        wide, shape = widen(x), reduced_shape(x.shape, axes, keep)
+        return narrow(Expr(self, (wide,), (axes, keep), shape, wide.dtype, x.device), x.dtype)
+
+
+def reduced_shape(shape: Shape, axes: Shape, keep: bool) -> Shape:
+    """`shape` without `axes`, or with size 1 in their place."""
+    return tuple(1 if i in axes else size for i, size in enumerate(shape) if keep or i not in axes)
+
+
+def _share_among_ties(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
+    wins = equal(x, out) | not_equal(x, x)
+    return where(wins, grad / total(cast(wins, x.dtype), axes, keep=True), 0)
+
+
+total: Reduction = Reduction("sum", lambda grad, out, x, axes: expand(grad, x.shape))
+largest = Reduction("max", _share_among_ties)
+smallest = Reduction("min", _share_among_ties)
+
+
+def sum_to(x: Expr, shape: Shape) -> Expr:
+    """Undo broadcasting: sum over the axes that `shape` lacks or has as 1."""
+    padded = (1,) * (x.rank - len(shape)) + shape
+    summed = total(x, (axis for axis, size in enumerate(x.shape) if size != padded[axis]))
+    return reshape(summed, shape)
+
+
+class ArgReduction(Primitive):
+    """params: the axis, which is dropped. The first of tied elements wins, and NaN beats all."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, lambda backend, expr: operator.methodcaller(name, *expr.params))
+
+    def __call__(self, x: Expr, axis: int) -> Expr:
+        """The position of the extreme element along `axis`."""
+        shape = reduced_shape(x.shape, (axis,), keep=False)
+        return Expr(self, (widen(x),), (axis,), shape, Int64, x.device)
+
+
+argmax = ArgReduction("argmax")
+argmin = ArgReduction("argmin")

@@ -1,0 +1,52 @@
+"""Primitives with no operand: constants and counting."""
+
+import math
+from typing import Any
+
+from ...backends import Backend, numpy_dtype
+from ...dtypes import Bool, DType, Floating, Int64
+from ..expr import Expr, Kernel, Primitive, Shape, Spec
+
+
+def _full(backend: Backend, expr: Expr) -> Kernel:
+    value, dtype = expr.params[0], numpy_dtype(expr.dtype)
+    if expr.params == (0, 1):
+        return lambda: backend.xp.zeros(expr.shape, dtype)
+    return lambda: backend.xp.full(expr.shape, value, dtype)
+
+
+def _iota(backend: Backend, expr: Expr) -> Kernel:
+    return lambda: backend.xp.arange(expr.size, dtype=numpy_dtype(expr.dtype)).reshape(expr.shape)
+
+
+FULL = Primitive("full", _full)
+"""params: the value, and its sign, which keeps 0.0 and -0.0 apart."""
+
+IOTA = Primitive("iota", _iota)
+"""Each element is its own row-major position."""
+
+
+def full(value: float, spec: Spec) -> Expr:
+    """An array of one value."""
+    kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
+    return Expr(FULL, (), (kind(value), math.copysign(1, value)), *spec)
+
+
+def constant(value: float, like: Expr) -> Expr:
+    """A scalar of `like`'s dtype and device."""
+    return full(value, Spec((), like.dtype, like.device))
+
+
+def is_zero(expr: Expr) -> bool:
+    """Whether `expr` is a constant array of positive zeros."""
+    return expr.primitive is FULL and expr.params == (0, 1)
+
+
+def iota(shape: Shape, device: str, dtype: type[DType] = Int64) -> Expr:
+    """0, 1, 2, ... laid out row-major, in an integer dtype."""
+    return Expr(IOTA, (), (), shape, dtype, device)
+
+
+def positions(shape: Shape, axis: int, device: str) -> Expr:
+    """Each element's position along `axis`, ready to broadcast against `shape`."""
+    return iota(tuple(size if i == axis else 1 for i, size in enumerate(shape)), device)

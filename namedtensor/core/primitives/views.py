@@ -1,0 +1,132 @@
+"""Primitives that rearrange elements, or change only how gradients flow."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec
+
+from ...backends import Backend
+from ..expr import Expr, Kernel, Primitive, Shape
+from .casts import narrow, widen
+
+P = ParamSpec("P")
+
+
+def _identity(backend: Backend, expr: Expr) -> Kernel:
+    return lambda first, *rest: first
+
+
+PERMUTE = Primitive(
+    "permute",
+    lambda backend, expr: operator.methodcaller("transpose", expr.params),
+    lambda grad, out, x: permute(grad, inverse(out.params)),
+    view=True,
+)
+"""params: for each axis of the result, the operand's axis."""
+
+RESHAPE = Primitive(
+    "reshape",
+    lambda backend, expr: operator.methodcaller("reshape", expr.shape),
+    lambda grad, out, x: reshape(grad, x.shape),
+    view=True,
+)
+
+EXPAND = Primitive(
+    "expand",
+    lambda backend, expr: functools.partial(backend.xp.broadcast_to, shape=expr.shape),
+    lambda grad, out, x: grad,
+    view=True,
+)
+
+CONTIGUOUS = Primitive(
+    "contiguous",
+    lambda backend, expr: functools.partial(backend.xp.asarray, order="C"),
+    lambda grad, out, x: grad,
+    view=True,
+)
+
+DETACH = Primitive("detach", _identity, view=True)
+
+
+def _custom_gradient(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tuple[Any, ...]:
+    gradient, *statics = out.params
+    grads = gradient(grad, out, *operands, *statics)
+    return (None, *grads) if isinstance(grads, tuple) else (None, grads)
+
+
+CUSTOM_GRADIENT = Primitive("custom_gradient", _identity, _custom_gradient, view=True)
+"""Its first operand's value, with a gradient that goes straight to the other operands."""
+
+MARKERS = (DETACH, CUSTOM_GRADIENT)
+"""Primitives that mean something to differentiation only, and are dropped before running."""
+
+
+def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes this one."""
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def permute(x: Expr, axes: Iterable[int]) -> Expr:
+    """`x` with its axes in the order given."""
+    axes = tuple(axes)
+    if x.primitive is PERMUTE:
+        return permute(x.operands[0], (x.params[axis] for axis in axes))
+    if axes == tuple(range(x.rank)):
+        return x
+    return Expr(PERMUTE, (x,), axes, tuple(x.shape[axis] for axis in axes), x.dtype, x.device)
+
+
+def move_axis(x: Expr, source: int, target: int) -> Expr:
+    """`x` with one axis moved."""
+    axes = list(range(x.rank))
+    axes.insert(target % x.rank, axes.pop(source))
+    return permute(x, axes)
+
+
+def reshape(x: Expr, shape: Iterable[int]) -> Expr:
+    """The same elements, row-major, in another shape."""
+    shape = tuple(shape)
+    assert math.prod(shape) == x.size, (x, shape)
+    if x.primitive is RESHAPE:
+        x = x.operands[0]
+    return x if shape == x.shape else Expr(RESHAPE, (x,), (), shape, x.dtype, x.device)
+
+
+def expand(x: Expr, shape: Shape) -> Expr:
+    """`x` broadcast to `shape`."""
+    return x if shape == x.shape else Expr(EXPAND, (x,), (), shape, x.dtype, x.device)
+
+
+def contiguous(x: Expr) -> Expr:
+    """`x`, stored row-major."""
+    return Expr(CONTIGUOUS, (x,), (), *x.spec)
+
+
+def detach(x: Expr) -> Expr:
+    """`x` as a constant, as far as gradients are concerned."""
+    return Expr(DETACH, (x,), (), *x.spec)
+
+
+def differentiated(
+    gradient: Callable[..., Any],
+) -> Callable[[Callable[P, Expr]], Callable[P, Expr]]:
+    """Give a composition its own gradient, for accuracy, for speed or to decide an edge case.
+
+    The function takes expressions and then hashable settings, all by position, and
+    `gradient(grad, out, *the same arguments)` answers as a primitive's does. Both see Float32
+    in place of half precision.
+    """
+
+    def decorate(function: Callable[P, Expr]) -> Callable[P, Expr]:
+        @functools.wraps(function)
+        def marked(*args: Any) -> Expr:
+            operands = tuple(widen(arg) for arg in args if isinstance(arg, Expr))
+            statics = args[len(operands) :]
+            value: Expr = function(*operands, *statics)  # type: ignore[call-arg,arg-type]
+            out = Expr(CUSTOM_GRADIENT, (value, *operands), (gradient, *statics), *value.spec)
+            return narrow(out, args[0].dtype)
+
+        return marked  # type: ignore[return-value]
+
+    return decorate

@@ -1,0 +1,199 @@
+"""Applying functions to variables, and noting on the tape how to differentiate them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from typing_extensions import override
+
+from .derivative import Derivative, Pullback, adder, picker, zero_gradient
+from .function import Function
+from .interpreter import quiet
+from .mode import thread
+from .values import Edge, Node, Value, Variable, run, run_replacing, variable_of
+
+next_position = itertools.count(step=1 << 20).__next__
+"""A node is always made after its inputs, so counting down is an order for the backward pass.
+
+The positions just above a node's own belong to its outputs.
+"""
+
+
+class Output(Pullback):
+    """The edge of one output among several. Its one input is the node that they share."""
+
+    name = "output"
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.adders = (None,)
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Any]:
+        return ({self.index: grad},)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Any]:
+        return self.pull((), grad)
+
+
+def output_edge(node: Node, index: int) -> Node:
+    """The edge of a node's `index`th output."""
+    return [Output(index), node[1] + 1 + index, (), node]
+
+
+class Traced(Pullback):
+    """The pullback of a function, derived from its graph."""
+
+    def __init__(self, function: Function, needed: int, lean: bool) -> None:
+        self.name = function.name
+        self.function = function
+        self.derivative = Derivative(function, needed, lean)
+        self.forward = self.derivative.forward
+        self.save = picker(self.derivative.saved)
+        self.plain = self.forward.returns_one and bool(self.derivative.inputs)
+        """One output, with a gradient, and nothing else to keep."""
+        self._arity = len(function.graph.inputs)
+        self._reaches_all = len(self.derivative.inputs) == self._arity
+
+    @functools.cached_property
+    def adders(self) -> Sequence[Function]:  # type: ignore[override]
+        """Made on first use, as most tensors are used once."""
+        return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
+
+    @functools.cached_property
+    def accumulator(self) -> Function | None:  # type: ignore[override]
+        """Made on the first backward pass."""
+        return self.derivative.accumulator
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
+        function, derivative = self.function, self.derivative
+        if function.returns_one:
+            grads = run(derivative.backward, (*saved, grad))
+        else:
+            seeds = [grad.get(j) or zero_gradient(function, j) for j in derivative.outputs]
+            grads = run(derivative.backward, (*saved, *seeds))
+        return grads if self._reaches_all else self._spread(derivative, grads)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
+        function = self.function
+        wanted &= sum(1 << i for i in self.derivative.inputs)
+        derivative = pullback_of(function, wanted, lean=True).derivative
+        if not derivative.inputs:
+            return [None] * self._arity
+        positions, backward = derivative.differentiable
+        saved = dict(zip(self.derivative.saved, node[2], strict=True))
+        known = [variable_of(saved[p], self._edge_at(node, p)) for p in positions]
+        seeds = [grad]
+        if not function.returns_one:
+            seeds = [
+                grad[j] if j in grad else variable_of(zero_gradient(function, j))
+                for j in derivative.outputs
+            ]
+        results = [Variable() for _ in derivative.inputs]
+        apply(backward, [*known, *seeds], results)
+        return self._spread(derivative, results)
+
+    def _edge_at(self, node: Node, position: int) -> Edge:
+        edge: Edge = node[3 + position] if position < self._arity else None
+        if position - self._arity in self.derivative.outputs:
+            edge = node if self.function.returns_one else output_edge(node, position - self._arity)
+        return edge
+
+    def _spread(self, derivative: Derivative, grads: Sequence[Any]) -> list[Any]:
+        spread = [None] * self._arity
+        for i, position in enumerate(derivative.inputs):
+            spread[position] = grads[i]
+        return spread
+
+
+def pullback_of(function: Function, needed: int, lean: bool) -> Traced:
+    """The cached pullback for the inputs whose bits are set in `needed`."""
+    key = -needed if lean else needed
+    pullback: Traced | None = function.derivatives.get(key)
+    if pullback is None:
+        pullback = function.derivatives[key] = Traced(function, needed, lean)
+    return pullback
+
+
+def apply(
+    function: Function,
+    operands: Sequence[Variable],
+    results: Sequence[Variable],
+    replaced: int = 0,
+) -> None:
+    """Call a function, and give each of `results`, which are new, its value and its edge.
+
+    The caller promises to rebind the first `replaced` operands, whose memory may then be reused.
+    """
+    mode = thread.mode
+    needed = 0
+    if mode.keeps_gradients:
+        for i, operand in enumerate(operands):
+            if operand._edge is not None:
+                needed |= 1 << i
+    pullback = pullback_of(function, needed, mode.recorder is not None) if needed else None
+    if pullback is not None and not pullback.derivative.inputs:
+        pullback = None
+    forward = function if pullback is None else pullback.forward
+    if replaced:
+        kept = () if pullback is None else pullback.derivative.saved
+        outputs = run_replacing(forward, operands, replaced, kept)
+    else:
+        outputs = run(forward, [operand._value for operand in operands], operands)
+    for i, result in enumerate(results):
+        result._value = outputs[i]
+        result._edge = None
+    if pullback is not None:
+        saved = pullback.save([*[operand._value for operand in operands], *outputs])
+        node = [pullback, next_position(), saved, *[operand._edge for operand in operands]]
+        if function.returns_one:
+            results[0]._edge = node
+        else:
+            for j in pullback.derivative.outputs:
+                results[j]._edge = output_edge(node, j)
+
+
+# The two functions below are `apply` for one result, unrolled. On small tensors the general
+# loops cost more than the arithmetic.
+
+
+def apply_unary(function: Function, x: Variable, result: Variable) -> None:
+    """`apply(function, (x,), (result,))`."""
+    mode = thread.mode
+    if mode.recorder is not None:
+        return apply(function, (x,), (result,))
+    value, out = x._value, Value()
+    if x._edge is None or not mode.keeps_gradients:
+        result._edge = None
+    else:
+        pullback = function.derivatives.get(1)
+        if pullback is None or not pullback.plain:
+            return apply(function, (x,), (result,))
+        result._edge = [pullback, next_position(), pullback.save((value, out)), x._edge]
+    out.data = quiet().run(function.kernel, value.data)
+    result._value = out
+
+
+def apply_binary(function: Function, a: Variable, b: Variable, result: Variable) -> None:
+    """`apply(function, (a, b), (result,))`."""
+    mode = thread.mode
+    if mode.recorder is not None:
+        return apply(function, (a, b), (result,))
+    left, right, out = a._value, b._value, Value()
+    a_edge, b_edge = a._edge, b._edge
+    if (a_edge is None and b_edge is None) or not mode.keeps_gradients:
+        result._edge = None
+    else:
+        pullback = function.derivatives.get(2 if a_edge is None else 1 if b_edge is None else 3)
+        if pullback is None or not pullback.plain:
+            return apply(function, (a, b), (result,))
+        saved = pullback.save((left, right, out))
+        result._edge = [pullback, next_position(), saved, a_edge, b_edge]
+    out.data = quiet().run(function.kernel, left.data, right.data)
+    result._value = out

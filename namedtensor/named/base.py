@@ -1,0 +1,85 @@
+"""What every topic of `NamedTensor` builds on, and the aliases that their signatures use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from ..core.values import Edge, Leaf, Value, Variable
+from ..dims import Dim
+from ..dtypes import Floating
+from ..errors import DTypeError
+from .layout import Layout
+
+
+class Named(Variable):
+    """A variable with a layout. Every instance is a `NamedTensor`."""
+
+    __slots__ = ("_layout",)
+    _layout: Layout
+    _concrete: ClassVar[Any]
+    """`NamedTensor` itself, which the topics that it is made of cannot import."""
+
+    @property
+    def dims(self) -> tuple[type[Dim], ...]:
+        """The names, in order.
+
+        >>> nt.zeros(Batch(2), Seq(3)).dims
+        (Batch, Seq)
+        """
+        return self._layout.dims
+
+    @property
+    def ndim(self) -> int:
+        """The number of dims."""
+        return len(self._layout.dims)
+
+    @property
+    def device(self) -> str:
+        """Where the values are: `"cpu"`, `"cuda"` (the first GPU), `"cuda:1"` and so on."""
+        return self._layout.spec.device
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor, or through it."""
+        return self._edge is not None
+
+
+if TYPE_CHECKING:
+    from .tensor import NamedTensor
+
+    AnyTensor: TypeAlias = NamedTensor[Any, *tuple[Any, ...]]
+    Number: TypeAlias = float | np.number[Any] | np.bool_
+    Operand: TypeAlias = AnyTensor | Number
+else:
+    AnyTensor = Named
+
+    class Number:
+        """Marks a parameter whose number is an input of the plan, and not a part of it."""
+
+    class Operand:
+        """Marks a parameter that takes a tensor or a `Number`."""
+
+
+DimLike: TypeAlias = type[Dim] | Dim
+"""A dim, with or without a size."""
+
+DimsLike: TypeAlias = DimLike | tuple[DimLike, ...]
+
+
+def tensor_of(layout: Layout, value: Value, edge: Edge = None) -> AnyTensor:
+    """Put a tensor together from its parts."""
+    tensor: AnyTensor = Named._concrete()
+    tensor._layout, tensor._value, tensor._edge = layout, value, edge
+    return tensor
+
+
+def new_leaf(layout: Layout) -> Leaf:
+    """The edge of a tensor that collects its own gradient."""
+    if not issubclass(layout.spec.dtype, Floating):
+        raise DTypeError(
+            f"requires_grad=True needs a floating dtype, but the tensor is {layout.spec.dtype}. "
+            "Pass dtype=Float32."
+        )
+    return Leaf(layout.spec)

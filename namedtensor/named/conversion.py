@@ -1,0 +1,120 @@
+"""Changing a tensor's dtype or device, and the doors from tensors to arrays and numbers."""
+
+import math
+from typing import Annotated, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import rules
+from ..backends import Array, backend_for
+from ..core.primitives.casts import cast, transfer
+from ..core.primitives.views import contiguous
+from ..core.values import Leaf
+from ..dims import listed
+from ..dtypes import DType
+from ..errors import DimError, SizeError
+from .base import AnyTensor, DimLike, Named
+from .dispatch import operation
+from .importing import as_array, named_array
+from .plans import check
+from .symbolic import expr, labelled
+
+
+def on_host(x: Named) -> NDArray[Any]:
+    """The values in main memory. The array may be the tensor's own: do not write to it."""
+    return backend_for(x.device).download(x._value.data)
+
+
+class Conversion(Named):
+    """Ways to another dtype, device or library."""
+
+    __slots__ = ()
+
+    @operation
+    def astype(self, dtype: type[DType]) -> Annotated[AnyTensor, rules.astype]:
+        """The values in another dtype. Floats are truncated towards zero on the way to integers.
+
+        >>> nt.tensor([1.7, -1.7], Batch).astype(Int64).tolist()
+        [1, -1]
+        """
+        return labelled(cast(expr(self), dtype), self.dims)
+
+    @operation
+    def to(self, device: str) -> Annotated[AnyTensor, rules.same]:
+        """The tensor on `device`. Gradients flow back across."""
+        return labelled(transfer(expr(self), backend_for(device).device), self.dims)
+
+    @operation
+    def clone(self) -> Annotated[AnyTensor, rules.same]:
+        """An independent tensor, which may be written to. Gradients flow through it."""
+        return labelled(contiguous(expr(self)), self.dims)
+
+    def numpy(self, *dims: DimLike, copy: bool = False) -> Annotated[NDArray[Any], rules.export]:
+        """The values as an array, with its axes in the order of `dims` if any are given.
+
+        It is read-only unless `copy` is set, and later writes to the tensor never change it.
+
+        >>> nt.tensor([[1, 2]], Batch, Seq).numpy(Seq, Batch)
+        array([[1],
+               [2]])
+        """
+        array = on_host(self)
+        if dims:
+            check(rules.export, "numpy", self, *dims)
+            order = check(rules.permute, "numpy", self, *dims).dims
+            array = array.transpose([self.dims.index(dim) for dim in order])
+        return array.copy() if copy else backend_for("cpu").borrow(array)  # type: ignore[no-any-return]
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return _only(self, "item()", "Reduce it first, as with sum(), or use tolist().")
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return on_host(self).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(_only(self, "bool(x)", "Say which you mean: x.any() or x.all()."))
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    # NumPy's operators then defer to ours, which refuse an array and accept a scalar.
+    __array_ufunc__ = None
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise DimError(
+            f"np.asarray(x): the tensor has {self._layout.token}, and an array would lose those "
+            "names. Ask for that with x.numpy(), or join tensors with nt.stack."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (on_host(self), self.dims, self.device, type(self._edge) is Leaf)
+
+    def __repr__(self) -> str:
+        layout = self._layout
+        header = f"NamedTensor{listed((layout.spec.dtype, *layout.shape))} on {self.device}"
+        values = on_host(self)
+        if values.dtype.name == "bfloat16":
+            values = values.astype(np.float32)
+        text = np.array2string(values, separator=", ", precision=4, threshold=200)
+        return f"{header}{', requires_grad' * self.requires_grad}:{chr(10) if self.dims else ' '}{text}"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+
+def _only(x: Named, call: str, way_out: str) -> Any:
+    if math.prod(x._layout.spec.shape) != 1:
+        raise SizeError(
+            f"{call}: the tensor has {listed(x._layout.shape)}, not one element. {way_out}"
+        )
+    return on_host(x).item()
+
+
+def _rebuilt(array: Array, dims: rules.Dims, device: str, is_leaf: bool) -> AnyTensor:
+    return named_array(as_array(array, None, device, copy=True), dims, is_leaf)

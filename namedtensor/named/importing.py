@@ -1,0 +1,112 @@
+"""The door from arrays and Python data to tensors."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from .. import rules
+from ..backends import Array, backend_for, dtype_of, numpy_dtype
+from ..core.expr import Spec
+from ..core.values import value_of
+from ..dims import Dim, listed, name_of
+from ..dtypes import DType, Float32, Integer
+from ..errors import DimError, DTypeError, SizeError
+from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
+from .creation import spec_of
+from .layout import layout_of
+from .plans import check, naming_the_call
+
+
+def tensor(
+    data: object,
+    *dims: DimLike,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    copy: bool = True,
+) -> Annotated[AnyTensor, rules.tensor]:
+    """Name the axes of an array, a nested list or a number. A sized dim also checks the size.
+
+    An array keeps its dtype and device. Python floats give Float32, and ints Int64. With
+    `copy=False` the tensor shares the array's memory if it can: it never writes there, but it
+    sees what you write.
+
+    >>> nt.tensor([[1, 2, 3], [4, 5, 6]], Batch, Seq).shape
+    (Batch(2), Seq(3))
+    """
+    check(rules.tensor, "tensor", None, *dims, dtype=dtype)
+    with naming_the_call("tensor", *dims):
+        array = as_array(data, dtype, device, copy)
+        return named_array(array, rules.spread(dims), requires_grad)
+
+
+def named_array(array: Array, dims: Sequence[DimLike], requires_grad: bool = False) -> AnyTensor:
+    """A tensor that takes over an array from `as_array`."""
+    require_fit(array.shape, dims)
+    device = "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+    spec: Spec = spec_of(array.shape, dtype_of(array.dtype), device)
+    layout = layout_of(tuple(map(name_of, dims)), spec)
+    return tensor_of(layout, value_of(array), new_leaf(layout) if requires_grad else None)
+
+
+def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:
+    """Refuse dims that differ from a positional shape in number, or in a size that they state."""
+    if len(dims) != len(shape):
+        raise DimError(
+            f"the data has shape {tuple(shape)}, but the dims are {listed(dims)}. "
+            "Give one dim for each axis."
+        )
+    if any(isinstance(dim, Dim) and dim != size for dim, size in zip(dims, shape, strict=True)):
+        raise SizeError(
+            f"the data has shape {tuple(shape)}, not {listed(dims)}. "
+            "Check their order, or leave a dim bare to take its size from the data."
+        )
+
+
+def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: bool) -> Array:
+    """`data` as an array of ours: native, aligned, and either a copy or marked as borrowed."""
+    if isinstance(data, Named):
+        raise DimError("the data has names already. Use clone(), rename() or astype().")
+    if type(data).__module__.partition(".")[0] == "cupy":
+        source = backend_for(f"cuda:{data.device.id}")
+        array = data
+    else:
+        source = backend_for("cpu")
+        array = _host_array(data, dtype)
+    stored = numpy_dtype(dtype or dtype_of(array.dtype))
+    if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored:
+        _require_representable(array, dtype)
+    target = source if device is None else backend_for(device)
+    if target is not source:
+        return target.upload(np.asarray(source.download(array), stored, order="C"))
+    if copy or array.dtype != stored or not getattr(array.flags, "aligned", True):
+        with np.errstate(over="ignore"):
+            return source.bind(array.astype)(stored, "C")
+    return source.borrow(array)
+
+
+def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
+    if np.ma.is_masked(data) if type(data).__module__.startswith("numpy.ma") else False:
+        raise DTypeError("the array has masked elements. Choose their value with filled().")
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise SizeError(
+            "the data is ragged: its rows differ in length. Pad them to one length."
+        ) from None
+    dtype_of(array.dtype)
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if dtype is None and array.dtype == np.float64 and not hasattr(first, "__array__"):
+        with np.errstate(over="ignore"):
+            return array.astype(numpy_dtype(Float32))
+    return array
+
+
+def _require_representable(array: Array, dtype: type[DType]) -> None:
+    info = np.iinfo(numpy_dtype(dtype))
+    for extreme in (array.min().item(), array.max().item()) if array.size else ():
+        if not info.min - 1 < extreme < info.max + 1:
+            raise DTypeError(f"the data holds {extreme}, which {dtype} cannot. Use a wider dtype.")

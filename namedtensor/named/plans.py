@@ -1,0 +1,185 @@
+"""Making a plan: run the rule, trace the body, and hold the body's result to the rule's."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import rules
+from ..backends import numpy_dtype
+from ..compiler.eager import ENGINE
+from ..core.expr import HOST, Expr, placeholder
+from ..core.function import Function
+from ..core.graph import Graph
+from ..core.primitives.casts import CAST, cast
+from ..core.primitives.sources import full
+from ..core.primitives.views import permute
+from ..dtypes import Integer
+from ..errors import DeviceError, DTypeError, NamedTensorError
+from .arguments import Signature, rule_of, substitute
+from .base import Named, new_leaf, tensor_of
+from .layout import Layout, layout_of
+from .symbolic import expr, labelled, token
+
+
+def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
+    """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
+    return rules.evaluate(rule, name, token(args), {k: token(v) for k, v in kwargs.items()})
+
+
+@contextlib.contextmanager
+def naming_the_call(name: str, *args: object, **kwargs: object) -> Iterator[None]:
+    """Begin the message of any error inside with the call, as a rule's error does."""
+    try:
+        yield
+    except (NamedTensorError, ValueError, IndexError) as error:
+        call = rules.describe_call(name, token(args), {k: token(v) for k, v in kwargs.items()})
+        error.args = (f"{call}: {error}",)
+        raise
+
+
+class Plan:
+    """An operation for arguments of one key: the function to call, and its results' layouts."""
+
+    __slots__ = (
+        "function",
+        "integers",
+        "layout",
+        "layouts",
+        "makes_leaf",
+        "plain",
+        "shape_of_result",
+    )
+
+    def __init__(
+        self, function: Function, layouts: Sequence[Layout], several: bool, makes_leaf: bool
+    ) -> None:
+        self.function = function
+        self.layouts = layouts
+        self.layout = layouts[0]
+        self.makes_leaf = makes_leaf
+        self.integers = [
+            (function.graph.inputs.index(node.operands[0]), node.dtype, *_limits(node))
+            for node in function.graph.nodes
+            if node.primitive is CAST
+            and node.operands[0].device == HOST
+            and issubclass(node.dtype, Integer)
+        ]
+        self.plain = not (several or makes_leaf or self.integers)
+        """There is nothing to do but call the function and return its one result."""
+        self.shape_of_result: Callable[[list[Any]], Any] = tuple if several else list.pop
+
+    def check_integers(self, operands: Sequence[Named]) -> None:
+        """Refuse a Python int that would wrap around in the dtype that it meets."""
+        for position, dtype, low, high in self.integers:
+            number = operands[position]._value.data
+            if not low <= number <= high or type(number) is float:
+                raise DTypeError(
+                    f"{self.function.name}: {int(number)} does not fit in {dtype}. "
+                    "Widen the tensor with astype() first."
+                )
+
+
+def _limits(node: Expr) -> tuple[int, int]:
+    info = np.iinfo(numpy_dtype(node.dtype))
+    return info.min, info.max
+
+
+class Planner:
+    """Makes the plans of one operation."""
+
+    def __init__(self, body: Callable[..., Any], name: str, cut: bool, writes: bool) -> None:
+        self.body = body
+        self.name = name
+        self.cut = cut
+        self.writes = writes
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        """Read on first use, to keep importing quick."""
+        return Signature(self.body)
+
+    @functools.cached_property
+    def rule(self) -> rules.Rule | None:
+        """The rule in the body's return annotation. Operations that users never see need none."""
+        return rule_of(self.body)
+
+    def expected(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        """The rule's verdict, and the arguments as it saw them."""
+        try:
+            positional, keywords = self.signature.for_rule(args, kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+        verdict = check(self.rule, self.name, *positional, **keywords) if self.rule else None
+        return token(args[0]) if self.writes else verdict, positional, keywords
+
+    def nested(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Any:
+        """A call from another operation's body, which becomes a part of that one's graph."""
+        stand_ins = [x if isinstance(x._value, Expr) else _literal(x) for x in operands]
+        return self._traced(self.expected(args, kwargs)[0], args, kwargs, stand_ins)
+
+    def plan(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Plan:
+        """Check a call, and work out how to run it and all others like it."""
+        expected, positional, keywords = self.expected(args, kwargs)
+        inputs: list[Any] = [placeholder(x._layout.spec) for x in operands]
+        stand_ins = [
+            tensor_of(Layout(x.dims, x._layout.spec, token=x._layout.token), value)
+            for x, value in zip(operands, inputs, strict=True)
+        ]
+        with naming_the_call(self.name, *positional, **keywords):
+            _require_one_device(operands)
+            traced = self._traced(expected, args, kwargs, stand_ins)
+            several = isinstance(traced, tuple)
+            results = traced if several else (traced,)
+            layouts = [layout_of(x.dims, x._layout.spec, self.cut) for x in results]
+            if makes_leaf := bool(kwargs.get("requires_grad")):
+                new_leaf(layouts[0])
+        call = rules.describe_call(self.name, token(positional), {})
+        function = Function(call, Graph(inputs, list(map(expr, results))), ENGINE)
+        return Plan(function, layouts, several, makes_leaf)
+
+    def _traced(
+        self,
+        expected: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        stand_ins: Sequence[Named],
+    ) -> Any:
+        remaining, signature = iter(stand_ins), self.signature
+        flags = signature.by_position(len(args))
+        args = [substitute(x, flag, remaining) for x, flag in zip(args, flags, strict=True)]
+        kwargs = {k: substitute(x, signature.by_name[k], remaining) for k, x in kwargs.items()}
+        return _conformed(self.body(*args, **kwargs), expected)
+
+
+def _literal(number: Named) -> Named:
+    """A number that one body passes to another is a constant."""
+    assert number.device == HOST, "an operation's body may use only the tensors passed to it"
+    value: Any = full(number._value.data, number._layout.spec)
+    return tensor_of(Layout((), value.spec, token=number._layout.token), value)
+
+
+def _require_one_device(operands: Sequence[Named]) -> None:
+    devices = [device for device in dict.fromkeys(x.device for x in operands) if device != HOST]
+    if len(devices) > 1:
+        raise DeviceError(
+            f"the tensors are on {devices[0]!r} and {devices[1]!r}. "
+            f"Move them to one device, as in x.to({max(devices)!r})."
+        )
+
+
+def _conformed(result: Any, expected: Any) -> Any:
+    """The result in the order and dtype that the rule promised, so that the two cannot differ."""
+    if isinstance(result, tuple | list):
+        if not isinstance(expected, tuple):
+            expected = (getattr(expected, "item", None),) * len(result)
+        return tuple(_conformed(*pair) for pair in zip(result, expected, strict=True))
+    if expected is None:
+        return result
+    assert set(result.dims) == set(expected.dims), (result.dims, expected)
+    ordered = permute(cast(expr(result), expected.dtype), map(result.dims.index, expected.dims))
+    return labelled(ordered, expected.dims)

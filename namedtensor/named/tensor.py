@@ -1,0 +1,94 @@
+"""`NamedTensor` itself: its topics put together, and what depends on its type parameters."""
+
+from typing import Annotated, Any, Generic, TypeVar, TypeVarTuple
+
+from .. import rules
+from ..dims import Dim
+from ..dtypes import DType
+from ..errors import DimError
+from .activations import Activations
+from .along import Along
+from .arithmetic import Arithmetic
+from .base import AnyTensor, DimLike, Named
+from .comparison import Comparison
+from .contraction import Contraction
+from .conversion import Conversion
+from .gradients import Gradients
+from .importing import require_fit
+from .indexing import Indexing
+from .plans import check, naming_the_call
+from .positional import Tensor, relabelled, unnamed
+from .rearranging import Rearranging
+from .reductions import Reductions
+
+DT = TypeVar("DT", bound=DType, covariant=True)
+Dims = TypeVarTuple("Dims")
+D = TypeVar("D", bound=Dim)
+
+
+class NamedTensor(
+    Arithmetic,
+    Comparison,
+    Activations,
+    Reductions,
+    Along,
+    Contraction,
+    Rearranging,
+    Indexing,
+    Conversion,
+    Gradients,
+    Generic[DT, *Dims],
+):
+    """A tensor whose dtype and dimension names are its type: `NamedTensor[Float32, Batch, Seq]`.
+
+    Make one with `nt.tensor`, `nt.zeros`, `nt.randn` and their kin.
+
+    >>> nt.ones(Batch(2), Seq(3))
+    NamedTensor[Float32, Batch(2), Seq(3)] on cpu:
+    [[1., 1., 1.],
+     [1., 1., 1.]]
+    """
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> type[DT]:
+        """The dtype, such as `Float32`."""
+        return self._layout.spec.dtype  # type: ignore[return-value]
+
+    @property
+    def shape(self) -> tuple[*Dims]:
+        """The dims with their sizes, so that `nt.zeros(*x.shape)` has the same ones."""
+        return self._layout.shape  # type: ignore[return-value]
+
+    def size(self, dim: type[D]) -> Annotated[D, rules.size]:
+        """`dim` with the size that it has here.
+
+        >>> nt.zeros(Batch(2), Seq(3)).size(Seq)
+        Seq(3)
+        """
+        size: Any = self._layout.sizes.get(dim) if isinstance(dim, type) else None
+        if size is None:
+            check(rules.size, "size", self, dim)
+            size = self._layout.sizes[type(dim)]  # type: ignore[index]
+        return size  # type: ignore[no-any-return]
+
+    def unnamed(self) -> Tensor[DT]:
+        """The same values as a positional `nt.Tensor`, through which gradients flow."""
+        return unnamed(self)
+
+    @classmethod
+    def from_tensor(cls, t: Tensor[Any], *dims: DimLike) -> Annotated[AnyTensor, rules.from_tensor]:
+        """Name the axes of a positional `nt.Tensor`. A sized dim also checks the size."""
+        names = check(rules.from_tensor, "from_tensor", None, *dims).dims
+        with naming_the_call("from_tensor", *dims):
+            if not isinstance(t, Tensor):
+                raise DimError(
+                    f"expected an nt.Tensor, but got a value of type {type(t).__name__}. "
+                    "For an array, use nt.tensor(data, *dims)."
+                )
+            require_fit(t.shape, rules.spread(dims))
+        return relabelled(t._named, names)
+
+
+Named._concrete = NamedTensor
