@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from mypy import nodes, types
 from mypy.checker import TypeChecker
 from mypy.errorcodes import MISC, ErrorCode
+from mypy.operators import reverse_op_methods
 from mypy.plugin import (
     AttributeContext,
     FunctionContext,
@@ -18,11 +19,18 @@ from mypy.types import Type, get_proper_type
 
 from .. import rules
 from ..errors import DTypeError, NamedTensorError
-from .marks import OWN_RULES, Operation
-from .translation import Alternatives, Translator, combinations
+from .marks import Operation
+from .translation import ANY, Alternatives, Translator, combinations, is_tensor
 
 NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
 NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
+
+NUMBER_OPERATORS = {
+    f"builtins.{number}.{method}": reflected
+    for number in ("bool", "int", "float")
+    for method, reflected in reverse_op_methods.items()
+    if reflected.startswith("__r")
+}
 
 CallContext = FunctionContext | MethodContext
 SignatureContext = FunctionSigContext | MethodSigContext
@@ -91,6 +99,30 @@ def check_property(operation: Operation, ctx: AttributeContext) -> Type:
     return guarded(check, ctx, ctx.default_attr_type)
 
 
+def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType:
+    """Send `1 - x` straight to the tensor. mypy would report the int's refusal, not the rule's."""
+    checker, operation = cast(TypeChecker, ctx.api), ctx.context
+    if isinstance(operation, nodes.OpExpr) and isinstance(ctx, MethodSigContext):
+        right = get_proper_type(checker.lookup_type_or_none(operation.right))
+        if isinstance(right, types.Instance) and is_tensor(right) and right.type.get(reflected):
+            left = nodes.TempNode(ctx.type, context=operation)
+            result, _ = checker.expr_checker.check_method_call_by_name(
+                reflected, right, [left], [nodes.ARG_POS], operation
+            )
+            anything = [ANY] * len(ctx.default_signature.arg_types)
+            return ctx.default_signature.copy_modified(arg_types=anything, ret_type=result)
+    return ctx.default_signature
+
+
+def check_abs(ctx: CallContext) -> Type:
+    """`abs(x)` is `x.__abs__()`, though mypy would go through a protocol and miss its rule."""
+    operand = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
+    if not is_tensor(operand):
+        return ctx.default_return_type
+    checker = cast(TypeChecker, ctx.api).expr_checker
+    return checker.check_method_call_by_name("__abs__", operand, [], [], ctx.context)[0]
+
+
 def arguments_by_formal(
     translator: Translator, ctx: CallContext, kinds: list[nodes.ArgKind]
 ) -> Iterator[list[Alternatives]]:
@@ -126,7 +158,7 @@ def _result(
     declared: Type,
 ) -> Type:
     rule_module = operation.rule_module.fullname
-    if rule_module == operation.definition.module and not rule_module.startswith(OWN_RULES):
+    if rule_module == operation.definition.module and not rule_module.startswith("namedtensor."):
         raise ImportError(
             f"mypy imports a rule to run it, and will not run {rule_module}. "
             f"Move {operation.rule_name.rpartition('.')[2]} to a module that holds only rules"

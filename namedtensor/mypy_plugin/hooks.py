@@ -20,7 +20,15 @@ from mypy.nodes import (
 from mypy.typeops import bind_self
 from mypy.types import CallableType, Type, get_proper_type
 
-from .calls import CallContext, SignatureContext, check_call, check_property
+from .calls import (
+    NUMBER_OPERATORS,
+    CallContext,
+    SignatureContext,
+    check_abs,
+    check_call,
+    check_property,
+    defer_to_tensor,
+)
 from .functions import check_signature, could_bind_twice, is_by_name
 from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
 from .translation import ANY, is_tensor
@@ -59,8 +67,10 @@ class NamedTensorPlugin(plugin.Plugin):
     ) -> Callable[[SignatureContext], CallableType] | None:
         """Adjust a signature before mypy checks a call against it."""
         node = self._find(fullname)
+        if node is not None and node.fullname in NUMBER_OPERATORS:
+            return functools.partial(defer_to_tensor, NUMBER_OPERATORS[node.fullname])
         if operation := self._operation(node):
-            has_a_fallback = isinstance(node, OverloadedFuncDef) or _is_precise(operation)
+            has_a_fallback = _says_it_twice(operation, isinstance(node, OverloadedFuncDef))
             return functools.partial(_loosened, operation) if has_a_fallback else _unpackable
         # A nested function has a bare name, and cannot be looked up.
         is_nested = fullname.isidentifier()
@@ -75,6 +85,8 @@ class NamedTensorPlugin(plugin.Plugin):
 
     def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
         """Apply the rule to a call."""
+        if fullname == "builtins.abs":
+            return check_abs
         operation = self._operation(self._find(fullname))
         return functools.partial(check_call, operation) if operation else None
 
@@ -105,10 +117,13 @@ class NamedTensorPlugin(plugin.Plugin):
         return operation_of(definition, self.modules) if definition else None
 
 
-def _is_precise(operation: Operation) -> bool:
-    """Whether the signature works out a tensor's type from variables of its own."""
+def _says_it_twice(operation: Operation, is_overloaded: bool) -> bool:
+    """Whether overloads or type variables work out a result that the rule gives as well."""
     signature = operation.definition.signature
-    return bool(signature.variables) and is_tensor(get_proper_type(signature.ret_type))
+    result = get_proper_type(signature.ret_type)
+    if is_overloaded:
+        return not isinstance(result, types.AnyType)
+    return bool(signature.variables) and is_tensor(result)
 
 
 def _loosened(operation: Operation, ctx: SignatureContext) -> CallableType:
