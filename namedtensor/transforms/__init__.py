@@ -1,0 +1,1 @@
+"""What wraps a function of the user's."""
