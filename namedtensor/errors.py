@@ -25,5 +25,13 @@ class GradientError(NamedTensorError):
     """A gradient was asked for that cannot be computed."""
 
 
+class FrozenError(NamedTensorError):
+    """A function compiled with `frozen=True` did something that a replay could not repeat."""
+
+
 class WriteError(NamedTensorError):
     """A write was refused because it would be lost, or would corrupt a gradient."""
+
+
+class CheckpointError(NamedTensorError):
+    """Saved state cannot be read, or does not fit what it is to be loaded into."""

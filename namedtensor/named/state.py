@@ -1,0 +1,77 @@
+"""Objects that hold tensors for a long time, and the ways in which those tensors change.
+
+A tensor that a module, an optimizer or a compiled function refers to keeps its identity for life.
+Moving it, updating it and loading into it all give the same object another value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..core.function import Function
+from ..core.values import Cell, Leaf, rebind, run_replacing
+from ..dtypes import DType
+from .base import AnyTensor, new_leaf
+from .layout import layout_of
+from .loading import load, offered
+
+
+class Stateful:
+    """What `nt.save` and `nt.restore` take: a module, an optimizer, a schedule or a generator."""
+
+    __slots__ = ()
+
+    def _tensors(self) -> dict[str, AnyTensor]:
+        """The very tensors that are saved, by key. A shared one appears under each of its keys."""
+        raise NotImplementedError
+
+    def _loaded(self) -> None:
+        """Called after those tensors have been loaded into."""
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """A snapshot of the state, which later training never changes. It copies no memory."""
+        return {key: tensor.detach() for key, tensor in self._tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], *, by_position: bool = False) -> None:
+        """Take the values of a snapshot, aligned by name: all of them, or on an error none.
+
+        With `by_position`, the values may be arrays, whose axes are in the order of our dims.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"load_state_dict() takes a dict of tensors, not a {type(state).__name__}. "
+                "Pass what state_dict() gave, or read a file with nt.restore(path, state)."
+            )
+        sources = {key: offered(value) for key, value in state.items()}
+        load("load_state_dict()", self._tensors(), sources, by_position)
+        self._loaded()
+
+
+def convert(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
+    """Give each tensor, and its gradient, a dtype and a device. An error changes none of them."""
+    converted = [
+        (
+            tensor,
+            [x.detach().astype(dtype).to(device) for x in (tensor, tensor.grad) if x is not None],
+        )
+        for tensor, dtype, device in changes
+        if (tensor.dtype, tensor.device) != (dtype, device)
+    ]
+    for tensor, (values, *gradient) in converted:
+        rebind(tensor, values._value)
+        tensor._layout = layout_of(tensor.dims, values._layout.spec, tensor._layout.cut)
+        if type(tensor._edge) is Leaf:
+            tensor._edge = leaf = new_leaf(tensor._layout)
+            if gradient:
+                rebind(leaf, gradient[0]._value)
+
+
+def rewrite(function: Function, cells: Sequence[Cell]) -> None:
+    """Call a function on what some cells hold, and rebind the first ones to its results.
+
+    It is `in_place` without names or a tape, so it serves for gradients, and costs little a cell.
+    """
+    values = run_replacing(function, cells, len(function.graph.outputs))
+    for cell, value in zip(cells, values, strict=False):
+        rebind(cell, value)

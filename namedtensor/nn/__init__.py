@@ -1,0 +1,3 @@
+"""Modules, layers and losses."""
+
+from .module import Module as Module, parameter as parameter
