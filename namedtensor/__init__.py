@@ -1,5 +1,7 @@
 """Tensors whose dimension names and dtype are their type."""
 
+from typing import TYPE_CHECKING
+
 from .backends import cuda_available as cuda_available
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
@@ -25,20 +27,34 @@ from .errors import (
     DeviceError as DeviceError,
     DimError as DimError,
     DTypeError as DTypeError,
+    FrozenError as FrozenError,
     GradientError as GradientError,
     NamedTensorError as NamedTensorError,
     SizeError as SizeError,
     WriteError as WriteError,
 )
 from .named.contraction import dot as dot, einsum as einsum
-from .named.creation import ones as ones, zeros as zeros
 from .named.generator import (
     Generator as Generator,
     default_generator as default_generator,
     seed as seed,
 )
 from .named.gradients import grad as grad
-from .named.importing import tensor as tensor
 from .named.positional import Tensor as Tensor
-from .named.random import rand as rand, randn as randn
 from .named.tensor import NamedTensor as NamedTensor
+
+# Checkers without the plugin see these through overloads: see scripts/generate_overloads.py.
+if TYPE_CHECKING:
+    from .named.overloads import (
+        ones as ones,
+        rand as rand,
+        randn as randn,
+        tensor as tensor,
+        zeros as zeros,
+    )
+else:
+    from .named.creation import ones as ones, zeros as zeros
+    from .named.importing import tensor as tensor
+    from .named.random import rand as rand, randn as randn
+from .transforms.compile import Compiled as Compiled, compile as compile
+from .transforms.checking import by_name as by_name, checked as checked

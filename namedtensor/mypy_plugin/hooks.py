@@ -31,9 +31,11 @@ from .calls import (
 )
 from .functions import check_signature, could_bind_twice, is_by_name
 from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
-from .translation import ANY, is_tensor
+from .translation import TENSOR, is_tensor
 
 _PACKAGE = Path(__file__).parent.parent
+# The generated stub, which is there for checkers that lack the plugin.
+_OVERLOADS = "namedtensor.named.overloads"
 
 
 class NamedTensorPlugin(plugin.Plugin):
@@ -62,6 +64,12 @@ class NamedTensorPlugin(plugin.Plugin):
         """Read the rule in `Annotated[...]`."""
         return analyze_annotated if fullname in types.ANNOTATED_TYPE_NAMES else None
 
+    def get_customize_class_mro_hook(
+        self, fullname: str
+    ) -> Callable[[plugin.ClassDefContext], None] | None:
+        """Uncover the real methods of NamedTensor."""
+        return _drop_overloads if fullname == TENSOR else None
+
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[SignatureContext], CallableType] | None:
@@ -70,7 +78,8 @@ class NamedTensorPlugin(plugin.Plugin):
         if node is not None and node.fullname in NUMBER_OPERATORS:
             return functools.partial(defer_to_tensor, NUMBER_OPERATORS[node.fullname])
         if operation := self._operation(node):
-            has_a_fallback = _says_it_twice(operation, isinstance(node, OverloadedFuncDef))
+            is_overloaded = isinstance(node, OverloadedFuncDef) or fullname.startswith(_OVERLOADS)
+            has_a_fallback = _says_it_twice(operation, is_overloaded)
             return functools.partial(_loosened, operation) if has_a_fallback else _unpackable
         # A nested function has a bare name, and cannot be looked up.
         is_nested = fullname.isidentifier()
@@ -106,7 +115,7 @@ class NamedTensorPlugin(plugin.Plugin):
         """A function, or a method wherever the class inherits it from."""
         parent, _, name = fullname.rpartition(".")
         if parent in self.modules:
-            symbol = self.modules[parent].names.get(name)
+            symbol = self.modules[parent].names.get(f"_{name}" if parent == _OVERLOADS else name)
         else:
             owner = self.lookup_fully_qualified(parent) if "." in parent else None
             symbol = owner.node.get(name) if owner and isinstance(owner.node, TypeInfo) else None
@@ -115,6 +124,12 @@ class NamedTensorPlugin(plugin.Plugin):
     def _operation(self, node: SymbolNode | None) -> Operation | None:
         definition = definition_of(node)
         return operation_of(definition, self.modules) if definition else None
+
+
+def _drop_overloads(ctx: plugin.ClassDefContext) -> None:
+    info = ctx.cls.info
+    info.mro = [base for base in info.mro if base.module_name != _OVERLOADS]
+    info.bases = [base for base in info.bases if base.type.module_name != _OVERLOADS]
 
 
 def _says_it_twice(operation: Operation, is_overloaded: bool) -> bool:
@@ -136,15 +151,19 @@ def _loosened(operation: Operation, ctx: SignatureContext) -> CallableType:
             signature = bind_self(signature, ctx.type, definition.is_class_method)
     erased = get_proper_type(erase_typevars(signature))
     assert isinstance(erased, CallableType)
-    return _unpackable(ctx, erased.copy_modified(variables=[]))
+    # mypy answers a bad argument with a list of the overloads, where the rule has better words.
+    return _with_any_star(erased.copy_modified(variables=[]), ctx)
 
 
-def _unpackable(ctx: SignatureContext, signature: CallableType | None = None) -> CallableType:
+def _unpackable(ctx: SignatureContext) -> CallableType:
     """Let `*dims: Dim` take `*x.shape` in generic code, where `*B` cannot be declared as dims."""
-    signature = signature or ctx.default_signature
-    if not (isinstance(ctx.context, CallExpr) and ARG_STAR in ctx.context.arg_kinds):
-        return signature
+    is_unpacked = isinstance(ctx.context, CallExpr) and ARG_STAR in ctx.context.arg_kinds
+    return _with_any_star(ctx.default_signature, ctx) if is_unpacked else ctx.default_signature
+
+
+def _with_any_star(signature: CallableType, ctx: SignatureContext) -> CallableType:
+    anything = ctx.api.named_generic_type("builtins.object", [])
     formals = zip(signature.arg_types, signature.arg_kinds, strict=True)
     return signature.copy_modified(
-        arg_types=[ANY if kind == ARG_STAR else formal for formal, kind in formals]
+        arg_types=[anything if kind == ARG_STAR else formal for formal, kind in formals]
     )

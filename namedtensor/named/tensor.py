@@ -13,9 +13,11 @@ from .base import AnyTensor, DimLike, Named
 from .comparison import Comparison
 from .contraction import Contraction
 from .conversion import Conversion
+from .expecting import Expecting
 from .gradients import Gradients
 from .importing import require_fit
 from .indexing import Indexing
+from .overloads import Overloads
 from .plans import check, naming_the_call
 from .positional import Tensor, relabelled, unnamed
 from .rearranging import Rearranging
@@ -26,7 +28,8 @@ Dims = TypeVarTuple("Dims")
 D = TypeVar("D", bound=Dim)
 
 
-class NamedTensor(
+class NamedTensor(  # type: ignore[misc, unused-ignore]
+    Overloads,
     Arithmetic,
     Comparison,
     Activations,
@@ -36,6 +39,7 @@ class NamedTensor(
     Rearranging,
     Indexing,
     Conversion,
+    Expecting,
     Gradients,
     Generic[DT, *Dims],
 ):

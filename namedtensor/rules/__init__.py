@@ -20,7 +20,8 @@ out those it does not need. Each arrives as a token:
     whatever mypy cannot see     UNKNOWN
 
 Read them with `as_dim`, `as_dims`, `as_sized_dims`, `as_tensor`, `as_tensors`, `as_operand` and
-`as_dtype`, which refuse the wrong sort of value and cope with UNKNOWN.
+`as_dtype`, which refuse the wrong sort of value and cope with UNKNOWN. A parameter annotated
+`TensorType` has been through `as_tensor` already.
 
 **Results.** Return a TensorType, a tuple of results, or `Many(result)` for a sequence. None, alone
 or inside a tuple, keeps the declared type, so a rule that returns None only checks. To refuse,

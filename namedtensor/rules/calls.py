@@ -8,6 +8,7 @@ from typing import Any
 
 from ..dims import full_name, is_dim, twin
 from ..errors import DimError, DTypeError
+from .arguments import as_tensor
 from .names import distinct
 from .tokens import (
     ANY_DIMS,
@@ -127,6 +128,15 @@ def _bind(
 
 def _apply(rule: Rule, tokens: tuple[Any, ...], options: dict[str, Any]) -> Any:
     arguments, named = _bind(rule, tokens, options)
+    for position, parameter in enumerate(_parameters(rule)):
+        annotation = parameter.annotation
+        if annotation is TensorType or annotation in ("TensorType", "rules.TensorType"):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                arguments[position:] = map(as_tensor, arguments[position:])
+            elif parameter.name in named:
+                named[parameter.name] = as_tensor(named[parameter.name])
+            else:
+                arguments[position] = as_tensor(arguments[position])
     return _settle(rule(*arguments, **named))
 
 

@@ -1,0 +1,172 @@
+"""For each rule that the type system can partly express, the overloads that do so.
+
+A form gives the types of an operation's leading parameters and of its result. The remaining
+parameters are copied from the source. `N` is short for NamedTensor.
+
+Forms that name a dim have no catch-all, which is what makes a missing dim an error. Around them:
+- first, a form that only unknown dims match, so that a checker does not guess their position;
+- last, forms for ranks and argument shapes beyond those listed, whose result is unknown.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import permutations
+
+
+@dataclass(frozen=True)
+class Form:
+    leading: tuple[str, ...]
+    result: str
+    # The type for `*args`, if the overload keeps it.
+    star: str | None = None
+    # Keyword-only parameters that this overload requires, or (with None) leaves out.
+    keywords: dict[str, str | None] = field(default_factory=dict)
+
+
+ANY = "*tuple[Any, ...]"
+UNKNOWN = f"N[Any, {ANY}]"
+NAME, SIZED, EITHER = "type[Dim]", "Dim", "type[Dim] | Dim"
+# A dim is found among the last three or the first three.
+PLACES = ["*S, {}", "*S, {}, P", "*S, {}, P, Q", "{}, *S", "P, {}, *S", "P, Q, {}, *S"]
+
+# A pair is the dtype of `self` and of the result.
+KEPT = [("T", "T")]
+KEPT_IF_FLOATING = [("F", "F"), ("Any", "Any")]
+
+
+def at_least(rank: int) -> str:
+    return "Any, " * rank + ANY
+
+
+def on_one_dim(dtypes: list[tuple[str, str]], outcome: str, *rest: str) -> Iterator[Form]:
+    """A dim passed first becomes `outcome`, which is empty if the dim is removed."""
+    for own, new in dtypes:
+        yield Form((f"N[{own}, Unseen]", EITHER, *rest), f"N[{new}, {ANY}]")
+        for place in PLACES:
+            dims = ", ".join(filter(None, place.format(outcome).split(", ")))
+            yield Form((f"N[{own}, {place.format('D')}]", "type[D]", *rest), f"N[{new}, {dims}]")
+        yield Form((f"N[{own}, {at_least(7)}]", NAME, *rest), f"N[{new}, {ANY}]")
+        yield Form((f"N[{own}, {ANY}]", SIZED, *rest), f"N[{new}, {ANY}]")
+
+
+def reduction(dtypes: list[tuple[str, str]]) -> Iterator[Form]:
+    for own, new in dtypes:
+        yield Form((f"N[{own}, {ANY}]",), f"N[{new}]")
+    yield from on_one_dim(dtypes, "")
+    for own, new in dtypes:
+        yield Form((f"N[{own}, {ANY}]", f"tuple[{EITHER}, ...]"), f"N[{new}, {ANY}]")
+        yield Form((f"N[{own}, {ANY}]", EITHER, EITHER), f"N[{new}, {ANY}]", star=EITHER)
+
+
+def unary(dtypes: list[tuple[str, str]]) -> Iterator[Form]:
+    for own, new in dtypes:
+        yield Form((f"N[{own}, *S]",), f"N[{new}, *S]")
+
+
+def binary(alike: str, otherwise: str = "Any") -> Iterator[Form]:
+    """Exact with a number or a tensor of the same dims. Two of dtype `alike` give that dtype.
+
+    That is never a type variable, which some checkers would solve as the union of two dtypes.
+    """
+    if alike == "Float32":
+        yield Form(("N[F, *S]", "Number"), "N[F, *S]")
+    yield Form(("N[Any, *S]", "Number"), f"N[{otherwise}, *S]")
+    yield Form((UNKNOWN, "N[Any, Unseen]"), f"N[{otherwise}, {ANY}]")
+    if alike:
+        yield Form((f"N[{alike}, *S]", f"N[{alike}, *S]"), f"N[{alike}, *S]")
+    yield Form(("N[Any, *S]", "N[Any, *S]"), f"N[{otherwise}, *S]")
+    yield Form((UNKNOWN, f"{UNKNOWN} | Number"), f"N[{otherwise}, {ANY}]")
+
+
+def matmul() -> Iterator[Form]:
+    yield Form(("N[Any, Unseen]", UNKNOWN), UNKNOWN)
+    yield Form((UNKNOWN, "N[Any, Unseen]"), UNKNOWN)
+    for dtype in ("Float32", "Any"):
+        yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D, E]"), f"N[{dtype}, *S, E]")
+        yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D]"), f"N[{dtype}, *S]")
+        yield Form((f"N[{dtype}, *S, P, D]", f"N[{dtype}, *S, D, E]"), f"N[{dtype}, *S, P, E]")
+    yield Form((f"N[Any, {ANY}, D]", f"N[Any, {ANY}, D, Any]"), UNKNOWN)
+
+
+def swap_dims() -> Iterator[Form]:
+    loose = f"N[T, {ANY}]"
+    yield Form(("N[T, Unseen]", EITHER, EITHER), loose)
+    for first, second in sorted(permutations(range(4), 2), key=max):
+        fillers = iter("PQ")
+        named = {first: "D", second: "E"}
+        dims = [named.get(at) or next(fillers) for at in range(max(named) + 1)][::-1]
+        swapped = [{"D": "E", "E": "D"}.get(dim, dim) for dim in dims]
+        own = f"N[T, *S, {', '.join(dims)}]"
+        yield Form((own, "type[D]", "type[E]"), f"N[T, *S, {', '.join(swapped)}]")
+    yield Form((f"N[T, {at_least(5)}]", NAME, NAME), loose)
+    yield Form((loose, SIZED, EITHER), loose)
+    yield Form((loose, EITHER, SIZED), loose)
+
+
+def rename() -> Iterator[Form]:
+    yield from on_one_dim(KEPT, "E", "type[E]")
+    yield Form((f"N[T, {ANY}]", EITHER, SIZED), f"N[T, {ANY}]")
+
+
+def index() -> Iterator[Form]:
+    for value, outcome in (("int | np.integer[Any]", ""), ("slice", "D")):
+        for form in on_one_dim(KEPT, outcome):
+            yield Form((form.leading[0], f"tuple[{form.leading[1]}, {value}]"), form.result)
+    loose = f"N[T, {ANY}]"
+    yield Form((loose, f"tuple[{EITHER}, {UNKNOWN}]"), loose)
+    yield Form((loose, f"tuple[{EITHER}, Any, {EITHER}, Any, {ANY}]"), loose)
+
+
+def create() -> Iterator[Form]:
+    yield Form((), "N[Float32, *S]", star="*S", keywords={"dtype": None})
+    yield Form((), "N[T, *S]", star="*S", keywords={"dtype": "type[T]"})
+
+
+def full() -> Iterator[Form]:
+    yield Form(("Number",), "N[T, *S]", star="*S", keywords={"dtype": "type[T]"})
+    yield Form(("Number",), "N[Any, *S]", star="*S")
+
+
+def tensor() -> Iterator[Form]:
+    typed: dict[str, str | None] = {"dtype": "type[T]"}
+    for dtype, keywords in (("T", typed), ("Any", {})):
+        for rank in range(5):
+            dims = "DEPQ"[:rank]
+            result = f"N[{', '.join((dtype, *dims))}]"
+            yield Form(("object", *(f"type[{dim}]" for dim in dims)), result, keywords=keywords)
+        yield Form(("object",), f"N[{dtype}, {ANY}]", star="Any", keywords=keywords)
+
+
+FORMS = {
+    "same": [*unary(KEPT)],
+    "numeric": [*unary(KEPT)],
+    "bitwise_not": [*unary(KEPT)],
+    "to_floating": [*unary(KEPT_IF_FLOATING)],
+    "to_bool": [*unary([("Any", "Bool")])],
+    "astype": [Form(("N[Any, *S]", "type[T]"), "N[T, *S]")],
+    "arithmetic": [*binary("Float32")],
+    "multiply": [*binary("Float32")],
+    "divide": [*binary("Float32")],
+    "compare": [*binary("", "Bool")],
+    "logical": [*binary("", "Bool")],
+    "bitwise": [*binary("Bool")],
+    "mask_fill": [Form(("N[T, *S]", f"N[Bool, {ANY}]"), "N[T, *S]")],
+    "arithmetic_in_place": [*unary(KEPT)],
+    "multiply_in_place": [*unary(KEPT)],
+    "divide_in_place": [*unary(KEPT)],
+    "copy_in_place": [*unary(KEPT)],
+    "matmul": [*matmul()],
+    "swap_dims": [*swap_dims()],
+    "rename": [*rename()],
+    "total": [*reduction(KEPT_IF_FLOATING)],
+    "average": [*reduction(KEPT_IF_FLOATING)],
+    "extreme": [*reduction(KEPT)],
+    "truth": [*reduction([("Any", "Bool")])],
+    "arg_extreme": [*on_one_dim([("Any", "Int64")], "")],
+    "along": [*on_one_dim(KEPT, "D")],
+    "floating_along": [*on_one_dim(KEPT_IF_FLOATING, "D")],
+    "index": [*index()],
+    "create": [*create()],
+    "full": [*full()],
+    "tensor": [*tensor()],
+}
