@@ -22,8 +22,9 @@ def numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
     if dtype is BFloat16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
-    stored: np.dtype[Any] = np.dtype(dtype.__name__.lower())
+        stored: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    else:
+        stored = np.dtype(dtype.__name__.lower())
     return stored
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -20,11 +20,17 @@ class Recorder(Protocol):
     ) -> Sequence[Value]:
         """Stand in for a call. `cells` are where the values were read from, if anywhere."""
 
-    def writing(self, cell: Cell) -> None:
-        """Note that `cell` is about to be given another value."""
+    def writing(self, cell: Cell, value: Value | None) -> None:
+        """Note that `cell` is about to be given `value`."""
 
     def watching(self, owner: object, attribute: str) -> None:
         """Note that what is being recorded depends on this attribute."""
+
+    def preparing(self, prepare: Callable[[], None]) -> None:
+        """Note that `prepare` must be called before each replay of what is being recorded."""
+
+    def revealing(self) -> None:
+        """Note that a tensor's values are about to be read from Python."""
 
 
 class Mode:

@@ -27,6 +27,14 @@ def value_of(data: Any) -> Value:
     return value
 
 
+def revealed(value: Value) -> Any:
+    """The array, for Python code to look at or export."""
+    recorder = thread.mode.recorder
+    if recorder is not None:
+        recorder.revealing()
+    return value.data
+
+
 class Cell:
     """Holds one value at a time."""
 
@@ -38,7 +46,7 @@ def rebind(cell: Cell, value: Value | None) -> None:
     """Change what a cell holds. Every write to a tensor that already exists comes through here."""
     recorder = thread.mode.recorder
     if recorder is not None:
-        recorder.writing(cell)
+        recorder.writing(cell, value)
     cell._value = value
 
 

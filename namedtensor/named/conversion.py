@@ -10,7 +10,7 @@ from .. import rules
 from ..backends import Array, backend_for
 from ..core.primitives.casts import cast, transfer
 from ..core.primitives.views import contiguous
-from ..core.values import Leaf
+from ..core.values import Leaf, revealed
 from ..dims import listed
 from ..dtypes import DType
 from ..errors import DimError, SizeError
@@ -23,7 +23,7 @@ from .symbolic import expr, labelled
 
 def on_host(x: Named) -> NDArray[Any]:
     """The values in main memory. The array may be the tensor's own: do not write to it."""
-    return backend_for(x.device).download(x._value.data)
+    return backend_for(x.device).download(revealed(x._value))
 
 
 class Conversion(Named):

@@ -6,6 +6,7 @@ from .. import rules
 from ..compiler.eager import ENGINE
 from ..core import backward as tape
 from ..core.derivative import adder, filler
+from ..core.mode import watch
 from ..core.primitives.views import detach
 from ..core.values import Leaf, Node, rebind, run, variable_of
 from ..errors import GradientError
@@ -31,7 +32,10 @@ class Gradients(Named):
         Only a tensor made with `requires_grad=True` collects one. Set it to None to start again.
         """
         edge = self._edge
-        if type(edge) is not Leaf or edge._value is None:
+        if type(edge) is not Leaf:
+            return None
+        watch(edge, "_value")
+        if edge._value is None:
             return None
         # Cut, since a write to it would change this handle only, and not the gradient.
         return tensor_of(layout_of(self.dims, edge.spec, cut=True), edge._value)  # type: ignore[return-value]

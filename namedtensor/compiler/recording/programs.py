@@ -1,0 +1,131 @@
+"""The programs of one compiled function, and when another is worth compiling."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ...backends import backend_for
+from ...core.derivative import picker
+from ...core.interpreter import quiet
+from ...core.values import Value
+from .steps import Key, difference, graph_of, window_starts, with_starts
+
+MOST_PROGRAMS = 64
+
+# Compiling at first sight stops once this many programs have been made and never used again:
+# among those that differ only in their sizes, and among all.
+_MOST_WASTED_ALIKE, _MOST_WASTED = 2, 8
+# A full cache gives up a program only after it has sat out this many runs, so it cannot thrash.
+_IDLE_RUNS = 1000
+
+
+class Entry:
+    """A compiled recording."""
+
+    def __init__(self, key: Key, values: Sequence[Value], earlier: Entry | None = None) -> None:
+        from ..lowering import lower
+
+        began = time.perf_counter()
+        steps, self.wanted, overwritten = key
+        self.inputs, graph = graph_of(steps, self.wanted)
+        self.pick_inputs = picker(self.inputs)
+        # Starts are built in until they are seen to change.
+        starts = {i: values[self.inputs[i]].data for i in window_starts(graph)}
+        if earlier is not None:
+            starts = {i: start for i, start in earlier.starts.items() if starts[i] == start}
+        self.starts: dict[int, int] = starts
+        position = {slot: i for i, slot in enumerate(self.inputs)}
+        self.donated = [
+            (position[slot], backend_for(graph.inputs[position[slot]].device))
+            for slot in overwritten
+            if slot in position
+        ]
+        self.program = lower(with_starts(graph, starts), frozenset(i for i, _ in self.donated))
+        self.kinship = _kinship(key)
+        self.seconds = time.perf_counter() - began
+        self.reused = earlier is not None
+        self.last_run = 0
+
+    def serves(self, values: Sequence[Value]) -> bool:
+        """Whether the starts that were built in are still right."""
+        return all(values[self.inputs[i]].data == start for i, start in self.starts.items())
+
+    def run(self, inputs: Sequence[Value], references: int) -> Sequence[Any]:
+        """The arrays wanted. The caller itself holds `references` to each input it gives up."""
+        arrays = [value.data for value in inputs]
+        for i, backend in self.donated:
+            # A snapshot or a view may still show the old values: then the program gets a copy.
+            if not (
+                sys.getrefcount(inputs[i]) == references + 1
+                and sys.getrefcount(arrays[i]) == 3
+                and backend.owns(arrays[i])
+            ):
+                arrays[i] = backend.bind(arrays[i].copy)()
+        results = quiet().run(self.program.run, *arrays)
+        return (results,) if len(self.wanted) == 1 else results
+
+
+def _kinship(key: Key) -> int:
+    return hash(tuple([(step[0].name, *step[1:]) for step in key[0]]))
+
+
+class Programs:
+    """A bounded cache, which declines to compile what looks like a stream of new sizes."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Key, Entry] = {}
+        self.runs = 0
+        self.compilations = 0
+        self.refusals = 0
+        self.latest: Entry | None = None
+        self.reason = ""
+        self._last_compiled: Key | None = None
+        self._seen_once: set[int] = set()
+
+    def find(self, key: Key, values: Sequence[Value], insist: bool = False) -> Entry | None:
+        """The program for a recording, or None if it had better run step by step."""
+        self.runs += 1
+        entry = self.entries.get(key)
+        if entry is not None and (not entry.starts or entry.serves(values)):
+            entry.reused = True
+        elif entry is not None:
+            entry = self._compile(key, values, entry, "an index changed, so it became an input")
+        elif self._is_worthwhile(key) or insist:
+            last = self._last_compiled
+            entry = self._compile(
+                key, values, None, difference(last, key) if last else "first call"
+            )
+        else:
+            self.refusals += 1
+            return None
+        entry.last_run, self.latest = self.runs, entry
+        return entry
+
+    def _compile(
+        self, key: Key, values: Sequence[Value], earlier: Entry | None, reason: str
+    ) -> Entry:
+        entry = Entry(key, values, earlier)
+        if earlier is None and len(self.entries) >= MOST_PROGRAMS:
+            self.entries.pop(min(list(self.entries.items()), key=lambda x: x[1].last_run)[0], None)
+        self.entries[key] = entry
+        self.compilations += 1
+        self._last_compiled, self.reason = key, reason
+        return entry
+
+    def _is_worthwhile(self, key: Key) -> bool:
+        entries = list(self.entries.values())
+        if len(entries) >= MOST_PROGRAMS and all(
+            self.runs - entry.last_run < _IDLE_RUNS for entry in entries
+        ):
+            return False
+        wasted = [entry.kinship for entry in entries if not entry.reused]
+        if len(wasted) < _MOST_WASTED and wasted.count(_kinship(key)) < _MOST_WASTED_ALIKE:
+            return True
+        if len(self._seen_once) > 4096:
+            self._seen_once.clear()
+        seen = hash(key) in self._seen_once
+        self._seen_once.add(hash(key))
+        return seen
