@@ -6,7 +6,6 @@ from typing import Any, TypeVar, cast
 from mypy import nodes, types
 from mypy.checker import TypeChecker
 from mypy.errorcodes import MISC, ErrorCode
-from mypy.operators import reverse_op_methods
 from mypy.plugin import (
     AttributeContext,
     FunctionContext,
@@ -24,13 +23,6 @@ from .translation import ANY, Alternatives, Translator, combinations, is_tensor
 
 NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
 NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
-
-NUMBER_OPERATORS = {
-    f"builtins.{number}.{method}": reflected
-    for number in ("bool", "int", "float")
-    for method, reflected in reverse_op_methods.items()
-    if reflected.startswith("__r")
-}
 
 CallContext = FunctionContext | MethodContext
 SignatureContext = FunctionSigContext | MethodSigContext
@@ -100,18 +92,29 @@ def check_property(operation: Operation, ctx: AttributeContext) -> Type:
 
 
 def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType:
-    """Send `1 - x` straight to the tensor. mypy would report the int's refusal, not the rule's."""
-    checker, operation = cast(TypeChecker, ctx.api), ctx.context
-    if isinstance(operation, nodes.OpExpr) and isinstance(ctx, MethodSigContext):
-        right = get_proper_type(checker.lookup_type_or_none(operation.right))
+    """Send `1 - x` or `1 == x` straight to the tensor, where it ends up at run time.
+
+    mypy would report the number's own refusal, or believe NumPy's claim to take anything.
+    """
+    checker, signature = cast(TypeChecker, ctx.api), ctx.default_signature
+    is_operator = isinstance(ctx.context, nodes.OpExpr | nodes.ComparisonExpr)
+    if is_operator and isinstance(ctx, MethodSigContext) and ctx.args and ctx.args[0]:
+        operand = ctx.args[0][0]
+        is_typed = isinstance(operand, nodes.TempNode)
+        right = get_proper_type(
+            checker.get_expression_type(operand)
+            if is_typed
+            else checker.lookup_type_or_none(operand)
+        )
         if isinstance(right, types.Instance) and is_tensor(right) and right.type.get(reflected):
-            left = nodes.TempNode(ctx.type, context=operation)
+            left = nodes.TempNode(ctx.type, context=ctx.context)
             result, _ = checker.expr_checker.check_method_call_by_name(
-                reflected, right, [left], [nodes.ARG_POS], operation
+                reflected, right, [left], [nodes.ARG_POS], ctx.context
             )
-            anything = [ANY] * len(ctx.default_signature.arg_types)
-            return ctx.default_signature.copy_modified(arg_types=anything, ret_type=result)
-    return ctx.default_signature
+            return signature.copy_modified(
+                arg_types=[ANY] * len(signature.arg_types), ret_type=result, variables=[]
+            )
+    return signature
 
 
 def check_abs(ctx: CallContext) -> Type:

@@ -17,11 +17,11 @@ from mypy.nodes import (
     TypeInfo,
     Var,
 )
+from mypy.operators import reverse_op_methods
 from mypy.typeops import bind_self
 from mypy.types import CallableType, Type, get_proper_type
 
 from .calls import (
-    NUMBER_OPERATORS,
     CallContext,
     SignatureContext,
     check_abs,
@@ -33,6 +33,7 @@ from .functions import check_signature, could_bind_twice, is_by_name
 from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
 from .translation import TENSOR, is_tensor
 
+_NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _PACKAGE = Path(__file__).parent.parent
 # The generated stub, which is there for checkers that lack the plugin.
 _OVERLOADS = "namedtensor.named.overloads"
@@ -75,8 +76,10 @@ class NamedTensorPlugin(plugin.Plugin):
     ) -> Callable[[SignatureContext], CallableType] | None:
         """Adjust a signature before mypy checks a call against it."""
         node = self._find(fullname)
-        if node is not None and node.fullname in NUMBER_OPERATORS:
-            return functools.partial(defer_to_tensor, NUMBER_OPERATORS[node.fullname])
+        parent, _, name = fullname.rpartition(".")
+        owner = self._class(parent) if name in reverse_op_methods else None
+        if owner and any(base.fullname in _NUMBERS for base in owner.mro):
+            return functools.partial(defer_to_tensor, reverse_op_methods[name])
         if operation := self._operation(node):
             is_overloaded = isinstance(node, OverloadedFuncDef) or fullname.startswith(_OVERLOADS)
             has_a_fallback = _says_it_twice(operation, is_overloaded)
@@ -89,7 +92,7 @@ class NamedTensorPlugin(plugin.Plugin):
             or (isinstance(node, Decorator | Var) and is_by_name(node.type))
             or (definition and could_bind_twice(definition.signature))
         ):
-            return functools.partial(check_signature, fullname.rpartition(".")[2])
+            return functools.partial(check_signature, name)
         return None
 
     def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
@@ -117,9 +120,13 @@ class NamedTensorPlugin(plugin.Plugin):
         if parent in self.modules:
             symbol = self.modules[parent].names.get(f"_{name}" if parent == _OVERLOADS else name)
         else:
-            owner = self.lookup_fully_qualified(parent) if "." in parent else None
-            symbol = owner.node.get(name) if owner and isinstance(owner.node, TypeInfo) else None
+            owner = self._class(parent)
+            symbol = owner.get(name) if owner else None
         return symbol.node if symbol else None
+
+    def _class(self, fullname: str) -> TypeInfo | None:
+        symbol = self.lookup_fully_qualified(fullname) if "." in fullname else None
+        return symbol.node if symbol and isinstance(symbol.node, TypeInfo) else None
 
     def _operation(self, node: SymbolNode | None) -> Operation | None:
         definition = definition_of(node)

@@ -93,6 +93,11 @@ def reshape(x: TensorType, *dims: object) -> TensorType:
                 f"reshape would scramble {x}: between kept dims it can only split one dim or "
                 f"merge several. {_steps(without(x.dims, *kept), without(new, *kept), new)}"
             )
+        if all(map(is_segment, old_run)):
+            raise DimError(
+                f"{joined(old_run)} may be empty, and leave nothing to make {joined(new_run)} from. "
+                "Name one of its dims in the annotation."
+            )
         _require_sizes(new_run, spread(dims))
     return TensorType(x.dtype, new)
 
