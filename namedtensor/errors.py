@@ -25,6 +25,10 @@ class GradientError(NamedTensorError):
     """A gradient was asked for that cannot be computed."""
 
 
+class AnomalyError(NamedTensorError):
+    """An operation made a NaN inside `nt.detect_anomaly()`."""
+
+
 class FrozenError(NamedTensorError):
     """A function compiled with `frozen=True` did something that a replay could not repeat."""
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import GradientError
 from .derivative import Pullback, adder
 from .function import Engine, Function
+from .interceptor import visitor
 from .mode import thread
 from .tape import apply, next_position
 from .values import Edge, Leaf, Node, Value, Variable, rebind, run, run_replacing, variable_of
@@ -33,8 +34,11 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
     """Add the gradient of `root` to every leaf under it, or, on an error, to none."""
     grads: dict[Any, Any] = {_key(root): seed}
     waiting = [(-root[1], root)] if isinstance(root, list) else []
+    visit = visitor()
     while waiting:
         node = heapq.heappop(waiting)[1]
+        if visit is not None:
+            visit(node)
         pullback, saved, grad = node[0], node[2], grads.pop(node[1])
         if saved is None:
             _saved(node)
@@ -129,6 +133,7 @@ def gradients(
             "used, and not one cut or computed from it afterwards."
         )
     grads: dict[object, Any] = {_key(root): seed}
+    visit = visitor()
     for node in reversed(nodes):
         edges = node[3:]
         wanted = sum(1 << i for i, e in enumerate(edges) if e is not None and _key(e) in reached)
@@ -136,6 +141,8 @@ def gradients(
             continue
         grad = grads[node[1]] if node[1] in goals else grads.pop(node[1])
         _saved(node)
+        if visit is not None:
+            visit(node)
         for i, flowing in enumerate(node[0].pull_variables(node, grad, wanted)):
             if flowing is None or not wanted >> i & 1:
                 continue

@@ -11,6 +11,7 @@ import numpy as np
 from ..backends import backend_for
 from ..composites.random import GOLDEN
 from ..core.expr import Spec
+from ..core.interceptor import random_key
 from ..core.values import rebind, value_of
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
@@ -55,7 +56,7 @@ class Generator:
         with self._lock:
             if device != self.state.device:
                 self._set_state(self.state.numpy(copy=True), backend_for(device).device)
-            result = sample(self.state)
+            result = sample(random_key(self.state))
             _advance(self.state)
             return result
 

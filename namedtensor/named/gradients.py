@@ -43,7 +43,7 @@ class Gradients(Named):
     @grad.setter
     def grad(self, gradient: Self | None) -> None:
         if type(self._edge) is Leaf:
-            rebind(self._edge, None if gradient is None else _as_gradient(self, gradient)._value)
+            rebind(self._edge, None if gradient is None else as_gradient(self, gradient)._value)
         elif gradient is not None:
             raise GradientError(
                 "x.grad = g: this tensor collects no gradient. Make it with requires_grad=True."
@@ -64,7 +64,7 @@ class Gradients(Named):
         """
         if gradient is not None or self.dims or self._edge is None:
             check(rules.backward, "backward", self, gradient)
-        seed = _ones(self) if gradient is None else _as_gradient(self, gradient)
+        seed = _ones(self) if gradient is None else as_gradient(self, gradient)
         try:
             tape.backward(_root(self), seed._value, retain_graph, ENGINE)
         except GradientError:
@@ -96,7 +96,8 @@ def _like(x: rules.TensorType, gradient: object) -> rules.TensorType:
 
 
 @operation(name="backward")
-def _as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
+def as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
+    """`gradient` in the order and dtype of `x`, whose dims and sizes it must have."""
     sizes_of(x, gradient)
     return labelled(expr(gradient), gradient.dims)
 
@@ -120,7 +121,7 @@ def grad(
     several = isinstance(wrt, tuple | list)
     targets = list(wrt) if several else [wrt]
     check(rules.backward, "grad", check(rules.same, "grad", y), gradient)
-    seed = _ones(y) if gradient is None else _as_gradient(y, gradient)
+    seed = _ones(y) if gradient is None else as_gradient(y, gradient)
     with naming_the_call("grad"):
         for target in targets:
             rules.as_tensor(target._layout.token if isinstance(target, Named) else target)

@@ -34,6 +34,13 @@ def map_tensors(change: Callable[[Any], Any], tree: Any, kind: type = Named) -> 
     return tree
 
 
+def tensors_in(tree: Any) -> list[Any]:
+    """The tensors in `tree`, in `map_tensors`' order."""
+    tensors: list[Named] = []
+    outline(tree, tensors)
+    return tensors
+
+
 def outline(tree: Any, tensors: list[Named]) -> object:
     """`tree` as a key, with layouts for its tensors, which are appended in `map_tensors`' order."""
     if isinstance(tree, Named):

@@ -1,0 +1,53 @@
+"""Tape nodes whose gradient is ordinary Python code, and not a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from typing_extensions import override
+
+from ..dtypes import Floating
+from .derivative import Pullback, adder
+from .expr import Spec
+from .function import Engine
+from .interceptor import Interceptor
+from .mode import thread
+from .tape import next_position
+from .values import Node, Value, Variable, variable_of
+
+Backward: TypeAlias = Callable[[Variable, Variable, Sequence[Variable]], Sequence[Variable | None]]
+"""From the result's gradient, the result and the operands, to each operand's gradient."""
+
+
+class Custom(Pullback):
+    """The pullback of one result of `spec`, made from operands of `specs`."""
+
+    def __init__(
+        self, name: str, backward: Backward, specs: Sequence[Spec], spec: Spec, engine: Engine
+    ) -> None:
+        self.name, self.backward, self.engine = name, backward, engine
+        self.specs, self.spec = specs, spec
+        self.adders = [
+            adder(each, engine) if issubclass(each.dtype, Floating) else None for each in specs
+        ]
+
+    def attach(self, operands: Sequence[Variable], result: Variable) -> None:
+        """Give `result`, which is new, its edge, if any of the operands has one."""
+        mode, edges = thread.mode, [operand._edge for operand in operands]
+        if mode.keeps_gradients and any(edge is not None for edge in edges):
+            if isinstance(mode.recorder, Interceptor):
+                mode.recorder.customising(self, operands, result)
+            saved = [x._value for x in (result, *operands)]
+            result._edge = [self, next_position(), saved, *edges]
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
+        result, *operands = map(variable_of, saved)
+        grads = self.backward(variable_of(grad), result, operands)
+        return [None if each is None else each._value for each in grads]
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
+        result, *operands = map(variable_of, node[2], (node, *node[3:]))
+        return self.backward(grad, result, operands)

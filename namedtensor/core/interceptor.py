@@ -1,0 +1,87 @@
+"""Recorders that stand in front of whatever was running operations before them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from .function import Function
+from .mode import Recorder, recording, thread
+from .values import Cell, Node, Value, Variable, run
+
+if TYPE_CHECKING:
+    from .custom import Custom
+
+V = TypeVar("V", bound=Variable)
+
+
+class Interceptor:
+    """Passes everything on. `nt.vmap` and `nt.detect_anomaly` each override a part of it."""
+
+    outer: Recorder | None = None
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Take this thread's operations."""
+        before, self.outer = self.outer, thread.mode.recorder
+        try:
+            with recording(self):
+                yield
+        finally:
+            self.outer = before
+
+    def record(
+        self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
+    ) -> Sequence[Value]:
+        """See `Recorder`."""
+        with recording(self.outer):
+            return run(function, values, cells)
+
+    def writing(self, cell: Cell, value: Value | None) -> None:
+        """See `Recorder`."""
+        if self.outer is not None:
+            self.outer.writing(cell, value)
+
+    def watching(self, owner: object, attribute: str) -> None:
+        """See `Recorder`."""
+        if self.outer is not None:
+            self.outer.watching(owner, attribute)
+
+    def preparing(self, prepare: Callable[[], None]) -> None:
+        """See `Recorder`."""
+        if self.outer is not None:
+            self.outer.preparing(prepare)
+
+    def revealing(self) -> None:
+        """See `Recorder`."""
+        if self.outer is not None:
+            self.outer.revealing()
+
+    def random_key(self, key: V) -> V:
+        """The key to draw with, in place of a generator's own."""
+        with recording(self.outer):
+            return random_key(key)
+
+    def visiting(self, node: Node) -> None:
+        """Note that what comes next is the backward pass of `node`."""
+        if isinstance(self.outer, Interceptor):
+            self.outer.visiting(node)
+
+    def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
+        """Note that `result` is about to be given a gradient that is written in Python."""
+        if isinstance(self.outer, Interceptor):
+            with recording(self.outer):
+                self.outer.customising(custom, operands, result)
+
+
+def random_key(key: V) -> V:
+    """The key to draw with. Inside `nt.vmap`, each example has its own."""
+    recorder = thread.mode.recorder
+    return recorder.random_key(key) if isinstance(recorder, Interceptor) else key
+
+
+def visitor() -> Callable[[Node], None] | None:
+    """What a backward pass must show each node to, if anything."""
+    recorder = thread.mode.recorder
+    return recorder.visiting if isinstance(recorder, Interceptor) else None
