@@ -14,6 +14,7 @@ import ast
 import contextlib
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -27,7 +28,7 @@ import namedtensor as nt
 from namedtensor import rules
 
 ROOT = Path(__file__).parent.parent
-CACHE = ROOT / ".mypy_cache" / "tests"
+CACHE = ROOT / ".mypy_cache" / os.environ.get("PYTEST_XDIST_WORKER", "tests")
 MARK = re.compile(r"# (error|static error|run-time error): (.*)")
 CODES = {"named-dims": nt.DimError, "named-dtype": nt.DTypeError}
 

@@ -95,7 +95,7 @@ def reshape(x: TensorType, *dims: object) -> TensorType:
             )
         if all(map(is_segment, old_run)):
             raise DimError(
-                f"{joined(old_run)} may be empty, and leave nothing to make {joined(new_run)} from. "
+                f"{joined(old_run)} may be empty, leaving nothing to make {joined(new_run)} of. "
                 "Name one of its dims in the annotation."
             )
         _require_sizes(new_run, spread(dims))

@@ -1,0 +1,216 @@
+"""The plugin and the `namedtensor` command, as a user's project meets them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import namedtensor as nt
+
+from . import static
+
+HEADER = """\
+import namedtensor as nt
+from namedtensor import Dim
+class Batch(Dim): ...
+class Seq(Dim): ...
+class Embed(Dim): ...
+x = nt.randn(Batch(2), Seq(2))
+"""
+MISSING_DIM = "error: sum(Embed): the tensor has [Batch, Seq]. Reduce over one of those."
+OWN_RULES = """\
+from namedtensor import rules
+
+def last_step(x: rules.TensorType, dim: object) -> rules.TensorType:
+    return rules.TensorType(x.dtype, rules.remove(x, rules.as_dim(dim)))
+"""
+OWN_OPERATIONS = """\
+from typing import Annotated, Any
+from namedtensor import Dim, NamedTensor
+import own_rules
+
+def last(x: NamedTensor, dim: type[Dim]) -> Annotated[NamedTensor, own_rules.last_step]:
+    return x[dim, -1]
+"""
+
+
+class Project:
+    def __init__(self, root, cache):
+        self.root, self.cache = root, cache
+
+    def write(self, **modules):
+        for name, source in modules.items():
+            (self.root / f"{name}.py").write_text(source, encoding="utf-8")
+
+    def run(self, *arguments, module="namedtensor"):
+        command = [sys.executable, "-m", module, *arguments]
+        return subprocess.run(command, cwd=self.root, capture_output=True, encoding="utf-8")
+
+    def check(self, *arguments, command="check"):
+        # Mistakes in the library are `mypy`'s to find at the root, not these tests'.
+        return self.run(command, *arguments, f"--cache-dir={self.cache}", "--follow-imports=silent")
+
+    def configure(self, settings):
+        (self.root / "pyproject.toml").write_text(f"[tool.mypy]\n{settings}\n")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path, static.CACHE / "projects")
+
+
+def test_check_needs_no_set_up(project):
+    project.write(model=f"{HEADER}def main():\n    x.sum(Embed)\n")
+    done = project.check("model.py")
+    assert f"model.py:8: {MISSING_DIM}  [named-dims]" in done.stdout
+    assert done.returncode == 1
+    project.write(model=f"{HEADER}def main() -> None:\n    y = x * 2\n    y = y.sum(Seq)\n")
+    done = project.check("model.py")
+    assert (done.returncode, done.stdout) == (0, "Success: no issues found in 1 source file\n")
+
+
+def test_check_respects_the_projects_configuration_and_options(project):
+    project.write(model=f"{HEADER}x.sum(Embed)\n~x\n")
+    defaults = "check_untyped_defs = true\nallow_redefinition = true\nlocal_partial_types = true"
+    override = '[[tool.mypy.overrides]]\nmodule = "model"\ndisable_error_code = "named-dtype"'
+    project.configure(f'files = "model.py"\n{defaults}\n{override}')
+    done = project.check("--hide-error-codes", "--no-error-summary")
+    assert (done.returncode, done.stdout) == (1, f"model.py:7: {MISSING_DIM}\n")
+
+
+@pytest.mark.parametrize("command", ["check", "explain"])
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["absent.py"], "No such file"),
+        (["broken.py"], "broken.py"),
+        (["empty.py", "--no-such-option"], "--no-such-option"),
+    ],
+)
+def test_bad_input_is_explained(project, command, arguments, words):
+    project.write(broken="x = (\n", empty="")
+    done = project.check(*arguments, command=command)
+    assert done.returncode == 2
+    assert words in done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_explain(project):
+    body = """\
+é = "naïve"; pooled, ids = x.mean(Seq), x.argmax(Seq)
+rows = []
+rows.append(1)
+def f(a: nt.NamedTensor) -> None:
+    b = (
+        a.sum(Seq) > 0
+    )
+x.sum(Embed)
+"""
+    project.write(model=HEADER + body)
+    done = project.check("model.py", command="explain")
+    shown = [re.split(r" +# ", line) for line in done.stdout.splitlines()]
+    assert [line[0] for line in shown] == (HEADER + body).splitlines()
+    assert {number: line[1] for number, line in enumerate(shown, 1) if line[1:]} == {
+        6: "x: Float32[Batch, Seq]",
+        7: "pooled: Float32[Batch]; ids: Int64[Batch]",
+        13: "b: Bool[...]",
+    }
+    assert done.returncode == 1
+    assert f"model.py:14: {MISSING_DIM}" in done.stderr
+
+
+def test_a_users_own_operation_follows_edits_to_its_rule(project):
+    model = f"{HEADER}from own import last\nreveal_type(last(x, Seq))\nlast(x, Embed)\n"
+    project.write(own_rules=OWN_RULES, own=OWN_OPERATIONS, model=model)
+    found = static.plain(project.check("model.py").stdout)
+    assert '"NamedTensor[Float32, Batch]"' in found
+    assert "9: error: last(Embed): the tensor has [Batch, Seq]" in found
+    project.write(model=model.replace("last(x, Embed)\n", ""))
+    assert project.check("model.py").returncode == 0
+    project.write(own_rules=OWN_RULES.replace("rules.remove(x, rules.as_dim(dim))", "x.dims"))
+    assert '"NamedTensor[Float32, Batch, Seq]"' in static.plain(project.check("model.py").stdout)
+
+
+def test_faults_are_reported_at_their_line_and_only_rules_are_run(project):
+    model = f"""{HEADER}\
+from typing import Annotated
+from namedtensor import rules
+import foreign
+from own import last
+def rule(x: rules.TensorType) -> None: ...
+def beside_its_rule(x: nt.NamedTensor) -> Annotated[None, rule]: ...
+def validated() -> Annotated[int, foreign.positive]: return 1
+open("model was run", "w")
+last(x, Seq)
+beside_its_rule(x)
+validated()
+x.sum(Embed)
+"""
+    foreign = 'open("foreign was run", "w")\ndef positive(n: int) -> bool: return n > 0\n'
+    faulty = OWN_RULES.replace("    return", "    [][0]\n    return")
+    project.write(own_rules=faulty, own=OWN_OPERATIONS, foreign=foreign, model=model)
+    first, second, third, _ = project.check("model.py").stdout.splitlines()
+    assert first.startswith("model.py:15: error: namedtensor could not check this line: IndexError")
+    assert second.startswith("model.py:16: error:")
+    assert "Move rule to a module that holds only rules" in second
+    assert third.startswith(f"model.py:18: {MISSING_DIM}")
+    assert not list(project.root.glob("* was run"))
+
+
+@pytest.mark.slow
+def test_the_same_answers_cold_cached_in_the_daemon_and_beside_pydantic(project):
+    pytest.importorskip("pydantic")
+    programs = sorted((static.ROOT / "typecheck").glob("*.py"))
+    project.write(**{path.stem: path.read_text() for path in programs})
+
+    def touch():
+        for path in project.root.glob("*.py"):
+            path.write_text(path.read_text() + "\n_ = 0\n")
+
+    def errors(done):
+        assert done.returncode == 1, done.stdout + done.stderr
+        return sorted(
+            line for line in done.stdout.splitlines() if re.match(r"\w+\.py:.* error", line)
+        )
+
+    project.configure('plugins = ["namedtensor.mypy_plugin"]')
+    cold = errors(project.run(".", module="mypy"))
+    assert len(cold) > 50
+    touch()
+    assert errors(project.run(".", module="mypy")) == cold
+    try:
+        assert errors(project.run("run", "--", ".", module="mypy.dmypy")) == cold
+        touch()
+        again = project.run("run", "--", ".", module="mypy.dmypy")
+        assert errors(again) == cold
+        assert "Restarting" not in again.stdout
+    finally:
+        project.run("stop", module="mypy.dmypy")
+
+    settings = """\
+from typing import Annotated
+from pydantic import BaseModel, ConfigDict, Field
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    width: Annotated[int, Field(gt=0)]
+    def scaled(self) -> Annotated[int, Field(gt=0)]: return self.width
+Settings.model_construct()
+"""
+    project.write(settings=settings)
+    for plugins in (
+        ["pydantic.mypy", "namedtensor.mypy_plugin"],
+        ["namedtensor.mypy_plugin", "pydantic.mypy"],
+    ):
+        project.configure(f"plugins = {plugins}")
+        found = errors(project.run(".", module="mypy"))
+        (theirs,) = set(found) - set(cold)
+        assert theirs.startswith('settings.py:7: error: Missing named argument "width"')
+        assert set(cold) < set(found)
+
+
+def test_the_plugin_names_no_operation():
+    source = "".join(map(Path.read_text, (static.ROOT / "namedtensor/mypy_plugin").glob("*.py")))
+    operations = {name for name in dir(nt.NamedTensor) if not name.startswith("_")}
+    assert set(re.findall(r'"(\w+)"', source)) & operations <= {"dtype", "shape"}
