@@ -1,3 +1,25 @@
 """Modules, layers and losses."""
 
+from ..rules.sequences import Cell as Cell
+from .activations import GELU as GELU, ReLU as ReLU, Sigmoid as Sigmoid, Tanh as Tanh
+from .attending import MultiHeadAttention as MultiHeadAttention, attention as attention
+from .convolution import Conv1d as Conv1d, Conv2d as Conv2d, conv2d as conv2d
+from .dropping import Dropout as Dropout, dropout as dropout
+from .linear import Embedding as Embedding, Linear as Linear
+from .losses import (
+    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+    cross_entropy as cross_entropy,
+    huber_loss as huber_loss,
+    mae_loss as mae_loss,
+    mse_loss as mse_loss,
+    sparsemax_loss as sparsemax_loss,
+)
 from .module import Module as Module, parameter as parameter
+from .normalization import (
+    BatchNorm as BatchNorm,
+    LayerNorm as LayerNorm,
+    RMSNorm as RMSNorm,
+    layer_norm as layer_norm,
+)
+from .pooling import AvgPool2d as AvgPool2d, MaxPool2d as MaxPool2d, max_pool2d as max_pool2d
+from .sequential import Sequential as Sequential

@@ -1,0 +1,98 @@
+"""Checks that layers share: of their settings when they are built, and of inputs against weights."""
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from .. import rules
+from ..core.expr import Expr
+from ..core.primitives.casts import cast, widen
+from ..dims import Dim, listed
+from ..errors import DimError, DTypeError, SizeError
+from ..named.base import AnyTensor, Named
+from ..named.plans import check
+from ..named.random import rand
+from ..named.symbolic import arranged, expr
+from .module import parameter
+
+X = TypeVar("X")
+
+
+def sized(dims: object) -> tuple[Dim, ...]:
+    """One sized dim, or a tuple of them."""
+    if not rules.as_sized_dims(dims):
+        raise DimError("the tuple of dims is empty. Name at least one.")
+    return rules.spread(dims)
+
+
+def one_sized(dim: Any) -> Dim:
+    """One sized dim."""
+    rules.as_dim(dim)
+    return sized(dim)[0]
+
+
+def whole(name: str, value: Any, least: int | None = 1) -> int:
+    """A setting that is an integer."""
+    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not integral or (least is not None and operator.index(value) < least):
+        limit = "" if least is None else f", {least} or more"
+        raise ValueError(f"{name} is {value!r}. Pass a whole number{limit}.")
+    return operator.index(value)
+
+
+def within(call: str | None, name: str, value: float, most: float = 1) -> float:
+    """A setting that lies from 0 to `most`. Inside an operation, `call` is added already."""
+    if not (isinstance(value, float | int | numbers.Real) and 0 <= value <= most):
+        wanted = "that is 0 or more" if most == math.inf else f"from 0 to {most}"
+        raise ValueError(
+            f"{f'{call}(): ' if call else ''}{name} is {value!r}. Pass a number {wanted}."
+        )
+    return float(value)
+
+
+def uniform(dims: Iterable[Dim], bound: float) -> AnyTensor:
+    """A parameter drawn evenly from between `-bound` and `bound`."""
+    return parameter(rand(*dims) * (2 * bound) - bound)
+
+
+def default_bound(fan_in: int) -> float:
+    """The bound that PyTorch initialises most weights within."""
+    return 1 / math.sqrt(fan_in) if fan_in else 0.0
+
+
+def require_sizes(x: Named, dims: Iterable[Dim], subject: str = "the input") -> None:
+    """Refuse a tensor whose dims do not have the sizes that the weights were made for."""
+    for dim in dims:
+        if x._layout.sizes[type(dim)] != dim:
+            raise SizeError(
+                f"{subject} has {listed(x._layout.shape)}, but the weights are for {dim!r}. "
+                "Check the sizes that the layer was built with."
+            )
+
+
+def stored(weight: Named, dims: Sequence[type[Dim]], x: Named) -> Expr:
+    """A weight with its axes in the order of `dims`, provided that it is no narrower than `x`."""
+    rules.require_same(weight.dims, tuple(dims), ("a weight", "its place in the layer"))
+    have, want = weight._layout.spec.dtype, x._layout.spec.dtype
+    if want.bits > have.bits:
+        raise DTypeError(
+            f"the input is {want}, which is wider than the {have} weights. Convert the input with "
+            f"astype({have}), or the model with astype({want})."
+        )
+    return arranged(weight, dims)
+
+
+def spread_over(x: Named, weight: Named, dims: Sequence[type[Dim]]) -> Expr:
+    """A weight that has `dims`, in the dtype that `x` is computed in, to broadcast against it."""
+    stored(weight, dims, x)
+    require_sizes(x, weight._layout.shape)
+    return cast(arranged(weight, x.dims), widen(expr(x)).dtype)
+
+
+def named_input(layer: object, x: X) -> X:
+    """`x`, provided that it is a named tensor."""
+    if not isinstance(x, Named):
+        check(rules.same, type(layer).__name__, x)
+    return x

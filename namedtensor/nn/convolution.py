@@ -1,0 +1,214 @@
+"""Convolution layers."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeAlias, TypeVar, TypeVarTuple
+
+from .. import rules
+from ..core.expr import Shape
+from ..core.primitives.casts import cast
+from ..core.primitives.convolution import Geometry, convolve
+from ..core.primitives.views import reshape
+from ..dims import Dim, listed
+from ..errors import SizeError
+from ..named.base import AnyTensor, DimLike
+from ..named.dispatch import operation
+from ..named.plans import naming_the_call
+from ..named.symbolic import arranged, axes, expr, labelled, token
+from ..rules import layers
+from .arguments import default_bound, one_sized, require_sizes, spread_over, stored, uniform, whole
+from .linear import weight_shape
+from .module import Module
+
+In = TypeVar("In", bound=Dim)
+Out = TypeVar("Out", bound=Dim)
+Length = TypeVar("Length", bound=Dim)
+Height = TypeVar("Height", bound=Dim)
+Width = TypeVar("Width", bound=Dim)
+Names = TypeVarTuple("Names")
+
+Pair: TypeAlias = int | tuple[int, int]
+"""One number for both dims, or one for each in the order of `over`."""
+
+
+def per_dim(name: str, setting: object, count: int, least: int = 1) -> Shape:
+    """A number for each of `count` dims, from one for all or one for each."""
+    numbers = setting if isinstance(setting, tuple | list) else (setting,) * count
+    if len(numbers) != count:
+        raise ValueError(f"{name} is {setting!r}. Pass one number, or one for each dim in `over`.")
+    return tuple(whole(name, number, least) for number in numbers)
+
+
+def geometry_of(
+    count: int, stride: object, padding: object, dilation: object = 1, groups: object = 1
+) -> Geometry:
+    """The settings of a kernel that slides over `count` dims."""
+    return Geometry(
+        per_dim("stride", stride, count),
+        per_dim("padding", padding, count, least=0),
+        per_dim("dilation", dilation, count),
+        whole("groups", groups),
+    )
+
+
+def sliding(x: AnyTensor, over: Sequence[DimLike], kernel: Shape, geometry: Geometry) -> Shape:
+    """The axes of `x` that a kernel slides over, provided that it fits."""
+    positions = axes(x, over)
+    sizes = tuple(expr(x).shape[position] for position in positions)
+    if min(*geometry.output(sizes, kernel), *sizes, *kernel) < 1:
+        raise SizeError(
+            f"the input has {listed(x._layout.shape)}, where a kernel of {kernel} with dilation "
+            f"{geometry.dilation} and padding {geometry.padding} does not fit. "
+            "Pass a larger input, or add padding."
+        )
+    return positions
+
+
+def _require_groups(inputs: Dim, outputs: Dim, groups: int) -> None:
+    if inputs % groups or outputs % groups:
+        raise SizeError(
+            f"{inputs!r} and {outputs!r} do not both split into {groups} groups. "
+            "Choose a number that divides both."
+        )
+
+
+def _convolved(
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None,
+    channels: tuple[type[Dim], type[Dim]],
+    over: Sequence[DimLike],
+    geometry: Geometry,
+) -> AnyTensor:
+    (inputs, outputs), spatial = channels, rules.as_dims(over)
+    filters = stored(weight, (*layers.weight_dims((inputs,), (outputs,)), *spatial), x)
+    require_sizes(x, [inputs(filters.shape[1] * geometry.groups)])
+    _require_groups(x._layout.sizes[inputs], outputs(filters.shape[0]), geometry.groups)
+    sliding(x, over, filters.shape[2:], geometry)
+    batch = rules.without(x.dims, inputs, *spatial)
+    image = arranged(x, (*batch, inputs, *spatial))
+    samples, one = image.shape[: len(batch)], image.shape[len(batch) :]
+    result = convolve(reshape(image, (math.prod(samples), *one)), cast(filters, x.dtype), geometry)
+    y = labelled(reshape(result, samples + result.shape[1:]), (*batch, outputs, *spatial))
+    return y if bias is None else labelled(expr(y) + spread_over(y, bias, (outputs,)), y.dims)
+
+
+@operation
+def conv2d(
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None = None,
+    *,
+    over: tuple[DimLike, DimLike],
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Annotated[AnyTensor, layers.conv2d]:
+    """Slide `weight` over two dims of `x`. It has the dims of a `Conv2d`'s, in any order.
+
+    >>> blur = nt.ones(Hidden(1), Channel(1), Height(2), Width(2))
+    >>> nn.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
+    [[[4.0, 4.0]]]
+    """
+    channels = layers.channels_of(token(x), token(weight), rules.as_dims(over))
+    geometry = geometry_of(2, stride, padding, dilation, groups)
+    return _convolved(x, weight, bias, channels, over, geometry)
+
+
+def _layer(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, *settings: Any
+) -> Annotated[AnyTensor, layers.convolution]:
+    inputs, outputs, *over = layer.args
+    return _convolved(x, weight, bias, (inputs, outputs), over, geometry_of(len(over), *settings))
+
+
+_conv1d, _conv2d = operation(name="Conv1d")(_layer), operation(name="Conv2d")(_layer)
+
+
+class _Convolution(Module, Generic[*Names]):
+    def __init__(
+        self, inputs: Dim, outputs: Dim, over: rules.Dims, kernel: Pair, bias: bool, *settings: Pair
+    ) -> None:
+        names = (type(one_sized(inputs)), type(one_sized(outputs)))
+        for channels in names:
+            rules.distinct((channels, *over), "The channels differ from the dims in `over`.")
+        self._names = rules.Layer((*names, *over))
+        self.stride, self.padding, self.dilation, self.groups = geometry_of(len(over), *settings)
+        _require_groups(inputs, outputs, self.groups)
+        extents = zip(over, per_dim("kernel", kernel, len(over)), strict=True)
+        channel_shape = weight_shape((type(inputs)(inputs // self.groups),), (outputs,))
+        shape = (*channel_shape, *(dim(size) for dim, size in extents))
+        bound = default_bound(math.prod(shape[1:]))
+        self.weight = uniform(shape, bound)
+        self.bias = uniform((outputs,), bound) if bias else None
+
+    if TYPE_CHECKING:
+
+        @property
+        def weight(self) -> Annotated[AnyTensor, layers.convolution_weight]:
+            """A `Linear`'s dims, and then those of `over` with the kernel's sizes."""
+
+        @weight.setter
+        def weight(self, weight: AnyTensor) -> None: ...
+
+
+class Conv1d(_Convolution[In, Out, Length]):
+    """`Conv2d` over one dim.
+
+    >>> nn.Conv1d(Embed(4), Hidden(8), over=Seq)(nt.ones(Seq(10), Embed(4))).shape
+    (Seq(8), Hidden(8))
+    """
+
+    def __init__(
+        self,
+        inputs: In,
+        outputs: Out,
+        over: type[Length],
+        kernel: int = 3,
+        stride: int = 1,
+        padding: int = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        with naming_the_call("Conv1d", inputs, outputs):
+            dims = (rules.as_dim(over),)
+            super().__init__(inputs, outputs, dims, kernel, bias, stride, padding, dilation, groups)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
+        """Apply the layer."""
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return _conv1d(self._names, x, self.weight, self.bias, *settings)
+
+
+class Conv2d(_Convolution[In, Out, Height, Width]):
+    """Slides a kernel over two dims, and puts `outputs` in place of `inputs`.
+
+    Any other dims are a batch. A setting is one number, or a pair in the order of `over`.
+
+    >>> conv = nn.Conv2d(Channel(3), Channel(8), over=(Height, Width), stride=2, padding=1)
+    >>> conv(nt.ones(Height(8), Width(6), Channel(3))).shape
+    (Height(4), Width(3), Channel(8))
+    """
+
+    def __init__(
+        self,
+        inputs: In,
+        outputs: Out,
+        over: tuple[type[Height], type[Width]],
+        kernel: Pair = 3,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        with naming_the_call("Conv2d", inputs, outputs):
+            dims = layers.plane(over)
+            super().__init__(inputs, outputs, dims, kernel, bias, stride, padding, dilation, groups)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
+        """Apply the layer."""
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return _conv2d(self._names, x, self.weight, self.bias, *settings)

@@ -1,0 +1,108 @@
+"""Layers that are one table of weights: `Linear` and `Embedding`."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
+
+from .. import rules
+from ..core.primitives.casts import cast
+from ..core.primitives.contraction import contract
+from ..dims import Dim
+from ..dtypes import Float32
+from ..named.base import AnyTensor
+from ..named.dispatch import operation
+from ..named.indexing import Picks
+from ..named.plans import naming_the_call
+from ..named.random import randn
+from ..named.symbolic import expr, labelled, token
+from ..named.tensor import NamedTensor
+from ..rules import layers
+from .arguments import default_bound, one_sized, require_sizes, sized, spread_over, stored, uniform
+from .module import Module, parameter
+
+In = TypeVar("In", bound=Dim | tuple[Dim, ...])
+Out = TypeVar("Out", bound=Dim | tuple[Dim, ...])
+Vocab = TypeVar("Vocab", bound=Dim)
+Embed = TypeVar("Embed", bound=Dim)
+
+
+def weight_shape(inputs: tuple[Dim, ...], outputs: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """The sized dims of a weight that maps `inputs` to `outputs`."""
+    names = layers.weight_dims(rules.as_dims(inputs), rules.as_dims(outputs))
+    return tuple(name(size) for name, size in zip(names, outputs + inputs, strict=True))
+
+
+@operation(name="Linear")
+def projected(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None
+) -> Annotated[AnyTensor, layers.linear]:
+    """The work of a `Linear` with these dims and weights."""
+    inputs, outputs = map(rules.as_dims, layer.args)
+    matrix = stored(weight, layers.weight_dims(inputs, outputs), x)
+    require_sizes(x, (dim(n) for dim, n in zip(inputs, matrix.shape[len(outputs) :], strict=True)))
+    dims = layers.linear(layer, token(x)).dims
+    labels = [("in", dim) if dim in inputs else dim for dim in x.dims]
+    weight_labels = [*outputs, *(("in", dim) for dim in inputs)]
+    y = labelled(contract(expr(x), labels, cast(matrix, x.dtype), weight_labels, dims), dims)
+    return y if bias is None else labelled(expr(y) + spread_over(y, bias, outputs), dims)
+
+
+class Linear(Module, Generic[In, Out]):
+    """`x @ weight.T + bias`, with `outputs` in place of `inputs`. Either may be a tuple of dims.
+
+    >>> nn.Linear(Embed(8), (Heads(2), Head(4)))(nt.ones(Embed(8), Seq(3))).shape
+    (Heads(2), Head(4), Seq(3))
+    """
+
+    def __init__(self, inputs: In, outputs: Out, bias: bool = True) -> None:
+        with naming_the_call("Linear", inputs, outputs):
+            sources, targets = sized(inputs), sized(outputs)
+        self._names = rules.Layer((rules.as_dims(sources), rules.as_dims(targets)))
+        bound = default_bound(math.prod(sources))
+        self.weight = uniform(weight_shape(sources, targets), bound)
+        self.bias = uniform(targets, bound) if bias else None
+
+    if TYPE_CHECKING:
+
+        @property
+        def weight(self) -> Annotated[AnyTensor, layers.linear_weight]:
+            """`[Out, In]`, or `[Out, Twin[In]]` when both are one dim."""
+
+        @weight.setter
+        def weight(self, weight: AnyTensor) -> None: ...
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.linear]:
+        """Apply the layer."""
+        return projected(self._names, x, self.weight, self.bias)
+
+
+def _any_dtype(layer: Any, ids: Any, weight: Any) -> Any:
+    return rules.TensorType(weight.dtype, layers.embedding(layer, ids).dims)
+
+
+@operation(name="Embedding")
+def _looked_up(
+    layer: rules.Layer, ids: AnyTensor, weight: AnyTensor
+) -> Annotated[AnyTensor, _any_dtype]:
+    vocab, width = layer.args
+    table = labelled(stored(weight, (vocab, width), weight), (vocab, width))
+    return Picks(table, {vocab: ids}, "Embedding()").read(table)
+
+
+class Embedding(Module, Generic[Vocab, Embed]):
+    """A learned row for each id. The result has the dims of the ids, then `embed`.
+
+    >>> nn.Embedding(Vocab(10), Embed(4))(nt.tensor([7, 7, 2], Seq)).shape
+    (Seq(3), Embed(4))
+    """
+
+    weight: NamedTensor[Float32, Vocab, Embed]
+
+    def __init__(self, vocab: Vocab, embed: Embed) -> None:
+        with naming_the_call("Embedding", vocab, embed):
+            shape = sized((one_sized(vocab), one_sized(embed)))
+        self._names = rules.Layer(rules.as_dims(shape))
+        self.weight = parameter(randn(*shape))
+
+    def __call__(self, ids: AnyTensor) -> Annotated[AnyTensor, layers.embedding]:
+        """Look up integer `ids`. One that is out of range raises IndexError."""
+        return _looked_up(self._names, ids, self.weight)

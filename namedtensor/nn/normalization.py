@@ -1,0 +1,174 @@
+"""Layers that standardise their input."""
+
+import math
+from typing import Annotated, Generic, TypeVar
+
+import numpy as np
+
+from .. import rules
+from ..composites.normalization import moments, normalized
+from ..core.expr import Expr
+from ..core.primitives.casts import cast, widen
+from ..core.primitives.pointwise import sqrt
+from ..core.primitives.views import detach, reshape
+from ..dims import Dim, listed
+from ..dtypes import Float64, Int64
+from ..errors import SizeError
+from ..named.base import AnyTensor, DimsLike, Number
+from ..named.creation import ones, zeros
+from ..named.dispatch import in_place, operation
+from ..named.plans import naming_the_call
+from ..named.symbolic import axes, axis, expr, labelled
+from ..rules import layers
+from .arguments import one_sized, sized, spread_over, within
+from .module import Module, parameter
+
+D = TypeVar("D", bound=Dim | tuple[Dim, ...])
+Channel = TypeVar("Channel", bound=Dim)
+
+
+def _affine(
+    x: AnyTensor, unit: Expr, dims: rules.Dims, weight: AnyTensor | None, bias: AnyTensor | None
+) -> AnyTensor:
+    y = widen(unit) if weight is None else widen(unit) * spread_over(x, weight, dims)
+    return labelled(y if bias is None else y + spread_over(x, bias, dims), x.dims)
+
+
+@operation
+def layer_norm(
+    x: AnyTensor,
+    over: DimsLike,
+    weight: AnyTensor | None = None,
+    bias: AnyTensor | None = None,
+    eps: float = 1e-5,
+) -> Annotated[AnyTensor, layers.layer_norm]:
+    """Bring `x` to mean 0 and variance 1 over a dim or a tuple of them, then scale and shift it.
+
+    >>> nn.layer_norm(nt.tensor([1.0, 3.0], Embed), Embed, eps=0).tolist()
+    [-1.0, 1.0]
+    """
+    unit = normalized(expr(x), axes(x, (over,)), within(None, "eps", eps, math.inf), True)
+    return _affine(x, unit, rules.as_dims(over), weight, bias)
+
+
+@operation(name="LayerNorm")
+def _layer_norm(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, eps: float
+) -> Annotated[AnyTensor, layers.along]:
+    return _affine(x, normalized(expr(x), axes(x, layer.args), eps, True), layer.args, weight, bias)
+
+
+class LayerNorm(Module, Generic[D]):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over a dim or a tuple of them."""
+
+    def __init__(self, over: D, eps: float = 1e-5, bias: bool = True) -> None:
+        with naming_the_call("LayerNorm", over):
+            shape = sized(over)
+        self._names = rules.Layer(rules.as_dims(shape))
+        self.eps = within("LayerNorm", "eps", eps, math.inf)
+        self.weight: AnyTensor = parameter(ones(*shape))
+        self.bias: AnyTensor | None = parameter(zeros(*shape)) if bias else None
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
+        """Apply the layer."""
+        return _layer_norm(self._names, x, self.weight, self.bias, self.eps)
+
+
+@operation(name="RMSNorm")
+def _rms_norm(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, eps: float | None
+) -> Annotated[AnyTensor, layers.along]:
+    if eps is None:
+        eps = float(np.finfo(np.float64 if x.dtype is Float64 else np.float32).eps)
+    unit = normalized(expr(x), axes(x, layer.args), eps, False)
+    return _affine(x, unit, layer.args, weight, None)
+
+
+class RMSNorm(Module, Generic[D]):
+    """`x / sqrt(mean(x * x) + eps) * weight`. `eps` defaults to that of Float32, or Float64."""
+
+    def __init__(self, over: D, eps: float | None = None) -> None:
+        with naming_the_call("RMSNorm", over):
+            shape = sized(over)
+        self._names = rules.Layer(rules.as_dims(shape))
+        self.eps = None if eps is None else within("RMSNorm", "eps", eps, math.inf)
+        self.weight: AnyTensor = parameter(ones(*shape))
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
+        """Apply the layer."""
+        return _rms_norm(self._names, x, self.weight, self.eps)
+
+
+@operation(name="BatchNorm")
+def _by_batch(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor, eps: float
+) -> Annotated[tuple[AnyTensor, AnyTensor, AnyTensor], layers.batch_statistics]:
+    """The result, and the batch's mean and unbiased variance."""
+    channel = axis(x, *layer.args)
+    others = tuple(i for i in range(x.ndim) if i != channel)
+    count = math.prod(expr(x).shape[i] for i in others)
+    if count < 2:
+        raise SizeError(
+            f"the input has {listed(x._layout.shape)}, but a variance needs two values or more "
+            f"for each {x.dims[channel]}. Pass a larger batch, or call eval() first."
+        )
+    y = _affine(x, normalized(expr(x), others, eps, True), layer.args, weight, bias)
+    mean, variance = (detach(reshape(each, (each.size,))) for each in moments(expr(x), others))
+    return y, labelled(mean, layer.args), labelled(variance * (count / (count - 1)), layer.args)
+
+
+@operation(name="BatchNorm")
+def _by_history(
+    layer: rules.Layer,
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor,
+    statistics: tuple[AnyTensor, AnyTensor],
+    eps: float,
+) -> Annotated[AnyTensor, layers.along]:
+    gain, shift, mean, variance = (
+        spread_over(x, w, layer.args) for w in (weight, bias, *statistics)
+    )
+    return labelled((widen(expr(x)) - mean) * (gain / sqrt(variance + eps)) + shift, x.dims)
+
+
+@in_place(name="BatchNorm")
+def _track(
+    buffers: list[AnyTensor], batch: tuple[AnyTensor, AnyTensor], momentum: Number
+) -> list[AnyTensor]:
+    *running, steps = buffers
+    moved = []
+    for old, new in zip(running, batch, strict=True):
+        wide = widen(expr(old))
+        step = (cast(expr(new), wide.dtype) - wide) * expr(momentum, wide.dtype, wide.device)
+        moved.append(labelled(wide + step, old.dims))
+    return [*moved, labelled(expr(steps) + 1, ())]
+
+
+class BatchNorm(Module, Generic[Channel]):
+    """Standardises each channel over all the other dims, whichever they are.
+
+    While training it uses the batch's statistics, and moves `running_mean` and `running_var` towards
+    them by `momentum`. After `eval()` it uses those.
+    """
+
+    def __init__(self, channel: Channel, eps: float = 1e-5, momentum: float = 0.1) -> None:
+        with naming_the_call("BatchNorm", channel):
+            size = one_sized(channel)
+        self._names = rules.Layer((type(size),))
+        self.eps = within("BatchNorm", "eps", eps, math.inf)
+        self.momentum = within("BatchNorm", "momentum", momentum)
+        self.weight: AnyTensor = parameter(ones(size))
+        self.bias: AnyTensor = parameter(zeros(size))
+        self.running_mean: AnyTensor = zeros(size)
+        self.running_var: AnyTensor = ones(size)
+        self.num_batches_tracked = zeros(dtype=Int64)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
+        """Apply the layer."""
+        running = self.running_mean, self.running_var
+        if not self.training:
+            return _by_history(self._names, x, self.weight, self.bias, running, self.eps)
+        y, mean, variance = _by_batch(self._names, x, self.weight, self.bias, self.eps)
+        _track([*running, self.num_batches_tracked], (mean, variance), self.momentum)
+        return y

@@ -1,0 +1,102 @@
+"""Pooling layers."""
+
+from collections.abc import Callable
+from typing import Annotated, Generic
+
+from .. import rules
+from ..composites.pooling import average_pool, max_pool
+from ..core.expr import Expr, Shape
+from ..core.primitives.convolution import Geometry
+from ..named.base import AnyTensor, DimLike
+from ..named.dispatch import operation
+from ..named.plans import naming_the_call
+from ..named.symbolic import expr, labelled
+from ..rules import layers
+from .convolution import Height, Pair, Width, geometry_of, per_dim, sliding
+from .module import Module
+
+
+def _settings(kernel: Pair, stride: Pair | None, padding: Pair) -> tuple[Shape, Geometry]:
+    extents = per_dim("kernel", kernel, 2)
+    geometry = geometry_of(2, kernel if stride is None else stride, padding)
+    if any(2 * pad > extent for pad, extent in zip(geometry.padding, extents, strict=True)):
+        raise ValueError(
+            f"padding is {padding!r}, and the kernel {kernel!r}. Pad by half the kernel at most, "
+            "so that every window meets the input."
+        )
+    return extents, geometry
+
+
+def _pooled(
+    pool: Callable[..., Expr],
+    x: AnyTensor,
+    over: tuple[DimLike, ...],
+    settings: tuple[Pair, Pair | None, Pair],
+) -> AnyTensor:
+    kernel, geometry = _settings(*settings)
+    return labelled(pool(expr(x), sliding(x, over, kernel, geometry), kernel, geometry), x.dims)
+
+
+@operation
+def max_pool2d(
+    x: AnyTensor,
+    *,
+    over: tuple[DimLike, DimLike],
+    kernel: Pair = 2,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+) -> Annotated[AnyTensor, layers.pool2d]:
+    """The maximum of each window. `stride` defaults to `kernel`.
+
+    The first of tied maxima, row-major in the order of `over`, takes the whole gradient.
+
+    >>> x = nt.tensor([[1.0, 2.0, 3.0, 4.0], [8.0, 7.0, 6.0, 5.0]], Height, Width)
+    >>> nn.max_pool2d(x, over=(Height, Width), kernel=2).tolist()
+    [[8.0, 6.0]]
+    """
+    return _pooled(max_pool, x, over, (kernel, stride, padding))
+
+
+@operation(name="MaxPool2d")
+def _max(
+    layer: rules.Layer, x: AnyTensor, settings: tuple[Pair, Pair, Pair]
+) -> Annotated[AnyTensor, layers.along]:
+    return _pooled(max_pool, x, layer.args, settings)
+
+
+@operation(name="AvgPool2d")
+def _average(
+    layer: rules.Layer, x: AnyTensor, settings: tuple[Pair, Pair, Pair]
+) -> Annotated[AnyTensor, layers.along]:
+    return _pooled(average_pool, x, layer.args, settings)
+
+
+class _Pool2d(Module, Generic[Height, Width]):
+    def __init__(
+        self,
+        over: tuple[type[Height], type[Width]],
+        kernel: Pair = 2,
+        stride: Pair | None = None,
+        padding: Pair = 0,
+    ) -> None:
+        with naming_the_call(type(self).__name__):
+            self._names = rules.Layer(layers.plane(over))
+            _settings(kernel, stride, padding)
+        self.over, self.kernel, self.padding = over, kernel, padding
+        self.stride = kernel if stride is None else stride
+
+
+class MaxPool2d(_Pool2d[Height, Width]):
+    """The layer form of `nn.max_pool2d`."""
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
+        """Apply the layer."""
+        return _max(self._names, x, (self.kernel, self.stride, self.padding))
+
+
+class AvgPool2d(_Pool2d[Height, Width]):
+    """The mean of each window, in which padding counts as zeros. `stride` defaults to `kernel`."""
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
+        """Apply the layer."""
+        return _average(self._names, x, (self.kernel, self.stride, self.padding))

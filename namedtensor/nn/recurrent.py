@@ -1,0 +1,261 @@
+"""Recurrent layers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from .. import rules
+from ..composites import recurrent as formulas
+from ..composites.joining import flip, stack
+from ..core.expr import Expr
+from ..core.primitives.casts import cast, widen
+from ..core.primitives.pointwise import where
+from ..core.primitives.sources import full
+from ..core.primitives.views import expand, reshape
+from ..dims import Dim, listed
+from ..errors import SizeError
+from ..named.base import AnyTensor
+from ..named.dispatch import operation
+from ..named.joining import concat
+from ..named.plans import naming_the_call
+from ..named.symbolic import arranged, expr, labelled, sizes_of
+from ..rules import sequences
+from ..rules.sequences import Cell
+from .arguments import default_bound, one_sized, require_sizes, stored, uniform, whole
+from .linear import projected
+from .module import Module
+
+In = TypeVar("In", bound=Dim)
+Hidden = TypeVar("Hidden", bound=Dim)
+Seq = TypeVar("Seq", bound=Dim)
+
+States = tuple[AnyTensor, ...]
+
+_CHUNK = 32
+"""The most steps in one operation. So each length up to this is traced once, and no other is."""
+
+_WEIGHTS = ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
+
+
+class Gates(Dim):
+    """The rows of a recurrent layer's weights: its gates one after another, as in PyTorch."""
+
+
+def _initial(
+    layer: rules.Layer,
+    x: AnyTensor,
+    given: States,
+    mask: AnyTensor | None,
+    weight: AnyTensor,
+    shape: tuple[Dim, Dim],
+) -> States:
+    """Check a call's sizes, and spread each state over the batch."""
+    (inputs, _, over), (cells, hidden) = layer.args, shape
+    stored(weight, (Gates, inputs), x)
+    require_sizes(x, [weight._layout.sizes[inputs]])
+    sizes_of(x, mask)
+    batch = [dim for dim in x._layout.shape if type(dim) not in (inputs, over)]
+    dims = (cells, *batch, hidden)
+    for state in given:
+        if not set(state._layout.shape) <= set(dims):
+            raise SizeError(
+                f"the state has {listed(state._layout.shape)}, but this call needs {listed(dims)}. "
+                "Pass the state of an earlier call on the same batch."
+            )
+    spec = x._layout.spec._replace(shape=tuple(map(int, dims)))
+    spread = [expand(cast(arranged(h, rules.as_dims(dims)), x.dtype), spec.shape) for h in given]
+    return tuple(labelled(each, dims) for each in spread or [full(0, spec)] * 2)
+
+
+def _gru_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
+    return sequences.gru(layer, x, state, mask)[1:]
+
+
+def _lstm_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
+    return sequences.lstm(layer, x, state, mask)[1]
+
+
+@operation(name="GRU")
+def _start_gru(
+    layer: rules.Layer, x: AnyTensor, state: AnyTensor | None, mask: AnyTensor | None, *rest: Any
+) -> Annotated[States, _gru_state]:
+    return _initial(layer, x, () if state is None else (state,), mask, *rest)[:1]
+
+
+@operation(name="LSTM")
+def _start_lstm(
+    layer: rules.Layer, x: AnyTensor, state: States | None, mask: AnyTensor | None, *rest: Any
+) -> Annotated[States, _lstm_state]:
+    return _initial(layer, x, state or (), mask, *rest)
+
+
+@operation(name="recurrent steps")
+def _steps(
+    layer: rules.Layer,
+    x: AnyTensor,
+    states: States,
+    mask: AnyTensor | None,
+    weights: tuple[AnyTensor, ...],
+    formula: Callable[..., Expr],
+    backwards: bool,
+) -> States:
+    """One cell over some steps: the outputs, then the last states. Each state has `Cell(1)`."""
+    (inputs, hidden, over), (w_input, b_input, w_state, b_state) = layer.args, weights
+    batch = rules.without(x.dims, inputs, over)
+    order = (over, *batch)
+    length, *samples = (int(x._layout.sizes[dim]) for dim in order)
+    size, wide = int(w_state._layout.sizes[hidden]), widen(expr(x)).dtype
+
+    def rows(steps: Expr) -> Expr:
+        """[time, batch, feature], in the order in which the steps are taken."""
+        steps = expand(steps, (length, *samples, steps.shape[-1]))
+        steps = reshape(steps, (length, math.prod(samples), steps.shape[-1]))
+        return flip(steps, [0]) if backwards else steps
+
+    live = None if mask is None else rows(arranged(mask, (*order, inputs)))
+    features = rows(arranged(x, (*order, inputs)))
+    if live is not None:
+        features = where(live, features, 0)  # Padding may hold anything, even NaN.
+    flat = labelled(features, (over, Cell, inputs))
+    gates = expr(projected(rules.Layer((inputs, Gates)), flat, w_input, b_input))
+    last = stack([cast(arranged(h, (Cell, *batch, hidden)), wide) for h in states])
+    last = reshape(last, (len(states), math.prod(samples), size))
+    y = full(0, last.spec._replace(shape=(0, *last.shape[1:])))
+    if length:
+        recurrent = cast(stored(w_state, (Gates, hidden), x), wide), cast(expr(b_state), wide)
+        history = formula(widen(gates), last, *recurrent, live)
+        y, last = formulas.picked(history, 0, axis=1), formulas.picked(history, length - 1)
+    y = y if live is None else where(live, y, 0)
+    y = reshape(flip(y, [0]) if backwards else y, (length, *samples, size))
+
+    def named(values: Expr, dims: rules.Dims, wanted: rules.Dims) -> AnyTensor:
+        return labelled(arranged(labelled(cast(values, x.dtype), dims), wanted), wanted)
+
+    finals = (reshape(formulas.picked(last, i), (1, *samples, size)) for i in range(len(states)))
+    return (
+        named(y, (*order, hidden), tuple(hidden if dim is inputs else dim for dim in x.dims)),
+        *(named(final, (Cell, *batch, hidden), states[0].dims) for final in finals),
+    )
+
+
+def _joined(parts: Sequence[AnyTensor], dim: type[Dim]) -> AnyTensor:
+    return parts[0] if len(parts) == 1 else concat(parts, dim)
+
+
+class _Recurrent(Module, Generic[In, Hidden, Seq]):
+    _gates: ClassVar[int]
+
+    def __init__(
+        self,
+        inputs: In,
+        hidden: Hidden,
+        over: type[Seq],
+        layers: int = 1,
+        bidirectional: bool = False,
+    ) -> None:
+        with naming_the_call(type(self).__name__, inputs, hidden):
+            names = [rules.as_dims((one_sized(dim), over)) for dim in (inputs, hidden)]
+            self.layers = whole("layers", layers)
+        self.over, self.bidirectional = over, bidirectional
+        self._names = rules.Layer((names[0][0], *names[1]))
+        self._stacked_names = rules.Layer((type(hidden), *names[1]))
+        self._directions = ("", "_reverse")[: 1 + bool(bidirectional)]
+        self._shape = Cell(layers * len(self._directions)), hidden
+        gates, bound = Gates(self._gates * hidden), default_bound(hidden)
+        for depth in range(layers):
+            features = type(hidden)(hidden * len(self._directions)) if depth else inputs
+            for direction in self._directions:
+                shapes = {
+                    "weight_ih": [features],
+                    "weight_hh": [hidden],
+                    "bias_ih": [],
+                    "bias_hh": [],
+                }
+                for name, shape in shapes.items():
+                    setattr(self, f"{name}_l{depth}{direction}", uniform([gates, *shape], bound))
+
+    def _run(
+        self,
+        start: Callable[..., States],
+        formula: Callable[..., Expr],
+        x: AnyTensor,
+        state: object,
+        mask: AnyTensor | None,
+    ) -> tuple[AnyTensor, States]:
+        held = vars(self)
+        initial = start(self._names, x, state, mask, held["weight_ih_l0"], self._shape)
+        finals: list[States] = []
+        for depth in range(self.layers):
+            names, outputs = self._stacked_names if depth else self._names, []
+            for direction in self._directions:
+                cell = slice(len(finals), len(finals) + 1)
+                states = initial if self._shape[0] == 1 else tuple(h[Cell, cell] for h in initial)
+                weights = tuple([held[f"{name}_l{depth}{direction}"] for name in _WEIGHTS])
+                y, states = _sweep(names, x, states, mask, weights, formula, bool(direction))
+                outputs.append(y)
+                finals.append(states)
+            x = _joined(outputs, names.args[1])
+        return x, tuple([_joined(parts, Cell) for parts in zip(*finals, strict=True)])
+
+
+def _sweep(
+    layer: rules.Layer,
+    x: AnyTensor,
+    states: States,
+    mask: AnyTensor | None,
+    weights: tuple[AnyTensor, ...],
+    formula: Callable[..., Expr],
+    backwards: bool,
+) -> tuple[AnyTensor, States]:
+    """One cell over the whole sequence, a chunk at a time."""
+    over = layer.args[2]
+    chunks: list[tuple[AnyTensor, AnyTensor | None]] = [(x, mask)]
+    if (length := x._layout.sizes[over]) > _CHUNK:
+        spans = (slice(start, start + _CHUNK) for start in range(0, length, _CHUNK))
+        chunks = [(x[over, span], None if mask is None else mask[over, span]) for span in spans]
+    step, outputs = -1 if backwards else 1, []
+    for part, live in chunks[::step]:
+        results = _steps(layer, part, states, live, weights, formula, backwards)
+        outputs.append(results[0])
+        states = results[1:]
+    return _joined(outputs[::step], over), states
+
+
+class GRU(_Recurrent[In, Hidden, Seq]):
+    """Gated recurrent units along `over`, with `hidden` in place of `inputs`.
+
+    If it is bidirectional, the output's `hidden` is twice the size: forwards, then backwards.
+
+    >>> y, state = nn.GRU(Embed(4), Hidden(8), over=Seq)(nt.ones(Batch(2), Seq(5), Embed(4)))
+    >>> y.shape, state.shape
+    ((Batch(2), Seq(5), Hidden(8)), (Cell(1), Batch(2), Hidden(8)))
+    """
+
+    _gates = 3
+
+    def __call__(
+        self, x: AnyTensor, state: AnyTensor | None = None, mask: AnyTensor | None = None
+    ) -> Annotated[tuple[AnyTensor, AnyTensor], sequences.gru]:
+        """The last layer's output at each step, and the final state of each `nn.Cell`.
+
+        The state starts at zero unless one is given, which is spread over any dims that it lacks.
+        Where the Bool `mask` is False, a step keeps the state and outputs zeros.
+        """
+        y, (h,) = self._run(_start_gru, formulas.gru, x, state, mask)
+        return y, h
+
+
+class LSTM(_Recurrent[In, Hidden, Seq]):
+    """Long short-term memory. It is built and called as `GRU` is, and its state is `(h, c)`."""
+
+    _gates = 4
+
+    def __call__(
+        self,
+        x: AnyTensor,
+        state: tuple[AnyTensor, AnyTensor] | None = None,
+        mask: AnyTensor | None = None,
+    ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], sequences.lstm]:
+        """The last layer's output at each step, and the final `(h, c)` of each `nn.Cell`."""
+        y, (h, c) = self._run(_start_lstm, formulas.lstm, x, state, mask)
+        return y, (h, c)

@@ -1,0 +1,43 @@
+"""Layers one after another."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Generic, TypeVarTuple
+
+from typing_extensions import override
+
+from .. import rules
+from ..named.base import AnyTensor
+from .module import Module
+
+Layers = TypeVarTuple("Layers")
+
+
+class Sequential(Module, Generic[*Layers]):
+    """Feeds each layer, or plain function, to the next. mypy follows the dims through them all.
+
+    >>> model = nn.Sequential(nn.Linear(Embed(4), Hidden(8)), nn.ReLU())
+    >>> model(nt.ones(Batch(3), Embed(4))).shape, model.layers[1]
+    ((Batch(3), Hidden(8)), ReLU())
+    """
+
+    def __init__(self, *layers: *Layers) -> None:
+        for position, layer in enumerate(layers):
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(
+                    f"Sequential(): layer {position} is {rules.describe(layer)}. "
+                    "Pass layers or functions one by one, as in Sequential(first, nn.ReLU())."
+                )
+        self.layers = layers
+
+    @override
+    def _members(self) -> Iterable[tuple[str, object]]:
+        # PyTorch's state keys: "0.weight".
+        numbered = [(str(position), layer) for position, layer in enumerate(self.layers)]
+        return numbered + [member for member in super()._members() if member[0] != "layers"]
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]:
+        """Apply each layer in turn."""
+        layers: tuple[Any, ...] = self.layers
+        for layer in layers:
+            x = layer(x)
+        return x

@@ -1,0 +1,145 @@
+"""Rules for layers and their functional forms. A layer finds its dims by name wherever they sit."""
+
+from typing import Any
+
+from ..dims import listed, twin
+from ..dtypes import Float32, Floating, Integer
+from ..errors import DimError
+from .arguments import as_dim, as_dims, as_tensor
+from .names import joined, replace, require, require_same, unknown, without
+from .promotion import require_dtype
+from .tokens import ANY_DIMS, Dims, Layer, Name, TensorType, Undecidable
+
+
+def arguments(layer: object) -> tuple[Any, ...]:
+    """The type arguments of a layer's class."""
+    if not isinstance(layer, Layer):
+        raise Undecidable
+    return layer.args
+
+
+def activations(x: object, *needed: Name, subject: str = "the input") -> TensorType:
+    """The type of `x`, which is floating and has the dims that a layer works on."""
+    tensor = as_tensor(x)
+    way_out = f"It needs {joined(needed)}: check what feeds it, or rename a dim." if needed else ""
+    require(tensor, *needed, subject=subject, way_out=way_out)
+    require_dtype(tensor, Floating, subject=subject, way_out="Convert it with astype(Float32).")
+    return tensor
+
+
+def mapped(x: object, inputs: Dims, outputs: Dims, *kept: Name) -> TensorType:
+    """`x` with `outputs` in place of `inputs`. It must also have the dims `kept`."""
+    tensor = activations(x, *inputs, *kept)
+    return TensorType(tensor.dtype, replace(tensor, inputs, outputs))
+
+
+def weight_dims(inputs: Dims, outputs: Dims) -> Dims:
+    """The outputs and then the inputs, with a twin for each input that is also an output."""
+    if unknown(inputs, outputs):
+        return (ANY_DIMS,)
+    dims = outputs
+    for dim in inputs:
+        name: Name = dim
+        while name in dims or (name is not dim and name in inputs):
+            name = twin(name)
+        dims += (name,)
+    return dims
+
+
+def dropout(x: object) -> TensorType:
+    """The type of `x`, which is floating."""
+    return activations(x)
+
+
+def linear(layer: object, x: object) -> TensorType:
+    """`x` with the layer's outputs in place of its inputs."""
+    inputs, outputs = map(as_dims, arguments(layer))
+    return mapped(x, inputs, outputs)
+
+
+def linear_weight(layer: object) -> TensorType:
+    """`[Out, In]`, or `[Out, Twin[In]]` when both are one dim."""
+    inputs, outputs = map(as_dims, arguments(layer))
+    return TensorType(Float32, weight_dims(inputs, outputs))
+
+
+def embedding(layer: object, ids: object) -> TensorType:
+    """The dims of `ids`, then the layer's width. Nothing in `ids` pairs up with the table."""
+    indices, width = as_tensor(ids), as_dim(arguments(layer)[1])
+    require_dtype(indices, Integer, subject="the input", way_out="Convert it with astype(Int64).")
+    return TensorType(Float32, replace(indices, (), (width,)))
+
+
+def convolution(layer: object, x: object) -> TensorType:
+    """`x` with the layer's output channels in place of its input channels."""
+    inputs, outputs, *over = map(as_dim, arguments(layer))
+    return mapped(x, (inputs,), (outputs,), *over)
+
+
+def convolution_weight(layer: object) -> TensorType:
+    """A linear layer's weight, and then the dims that the kernel slides over."""
+    inputs, outputs, *over = map(as_dim, arguments(layer))
+    return TensorType(Float32, (*weight_dims((inputs,), (outputs,)), *over))
+
+
+def channels_of(x: TensorType, weight: TensorType, over: Dims) -> tuple[Name, Name]:
+    """The input and output channels of a convolution, found from which of them `x` has."""
+    require(weight, *over, subject="the weight", way_out="Name the kernel's dims as the input's.")
+    if unknown(x.dims, weight.dims, over):
+        raise Undecidable
+    pair = without(weight.dims, *over)
+    found = [dim for dim in pair if dim in x.dims]
+    if len(pair) != 2 or len(found) != 1:
+        raise DimError(
+            f"the weight has {weight} and the input {x}. Besides {listed(over)}, the weight needs "
+            "two dims: the input's channels, and the new ones (or their Twin, to keep the name)."
+        )
+    (other,) = without(pair, *found)
+    return found[0], found[0] if other is twin(found[0]) else other
+
+
+def conv2d(x: object, weight: object, bias: object, *, over: object) -> TensorType:
+    """`x` with the weight's output channels in place of its input channels."""
+    spatial = plane(over)
+    image = activations(x, *spatial)
+    inputs, outputs = channels_of(image, activations(weight, subject="the weight"), spatial)
+    _require_parameter(bias, "the bias", (outputs,))
+    return mapped(image, (inputs,), (outputs,))
+
+
+def plane(over: object) -> Dims:
+    """The two dims that a window slides over."""
+    dims = as_dims(over)
+    if len(dims) != 2 and not unknown(dims):
+        raise DimError(f"`over` is {listed(dims)}. Name two dims, as in over=(Height, Width).")
+    return dims
+
+
+def along(layer: object, x: object) -> TensorType:
+    """The type of `x`, which has each of the layer's dims."""
+    return activations(x, *as_dims(arguments(layer)))
+
+
+def batch_statistics(layer: object, x: object) -> tuple[TensorType, None, None]:
+    """`along`, and then a mean and a variance."""
+    return along(layer, x), None, None
+
+
+def pool2d(x: object, *, over: object) -> TensorType:
+    """The type of `x`, which has the two dims in `over`."""
+    return activations(x, *plane(over))
+
+
+def layer_norm(x: object, over: object, weight: object, bias: object) -> TensorType:
+    """The type of `x`, which has `over`. The weight and the bias have just those dims."""
+    dims = as_dims(over)
+    tensor = activations(x, *dims)
+    _require_parameter(weight, "the weight", dims)
+    _require_parameter(bias, "the bias", dims)
+    return tensor
+
+
+def _require_parameter(parameter: object, subject: str, dims: Dims) -> None:
+    if parameter is not None:
+        found = activations(parameter, subject=subject).dims
+        require_same(found, dims, (subject, "what it applies to"))
