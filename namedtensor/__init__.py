@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from . import display as display
 from .backends import cuda_available as cuda_available
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
@@ -34,6 +35,7 @@ from .errors import (
     WriteError as WriteError,
 )
 from .named.contraction import dot as dot, einsum as einsum
+from .named.exchange import from_dlpack as from_dlpack, from_xarray as from_xarray
 from .named.generator import (
     Generator as Generator,
     default_generator as default_generator,

@@ -13,6 +13,7 @@ from .base import AnyTensor, DimLike, Named
 from .comparison import Comparison
 from .contraction import Contraction
 from .conversion import Conversion
+from .exchange import Exchange
 from .expecting import Expecting
 from .gradients import Gradients
 from .importing import require_fit
@@ -22,6 +23,7 @@ from .plans import check, naming_the_call
 from .positional import Tensor, relabelled, unnamed
 from .rearranging import Rearranging
 from .reductions import Reductions
+from .showing import Showing
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 Dims = TypeVarTuple("Dims")
@@ -39,7 +41,9 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Rearranging,
     Indexing,
     Conversion,
+    Exchange,
     Expecting,
+    Showing,
     Gradients,
     Generic[DT, *Dims],
 ):

@@ -1,0 +1,104 @@
+"""The HTML views and `plot`."""
+
+import base64
+import io
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import nn
+from namedtensor.dims import declare
+from namedtensor.dtypes import CONCRETE
+from tests.dims import Batch, Col, Embed, Heads, Hidden, Key, Row, Seq
+
+MARKUP = '<script>"&$\\x$'
+Odd = declare(__name__, MARKUP)
+
+
+class Page(HTMLParser):
+    def __init__(self, thing):
+        super().__init__()
+        self.tags, self.text, self.open = [], "", []
+        self.feed(thing._repr_html_().partition("</style>")[2])
+        assert self.open == []
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.open += [tag] * (tag != "img")
+
+    def handle_endtag(self, tag):
+        assert self.open.pop() == tag
+
+    def handle_data(self, data):
+        self.text += data + " "
+
+
+@pytest.mark.parametrize("dtype", CONCRETE)
+@pytest.mark.parametrize("shape", [(), (0, 2), (1,), (3, 2), (300,), (3, 4, 20, 2)])
+def test_every_tensor_has_a_view(dtype, shape, device):
+    dims = (Batch, Seq, Row, Col)[: len(shape)]
+    x = nt.tensor(np.arange(np.prod(shape)).reshape(shape) % 3, *dims, dtype=dtype, device=device)
+    assert all(str(word) in Page(x).text for word in (dtype, *dims))
+
+
+def test_values_and_faults_are_shown():
+    text = Page(nt.tensor([1.5, np.nan, -np.inf, -2.0], Seq)).text
+    assert all(part in text for part in ("1.5", "min -2", "mean -0.25", "1 NaN", "1 infinite"))
+    assert "1e+308" in Page(nt.tensor(np.array([1e308, -1e308]), Seq)).text
+
+
+def test_a_lone_nan_survives_shrinking():
+    image = pytest.importorskip("matplotlib.image")
+    values = np.zeros((1000, 1000), np.float32)
+    values[501, 3] = np.nan
+    html = nt.tensor(values, Row, Col)._repr_html_()
+    pixels = image.imread(io.BytesIO(base64.b64decode(re.search('base64,(.*?)"', html)[1])))
+    assert np.argwhere(pixels[..., 1] == 0).tolist() == [[125, 0]]
+
+
+def test_modules_show_keys_and_counts_and_all_is_escaped():
+    class Model(nn.Module):
+        def __init__(self):
+            self.up = nn.Linear(Embed(2), Hidden(3))
+            self.named = {MARKUP: nt.zeros(Odd(2)), "tied": self.up}
+            self.note, self.loop = MARKUP, [self]
+
+    page = Page(Model())
+    assert "9 parameters" in page.text and "18" not in page.text
+    assert page.text.count(MARKUP) == 2 and "script" not in page.tags
+    for dims in ([Odd(2)], [Odd(2), Row(30), Col(2)], [Odd(2), Col(2)]):
+        page = Page(nt.zeros(*dims))
+        assert MARKUP in page.text and "script" not in page.tags
+
+
+def test_heat_maps_follow_names(device):
+    pytest.importorskip("matplotlib")
+    x = nt.randn(Key(4), Heads(2), Seq(3), device=device)
+    first, second, _ = x.plot(x=Key, y=Seq, facet=Heads, labels={Seq: "abc"}).axes
+    assert (first.get_xlabel(), first.get_ylabel(), second.get_title()) == ("Key", "Seq", "Heads 1")
+    assert [label.get_text() for label in first.get_yticklabels()] == list("abc")
+    np.testing.assert_array_equal(second.images[0].get_array(), x[Heads, 1].numpy(Seq, Key))
+    assert first.images[0].get_clim() == second.images[0].get_clim()
+
+
+def test_lines_histograms_and_odd_names_are_drawn():
+    pytest.importorskip("matplotlib")
+    x = nt.randn(Odd(4), Batch(2))
+    figure = x.plot(x=Odd, labels={Odd: [MARKUP] * 4}, title=MARKUP)
+    np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata(), x[Batch, 1].numpy())
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert x.plot().axes[0].patches[0].get_data().values.sum() == 8
+
+
+def test_bad_plots():
+    pytest.importorskip("matplotlib")
+    x = nt.zeros(Batch(2), Seq(3), Key(3))
+    with pytest.raises(nt.DimError, match="no place for Batch"):
+        x.plot(x=Key, y=Seq)
+    with pytest.raises(nt.DimError, match="the tensor has"):
+        x.plot(x=Embed)
+    with pytest.raises(nt.SizeError, match="2 labels for Seq"):
+        x.plot(x=Key, y=Seq, facet=Batch, labels={Seq: "ab"})

@@ -1,0 +1,88 @@
+"""Round trips with NumPy, PyTorch, JAX, CuPy and xarray."""
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import BFloat16, Bool, Float16, Float32, Int32, UInt8
+from tests.dims import Batch, Embed, Seq
+
+DTYPES = [Bool, UInt8, Int32, BFloat16, Float16, Float32]
+
+
+def sample(dtype=Float32, device="cpu"):
+    return nt.tensor([[0, 1, 2], [3, 4, 5]], Batch, Seq, device=device).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_round_trip(library, dtype):
+    peer = pytest.importorskip(library)
+    for x in (sample(dtype), sample(dtype).swap_dims(Batch, Seq)[Seq, ::-1], sample(dtype).max()):
+        theirs = peer.from_dlpack(x)
+        assert str(theirs.dtype).endswith(dtype.__name__.lower())
+        assert theirs.tolist() == x.tolist()
+        back = nt.from_dlpack(theirs, *x.dims)
+        assert (back.shape, back.dtype, back.tolist()) == (x.shape, dtype, x.tolist())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_round_trip_on_the_device(dtype, device):
+    class Foreign:
+        __dlpack__ = staticmethod(sample(dtype, device).__dlpack__)
+        __dlpack_device__ = staticmethod(sample(dtype, device).__dlpack_device__)
+
+    for copy in (True, False):
+        back = nt.from_dlpack(Foreign(), Batch, Seq, copy=copy)
+        assert (back.dtype, back.device, back.tolist()) == (dtype, device, sample(dtype).tolist())
+
+
+def test_neither_side_sees_the_others_writes():
+    torch = pytest.importorskip("torch")
+    x = sample()
+    theirs = torch.from_dlpack(x)
+    back = nt.from_dlpack(theirs, Batch, Seq)
+    theirs.zero_()
+    assert x.tolist() == back.tolist() == sample().tolist()
+
+
+def test_shared_memory_is_never_written_by_us():
+    x = sample()
+    exported = np.from_dlpack(x, copy=False)
+    assert np.shares_memory(exported, x.numpy())
+    x += 1
+    array = exported.copy()
+    borrowed = nt.from_dlpack(array, Batch, Seq, copy=False)
+    assert np.shares_memory(array, borrowed.numpy())
+    borrowed += 1
+    assert exported.tolist() == array.tolist() == sample().tolist()
+
+
+def test_export_inside_a_compiled_function():
+    f = nt.compile(lambda x: np.from_dlpack(x * 2))
+    assert f(sample()).tolist() == (sample() * 2).tolist()
+
+
+def test_bad_imports():
+    with pytest.raises(nt.DimError, match="has no __dlpack__"):
+        nt.from_dlpack([1.0], Batch)
+    with pytest.raises(nt.DimError, match="has names already"):
+        nt.from_dlpack(sample(), Seq, Batch)
+    with pytest.raises(nt.SizeError, match=r"^from_dlpack\(Batch\)"):
+        nt.from_dlpack(np.zeros(2), Batch(3))
+    with pytest.raises(nt.DTypeError, match="complex"):
+        nt.from_dlpack(np.zeros(2, complex), Batch)
+
+
+def test_xarray_keeps_names(device):
+    pytest.importorskip("xarray")
+    x = sample(device=device)
+    theirs = x.to_xarray()
+    assert theirs.dims == ("Batch", "Seq")
+    for array in (theirs, theirs.T, theirs.rename(Seq="seq")):
+        assert nt.from_xarray(array, Batch, Seq).tolist() == x.tolist()
+    theirs[:] = 0
+    assert x.tolist() == sample().tolist()
+    for dims in ([Batch], [Batch, Embed], [Batch, Seq, Embed]):
+        with pytest.raises(nt.DimError, match="the array has the dims"):
+            nt.from_xarray(theirs, *dims)
