@@ -3,7 +3,7 @@
     python benchmarks/checking.py
 
 The dense program is nothing but tensor operations. The ordinary one imports the library and has a
-few, so it shows the plugin's fixed cost. Each figure is the least CPU time of interleaved runs.
+few, so it shows the plugin's fixed cost. Each figure is the least time of interleaved runs.
 """
 
 import os
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 REPEATS = 5
@@ -34,13 +35,20 @@ CONFIGS = {"plain": "[mypy]\n", "plugin": "[mypy]\nplugins = namedtensor.mypy_pl
 
 
 def seconds(folder, name):
-    before = os.times()
     command = ["mypy", f"--config-file={name}.ini", f"--cache-dir={name}", "model.py"]
     # As for an installed package, the library's own lines are not reported.
     command.append("--follow-imports=silent")
-    subprocess.run([sys.executable, "-m", *command], cwd=folder, check=True, capture_output=True)
-    after = os.times()
-    return sum(after[2:4]) - sum(before[2:4])
+    # An installed package has its bytecode, whatever this shell's settings are.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    start = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", *command],
+        cwd=folder,
+        env=os.environ | bytecode,
+        check=True,
+        capture_output=True,
+    )
+    return time.perf_counter() - start
 
 
 def measure(folder, blocks):

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from overload_forms import FORMS, Form
+from overload_forms import FORMS, HOLDING, Form
 
 import namedtensor as nt
 
@@ -27,7 +27,7 @@ HEADER = '''\
 # mypy: ignore-errors
 # ruff: noqa
 # fmt: off
-from typing import Any, TypeVar, TypeVarTuple, overload
+from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 
@@ -47,6 +47,9 @@ S = TypeVarTuple("S")
 
 class Unseen(Dim):
     """No tensor has this dim, so only one whose dims are unknown can match it."""
+
+# A tensor that has D near either end but not last, or is too long to tell.
+Holding: TypeAlias = {holding}
 
 '''
 
@@ -150,7 +153,8 @@ def generate() -> str:
         # The plugin looks for the real function under this name.
         imports |= source.imports | {f"from {source.module.__name__} import {name} as _{name}"}
     body = textwrap.indent("\n".join(methods), "    ")
-    header = HEADER.format(imports="\n".join(sorted(imports)))
+    holding = " | ".join(f"NamedTensor[Any, {dims}]" for dims in HOLDING)
+    header = HEADER.format(imports="\n".join(sorted(imports)), holding=holding)
     return f"{header}class Overloads:\n{body}\n\n" + "\n".join(functions) + "\n"
 
 

@@ -38,6 +38,10 @@ def at_least(rank: int) -> str:
     return "Any, " * rank + ANY
 
 
+HOLDING = [f"{ANY}, D, Any", f"{ANY}, D, Any, Any", at_least(7)]
+HOLDING += [f"{'Any, ' * before}D, Any, {ANY}" for before in range(3)]
+
+
 def on_one_dim(dtypes: list[tuple[str, str]], outcome: str, *rest: str) -> Iterator[Form]:
     """A dim passed first becomes `outcome`, which is empty if the dim is removed."""
     for own, new in dtypes:
@@ -85,7 +89,7 @@ def matmul() -> Iterator[Form]:
         yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D, E]"), f"N[{dtype}, *S, E]")
         yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D]"), f"N[{dtype}, *S]")
         yield Form((f"N[{dtype}, *S, P, D]", f"N[{dtype}, *S, D, E]"), f"N[{dtype}, *S, P, E]")
-    yield Form((f"N[Any, {ANY}, D]", f"N[Any, {ANY}, D, Any]"), UNKNOWN)
+    yield Form((f"N[Any, {ANY}, D]", f"N[Any, Any, {ANY}, D, Any]"), UNKNOWN)
 
 
 def swap_dims() -> Iterator[Form]:
@@ -109,11 +113,12 @@ def rename() -> Iterator[Form]:
 
 
 def index() -> Iterator[Form]:
+    loose = f"N[T, {ANY}]"
+    # This comes first, so that an index of unknown type is not taken for an int.
+    yield Form((loose, f"tuple[{EITHER}, {UNKNOWN}]"), loose)
     for value, outcome in (("int | np.integer[Any]", ""), ("slice", "D")):
         for form in on_one_dim(KEPT, outcome):
             yield Form((form.leading[0], f"tuple[{form.leading[1]}, {value}]"), form.result)
-    loose = f"N[T, {ANY}]"
-    yield Form((loose, f"tuple[{EITHER}, {UNKNOWN}]"), loose)
     yield Form((loose, f"tuple[{EITHER}, Any, {EITHER}, Any, {ANY}]"), loose)
 
 
@@ -137,10 +142,11 @@ def tensor() -> Iterator[Form]:
         yield Form(("object",), f"N[{dtype}, {ANY}]", star="Any", keywords=keywords)
 
 
+UNCHANGED = Form(("Self",), "Self")
 FORMS = {
-    "same": [*unary(KEPT)],
-    "numeric": [*unary(KEPT)],
-    "bitwise_not": [*unary(KEPT)],
+    "same": [UNCHANGED],
+    "numeric": [UNCHANGED],
+    "bitwise_not": [UNCHANGED],
     "to_floating": [*unary(KEPT_IF_FLOATING)],
     "to_bool": [*unary([("Any", "Bool")])],
     "astype": [Form(("N[Any, *S]", "type[T]"), "N[T, *S]")],
@@ -150,11 +156,11 @@ FORMS = {
     "compare": [*binary("", "Bool")],
     "logical": [*binary("", "Bool")],
     "bitwise": [*binary("Bool")],
-    "mask_fill": [Form(("N[T, *S]", f"N[Bool, {ANY}]"), "N[T, *S]")],
-    "arithmetic_in_place": [*unary(KEPT)],
-    "multiply_in_place": [*unary(KEPT)],
-    "divide_in_place": [*unary(KEPT)],
-    "copy_in_place": [*unary(KEPT)],
+    "mask_fill": [UNCHANGED],
+    "arithmetic_in_place": [UNCHANGED],
+    "multiply_in_place": [UNCHANGED],
+    "divide_in_place": [UNCHANGED],
+    "copy_in_place": [UNCHANGED],
     "matmul": [*matmul()],
     "swap_dims": [*swap_dims()],
     "rename": [*rename()],

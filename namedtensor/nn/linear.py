@@ -1,13 +1,13 @@
 """Layers that are one table of weights: `Linear` and `Embedding`."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, TypeVarTuple, overload
 
 from .. import rules
 from ..core.primitives.casts import cast
 from ..core.primitives.contraction import contract
 from ..dims import Dim
-from ..dtypes import Float32
+from ..dtypes import Float32, Floating
 from ..named.base import AnyTensor
 from ..named.dispatch import operation
 from ..named.indexing import Picks
@@ -19,6 +19,14 @@ from ..rules import layers
 from .arguments import default_bound, one_sized, require_sizes, sized, spread_over, stored, uniform
 from .module import Module, parameter
 
+if TYPE_CHECKING:
+    from ..named.overloads import Holding, Unseen
+
+T = TypeVar("T", bound=Floating)
+D = TypeVar("D", bound=Dim)
+E = TypeVar("E", bound=Dim)
+B = TypeVarTuple("B")
+Several = TypeVar("Several", bound=tuple[Dim, ...])
 In = TypeVar("In", bound=Dim | tuple[Dim, ...])
 Out = TypeVar("Out", bound=Dim | tuple[Dim, ...])
 Vocab = TypeVar("Vocab", bound=Dim)
@@ -70,6 +78,17 @@ class Linear(Module, Generic[In, Out]):
         @weight.setter
         def weight(self, weight: AnyTensor) -> None: ...
 
+    # The overloads are for checkers without the plugin, which know the result if the input is last.
+    @overload
+    def __call__(self, x: "NamedTensor[T, Unseen]") -> AnyTensor: ...
+    @overload
+    def __call__(self: "Linear[D, E]", x: NamedTensor[T, *B, D]) -> NamedTensor[T, *B, E]: ...
+    @overload
+    def __call__(self: "Linear[D, Any]", x: "Holding[D]") -> AnyTensor: ...
+    @overload
+    def __call__(self: "Linear[Several, Any]", x: AnyTensor) -> AnyTensor: ...
+    @overload
+    def __call__(self: "Linear[Any, Several]", x: AnyTensor) -> AnyTensor: ...
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.linear]:
         """Apply the layer."""
         return projected(self._names, x, self.weight, self.bias)

@@ -1,0 +1,69 @@
+"""What plain mypy, pyright, pyrefly and ty infer and catch too, from the generated overloads."""
+
+from typing import TypeVarTuple, assert_type
+
+import namedtensor as nt
+from namedtensor import Bool, Dim, Float32, Float64, Int64, NamedTensor, nn
+
+
+class Batch(Dim): ...
+
+
+class Seq(Dim): ...
+
+
+class Embed(Dim): ...
+
+
+class Hidden(Dim): ...
+
+
+B = TypeVarTuple("B")
+
+x = nt.randn(Batch(2), Seq(2), Embed(2))
+w = nt.randn(Embed(2), Hidden(2))
+up, down = nn.Linear(Embed(2), Hidden(2)), nn.Linear(Hidden(2), Embed(2))
+
+assert_type(x, NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(nt.zeros(Seq(2), dtype=Float64), NamedTensor[Float64, Seq])
+assert_type(nt.tensor([1, 0], Batch, dtype=Int64), NamedTensor[Int64, Batch])
+assert_type(2 * x.relu() + x, NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(x > 0, NamedTensor[Bool, Batch, Seq, Embed])
+assert_type(x.astype(Float64), NamedTensor[Float64, Batch, Seq, Embed])
+assert_type(x @ w, NamedTensor[Float32, Batch, Seq, Hidden])
+assert_type(x.swap_dims(Batch, Embed), NamedTensor[Float32, Embed, Seq, Batch])
+assert_type(x.rename(Seq, Hidden), NamedTensor[Float32, Batch, Hidden, Embed])
+assert_type(x.sum(), NamedTensor[Float32])
+assert_type(x.mean(Seq), NamedTensor[Float32, Batch, Embed])
+assert_type(x.argmax(Batch), NamedTensor[Int64, Seq, Embed])
+assert_type(x.softmax(Batch), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(x[Seq, 0], NamedTensor[Float32, Batch, Embed])
+assert_type(x[Seq, 1:], NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(up(x), NamedTensor[Float32, Batch, Seq, Hidden])
+
+masked: NamedTensor[Float32, Batch, Seq, Embed] = x * (x > 0)
+widened: NamedTensor[Float64, Batch, Seq, Embed] = x * x.astype(Float64)
+in_place: NamedTensor[Float32, Batch, Hidden, Seq] = up(x.swap_dims(Seq, Embed))
+
+
+def block(h: NamedTensor[Float32, *B, Embed]) -> NamedTensor[Float32, *B, Embed]:
+    h.sum(Seq)  # static error: sum(Seq)
+    return h + down(up(h).relu())
+
+
+assert_type(block(x), NamedTensor[Float32, Batch, Seq, Embed])
+
+x @ w @ w  # error: a @ b
+x @ w.swap_dims(Embed, Hidden)  # error: a @ b
+x.sum(Hidden)  # error: sum(Hidden)
+x.softmax(Hidden)  # error: softmax(Hidden)
+x.swap_dims(Hidden, Seq)  # error: swap_dims(Hidden, Seq)
+x.rename(Hidden, Seq)  # error: rename(Hidden, Seq)
+x[Hidden, 0]  # error: x[Hidden, _]
+x[0]  # error: x[_]
+up(up(x))  # error: Linear()
+up(x.sum(Embed))  # error: Linear()
+wrong_dim: NamedTensor[Float32, Batch] = nt.zeros(Seq(2))  # static error: Incompatible types
+wrong_dtype: NamedTensor[Float64, Seq] = nt.zeros(Seq(2))  # static error: Incompatible types
+wrong_order: NamedTensor[Float32, Seq, Batch] = x.sum(Embed)  # static error: Incompatible types
+wrong_result: NamedTensor[Float32, Batch, Seq, Embed] = x @ w  # static error: Incompatible types
