@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import display as display
+from . import display as display, nn as nn, optim as optim
 from .backends import cuda_available as cuda_available
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
@@ -25,6 +25,7 @@ from .dtypes import (
     UInt64 as UInt64,
 )
 from .errors import (
+    CheckpointError as CheckpointError,
     DeviceError as DeviceError,
     DimError as DimError,
     DTypeError as DTypeError,
@@ -58,5 +59,5 @@ else:
     from .named.creation import ones as ones, zeros as zeros
     from .named.importing import tensor as tensor
     from .named.random import rand as rand, randn as randn
-from .transforms.compile import Compiled as Compiled, compile as compile
 from .transforms.checking import by_name as by_name, checked as checked
+from .transforms.compile import Compiled as Compiled, compile as compile

@@ -1,25 +1,34 @@
-"""The state of a stream of random numbers."""
+"""The state of a stream of random numbers, and what other processes make of it."""
 
+import functools
+import itertools
 import operator
 import os
+import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from typing_extensions import override
 
 from ..backends import backend_for
 from ..composites.random import GOLDEN
 from ..core.expr import Spec
 from ..core.interceptor import random_key
+from ..core.mode import recording
 from ..core.values import rebind, value_of
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
-from .dispatch import in_place
+from .dispatch import in_place, operation
 from .layout import layout_of
+from .state import Stateful, follow, frozen_recording
 from .symbolic import expr, labelled
 
 R = TypeVar("R")
+
+_ON_THE_CPU = layout_of((), Spec((), UInt64, "cpu"))
 
 
 @in_place(name="random")
@@ -27,7 +36,18 @@ def _advance(state: AnyTensor) -> AnyTensor:
     return labelled(expr(state) + GOLDEN, ())
 
 
-class Generator:
+@operation(name="random")
+def _of_rank(key: AnyTensor, rank: int) -> AnyTensor:
+    return labelled(expr(key) + _hashed(rank), ())
+
+
+def _hashed(*numbers: int) -> int:
+    import hashlib
+
+    return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest())
+
+
+class Generator(Stateful):
     """A stream of random numbers, the same on every device. Without a seed it is unpredictable.
 
     >>> first, second = nt.Generator(7), nt.Generator(7)
@@ -37,43 +57,116 @@ class Generator:
 
     def __init__(self, seed: int | None = None) -> None:
         self._lock = threading.RLock()
-        self.state = tensor_of(layout_of((), Spec((), UInt64, "cpu")), value_of(None))
+        self._branches = seed is None
+        """A forked process gets a stream of its own, and not a copy."""
+        self._frozen: Callable[[], object] = lambda: None
+        self.state = tensor_of(_ON_THE_CPU, value_of(None))
         """A tensor, so that compiled programs advance it themselves and checkpoints hold it."""
         self.seed(seed)
+        _generators[id(self)] = self
 
     def seed(self, seed: int | None) -> None:
         """Start again from `seed`, an integer."""
         number = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
-        self._set_state(np.array(number % (1 << 64), np.uint64), self.state.device)
-
-    def _set_state(self, array: Any, device: str) -> None:
+        array = np.array(number % (1 << 64), np.uint64)
         with self._lock:
-            rebind(self.state, value_of(backend_for(device).upload(array)))
-            self.state._layout = layout_of((), Spec((), UInt64, device))
+            rebind(self.state, value_of(backend_for(self.state.device).upload(array)))
+            self._start(int(array))
 
-    def draw(self, device: str, sample: Callable[[AnyTensor], R]) -> R:
-        """Call `sample` with a fresh key on `device`. If it raises, the stream does not move."""
+    def _start(self, origin: int) -> None:
+        # Workers branch from this, since a forked process cannot read a state on a GPU.
+        self._origin, self._forks = origin, itertools.count()
+
+    def draw(self, device: str, sample: Callable[[AnyTensor], R], *, per_rank: bool = False) -> R:
+        """Call `sample` with a fresh key on `device`. If it raises, the stream does not move.
+
+        The ranks of a distributed job get one key, or with `per_rank` a different one each.
+        """
         with self._lock:
-            if device != self.state.device:
-                self._set_state(self.state.numpy(copy=True), backend_for(device).device)
-            result = sample(random_key(self.state))
+            key = self._key(device)
+            result = sample(random_key(_of_rank(key, _rank) if per_rank and _rank else key))
             _advance(self.state)
             return result
+
+    def _key(self, device: str) -> AnyTensor:
+        frozen = frozen_recording()
+        if frozen is None:
+            self._move(device)
+        elif frozen is not self._frozen():
+            # A replay finds the state where the function's first draw did.
+            self._frozen = weakref.ref(frozen)
+            self._move(device)
+            frozen.preparing(functools.partial(self._move, device))
+        return self.state if device == self.state.device else self.state.to(device)
+
+    def _move(self, device: str) -> None:
+        if device != self.state.device:
+            with self._lock:
+                follow([(self.state, UInt64, backend_for(device).device)])
+
+    @override
+    def _tensors(self) -> dict[str, AnyTensor]:
+        return {"state": self.state}
+
+    @override
+    def _loaded(self) -> None:
+        self._start(self.state.item())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.state.item(),)
 
 
-_default: list[Generator] = []
+_generators: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+_default = Generator()
+_rank = 0
+_forking = threading.local()
+_seeded_on_import = False
+"""The seed came from the top of a script that every spawned worker imports."""
+
+
+def _is_importing_worker() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return bool(process and getattr(process.current_process(), "_inheriting", False))
 
 
 def default_generator() -> Generator:
-    """The stream that is used wherever no `generator` is given."""
-    if not _default:
-        _default.append(Generator())
-    return _default[0]
+    """The stream that is used wherever no `generator` is given. Each worker has its own."""
+    if _seeded_on_import and not _is_importing_worker():
+        with recording(None):
+            seed(None)
+    return _default
 
 
-def seed(seed: int) -> None:
+def seed(seed: int | None) -> None:
     """Make the default stream, and so initialisation and dropout, reproducible."""
-    default_generator().seed(seed)
+    global _seeded_on_import
+    _default.seed(seed)
+    _seeded_on_import = _is_importing_worker()
+
+
+def set_rank(rank: int) -> None:
+    """Say which process of a distributed job this is."""
+    global _rank
+    _rank = rank
+
+
+def _before_fork() -> None:
+    alive = filter(None, [reference() for reference in _generators.valuerefs()])
+    _forking.turns = [(generator, next(generator._forks)) for generator in alive]
+
+
+def _in_forked_child() -> None:
+    for generator, turn in vars(_forking).pop("turns"):
+        generator._lock = threading.RLock()  # The thread that held it does not exist here.
+        if generator._branches:
+            generator.state._layout = _ON_THE_CPU
+            with recording(None):
+                generator.seed(_hashed(generator._origin, _rank, turn))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: delattr(_forking, "turns"),
+        after_in_child=_in_forked_child,
+    )

@@ -9,7 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..compiler.recording.watcher import Watcher
 from ..core.function import Function
+from ..core.interceptor import Interceptor
+from ..core.mode import recording, thread, watch
 from ..core.values import Cell, Leaf, rebind, run_replacing
 from ..dtypes import DType
 from .base import AnyTensor, new_leaf
@@ -67,6 +70,12 @@ def convert(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
                 rebind(leaf, gradient[0]._value)
 
 
+def follow(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
+    """`convert`, for state that catches up once, and so not as a part of a compiled function."""
+    with recording(None):
+        convert(changes)
+
+
 def rewrite(function: Function, cells: Sequence[Cell]) -> None:
     """Call a function on what some cells hold, and rebind the first ones to its results.
 
@@ -75,3 +84,33 @@ def rewrite(function: Function, cells: Sequence[Cell]) -> None:
     values = run_replacing(function, cells, len(function.graph.outputs))
     for cell, value in zip(cells, values, strict=False):
         rebind(cell, value)
+
+
+def frozen_recording() -> Watcher | None:
+    """The recording that this thread is making, if it will be replayed without its Python."""
+    recorder = thread.mode.recorder
+    while isinstance(recorder, Interceptor):
+        recorder = recorder.outer
+    return recorder if isinstance(recorder, Watcher) else None
+
+
+def _leaves(parameters: Sequence[AnyTensor]) -> list[Any]:
+    if frozen_recording():
+        for tensor in parameters:
+            watch(tensor, "_edge")
+    return [x._edge if type(x._edge) is Leaf else None for x in parameters]
+
+
+def with_gradients(parameters: Sequence[AnyTensor]) -> tuple[bool, ...]:
+    """Whether each parameter has a gradient. A frozen function follows the answers."""
+    leaves = _leaves(parameters)
+    if frozen_recording():
+        for leaf in filter(None, leaves):
+            watch(leaf, "_value")
+    return tuple([leaf is not None and leaf._value is not None for leaf in leaves])
+
+
+def clear_gradients(parameters: Sequence[AnyTensor]) -> None:
+    """Set each parameter's gradient to None."""
+    for leaf in filter(None, _leaves(parameters)):
+        rebind(leaf, None)

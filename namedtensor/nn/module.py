@@ -17,7 +17,7 @@ from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
-from ..named.state import Stateful, convert
+from ..named.state import Stateful, clear_gradients, convert
 
 T = TypeVar("T", bound=Named)
 
@@ -104,8 +104,7 @@ class Module(Stateful):
 
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to None."""
-        for tensor in self.parameters():
-            tensor.grad = None
+        clear_gradients(self.parameters())
 
     def freeze(self) -> Self:
         """Turn every parameter into a buffer: it is still saved, and no optimizer changes it."""

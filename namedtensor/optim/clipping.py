@@ -1,0 +1,67 @@
+"""Limiting the size of a step."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from ..compiler.eager import ENGINE
+from ..core.expr import SCALAR_SPECS, Expr, Spec
+from ..core.function import Function
+from ..core.primitives.casts import cast, convert, widen
+from ..core.primitives.pointwise import sqrt, where
+from ..core.primitives.reductions import total
+from ..core.values import rebind, run_replacing, value_of, variable_of
+from ..dtypes import Float32, Float64
+from ..named.base import AnyTensor, tensor_of
+from ..named.creation import zeros
+from ..named.layout import Layout, layout_of
+from ..named.state import with_gradients
+from ..named.tensor import NamedTensor
+from .arguments import amount, distinct_leaves, one_device
+
+_CALL = "clip_grad_norm()"
+
+
+def _clipped(*operands: Expr) -> list[Expr]:
+    *gradients, limit = operands
+    squares = [cast(total(x * x, range(x.rank)), Float64) for x in map(widen, gradients)]
+    norm = sqrt(functools.reduce(operator.add, squares))
+    ratio = convert(limit, Float64, norm.device) / (norm + 1e-6)
+    scale = where(ratio > 1, 1, ratio)
+    scaled = [cast(widen(x) * cast(scale, widen(x).dtype), x.dtype) for x in gradients]
+    return [*scaled, cast(norm, Float32)]
+
+
+@functools.lru_cache(256)
+def _clipper(layouts: tuple[Layout, ...]) -> tuple[Function, Layout]:
+    device = one_device(_CALL, (x.spec.device for x in layouts), "Move them to one.")
+    specs = [*(x.spec for x in layouts), SCALAR_SPECS[float]]
+    return Function.trace(_CALL, _clipped, specs, ENGINE), layout_of((), Spec((), Float32, device))
+
+
+def clip_grad_norm(parameters: Iterable[AnyTensor], max_norm: float) -> NamedTensor[Float32]:
+    """Scale the gradients so that together they have a norm of at most `max_norm`.
+
+    Returns the norm that they had, as a tensor, so that nothing waits for its value.
+
+    >>> w = nn.parameter(nt.tensor([3.0, 4.0], Embed))
+    >>> w.grad = w.detach()
+    >>> optim.clip_grad_norm([w], 1.0).item(), w.grad.numpy().round(3)
+    (5.0, array([0.6, 0.8], dtype=float32))
+    """
+    limit = math.inf if max_norm == math.inf else amount(_CALL, "max_norm", max_norm)
+    given = distinct_leaves(_CALL, parameters)
+    tensors = list(itertools.compress(given, with_gradients(given)))
+    if not tensors:
+        return zeros(device=given[0].device)
+    function, layout = _clipper(tuple([x._layout for x in tensors]))
+    leaves: list[Any] = [x._edge for x in tensors]
+    *scaled, norm = run_replacing(function, [*leaves, variable_of(value_of(limit))], len(leaves))
+    for leaf, value in zip(leaves, scaled, strict=True):
+        rebind(leaf, value)
+    return tensor_of(layout, norm)

@@ -1,0 +1,101 @@
+"""What all optimizers share: groups, the learning rate and saved state."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from typing_extensions import override
+
+from ..named.base import AnyTensor
+from ..named.state import Stateful
+from .arguments import amount, as_list, distinct_leaves
+from .group import Formula, Group
+
+Parameters: TypeAlias = Iterable[AnyTensor] | Iterable[Mapping[str, Any]]
+"""Tensors, or groups: dicts of `"params"` and of the settings that differ for those."""
+
+
+class Optimizer(Stateful):
+    """The base of `SGD`, `Adam` and `AdamW`."""
+
+    # With slots, assigning to a setting that nothing would read is an error.
+    __slots__ = ("__weakref__", "_groups", "_leader", "_schedule", "_shares")
+
+    def __init__(self, parameters: Parameters, lr: float, formula: Formula) -> None:
+        call = f"{type(self).__name__}()"
+        items = as_list(call, parameters)
+        given = items if all(isinstance(x, Mapping) for x in items) else [{"params": items}]
+        lr = amount(call, "lr", lr)
+        described = [_described(call, group, lr, formula) for group in given]
+        owners: dict[int, int] = {}
+        for number, (tensors, _, _) in enumerate(described):
+            for tensor in tensors:
+                if owners.setdefault(id(tensor), number) != number:
+                    raise ValueError(
+                        f"{call}: a parameter, {tensor._layout.token}, is in groups "
+                        f"{owners[id(tensor)]} and {number}, so it would be updated twice. "
+                        "Put it in one."
+                    )
+        name = f"{type(self).__name__}.step()"
+        self._groups = tuple(Group(name, *group) for group in described)
+        rates = [rate for _, rate, _ in described]
+        leading = lr if lr and lr in rates else max(rates)
+        self._leader = self._groups[rates.index(leading)]
+        self._shares = [rate / leading if leading else 1.0 for rate in rates]
+        self._schedule: object = None
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        """The groups in the order given, each with its own `lr`."""
+        return self._groups
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. When it is set, groups made with another keep their proportion."""
+        return self._leader.lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        lr = amount("optimizer.lr = x", "lr", lr)
+        for group, share in zip(self._groups, self._shares, strict=True):
+            group.lr = lr * share
+
+    def zero_grad(self) -> None:
+        """Set the gradient of every parameter to None."""
+        for group in self._groups:
+            group._zero_grad()
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient. The others, and their state, stay as is."""
+        for group in self._groups:
+            group._step()
+
+    @override
+    def _tensors(self) -> dict[str, AnyTensor]:
+        return {
+            f"groups.{number}.{key}": tensor
+            for number, group in enumerate(self._groups)
+            for key, tensor in group._tensors().items()
+        }
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._groups))})"
+
+
+def _described(
+    call: str, group: Mapping[str, Any], lr: float, formula: Any
+) -> tuple[list[AnyTensor], float, Formula]:
+    known = ["params", "lr", *(field.name for field in dataclasses.fields(formula))]
+    if "params" not in group or not set(group) <= set(known):
+        raise ValueError(
+            f"{call}: a group has the keys {list(group)}. It needs 'params', and may have "
+            f"{', '.join(map(repr, known[1:]))}."
+        )
+    settings = {key: group[key] for key in known[2:] if key in group}
+    return (
+        distinct_leaves(call, group["params"]),
+        amount(call, "lr", group.get("lr", lr)),
+        dataclasses.replace(formula, **settings),
+    )

@@ -1,0 +1,140 @@
+"""Learning rates that follow the step count. They are computed on tensors, so they compile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import override
+
+from ..core.expr import Expr
+from ..core.mode import watch
+from ..core.primitives.casts import cast
+from ..core.primitives.pointwise import cos, floor, minimum, power, where
+from ..dtypes import Float64, Int64
+from ..named.base import AnyTensor
+from ..named.creation import zeros
+from ..named.dispatch import in_place
+from ..named.state import Stateful, follow
+from ..named.symbolic import expr, labelled
+from .arguments import amount, count
+from .optimizer import Optimizer
+
+
+def _level(peak: Expr, step: Expr, warmup: int) -> Expr:
+    return peak
+
+
+def _cosine(peak: Expr, step: Expr, warmup: int, steps: int, min_lr: float) -> Expr:
+    progress = minimum((step - warmup) / (steps - warmup), 1)
+    return min_lr + (peak - min_lr) * (1 + cos(math.pi * progress)) / 2
+
+
+def _stairs(peak: Expr, step: Expr, warmup: int, every: int, factor: float) -> Expr:
+    return peak * power(factor, floor((step - warmup) / every))
+
+
+@in_place(name="schedule.step")
+def _advance(
+    written: list[AnyTensor], peak: AnyTensor, by: int, curve: Any, warmup: int, *settings: float
+) -> tuple[AnyTensor, AnyTensor]:
+    """`written` is a group's step count and its learning rate."""
+    counted = expr(written[0]) + by
+    step = cast(counted, Float64)
+    rate = curve(expr(peak), step, warmup, *settings)
+    if warmup:
+        rate = where(step < warmup, expr(peak) * (step + 1) / warmup, rate)
+    return labelled(counted, ()), labelled(rate, ())
+
+
+class Schedule(Stateful):
+    """The base of the schedules. Call `step()` after each step of the optimizer, or each epoch.
+
+    Each group's peak is the rate that it has when the schedule is made.
+    """
+
+    __slots__ = ("_counts", "_optimizer", "_peaks", "_shape")
+
+    def __init__(
+        self, optimizer: Optimizer, curve: Callable[..., Expr], warmup: int, *settings: float
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                f"{type(self).__name__}() takes an optimizer first, not a "
+                f"{type(optimizer).__name__}."
+            )
+        self._optimizer, self._shape = optimizer, (curve, warmup, *settings)
+        self._peaks = [group._lr.clone() for group in optimizer.groups]
+        self._counts: list[AnyTensor] = [zeros(dtype=Int64, device=x.device) for x in self._peaks]
+        optimizer._schedule = self
+        self._move(0)
+
+    def step(self) -> None:
+        """Count a step, and give the optimizer its next learning rate."""
+        watch(self._optimizer, "_schedule")
+        if self._optimizer._schedule is not self:
+            raise ValueError(
+                f"{type(self).__name__}.step(): the optimizer has been given a newer schedule, and "
+                "follows one at a time. To warm up and then decay, pass warmup= to the decay."
+            )
+        self._move(1)
+
+    def _move(self, by: int) -> None:
+        for group, peak, step in zip(
+            self._optimizer.groups, self._peaks, self._counts, strict=True
+        ):
+            if peak.device != group._lr.device:
+                follow((x, x.dtype, group._lr.device) for x in (peak, step))
+            _advance([step, group._lr], peak, by, *self._shape)
+
+    @override
+    def _tensors(self) -> dict[str, AnyTensor]:
+        return {
+            f"groups.{number}.{key}": tensor
+            for number, tensors in enumerate(zip(self._counts, self._peaks, strict=True))
+            for key, tensor in zip(("step", "peak_lr"), tensors, strict=True)
+        }
+
+
+class Warmup(Schedule):
+    """Rise in a straight line over `steps` steps, from `lr / steps`, and then stay level.
+
+    >>> optimizer = optim.SGD([nn.parameter(nt.ones())], lr=1.0)
+    >>> schedule = optim.Warmup(optimizer, steps=4)
+    >>> schedule.step()
+    >>> optimizer.lr
+    0.5
+    """
+
+    __slots__ = ()
+
+    def __init__(self, optimizer: Optimizer, steps: int) -> None:
+        super().__init__(optimizer, _level, count("Warmup()", "steps", steps, 0))
+
+
+class Cosine(Schedule):
+    """Warm up, then fall along half a cosine to `min_lr` at step `steps`, and stay there."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, optimizer: Optimizer, steps: int, *, warmup: int = 0, min_lr: float = 0.0
+    ) -> None:
+        steps, warmup = count("Cosine()", "steps", steps, 1), count("Cosine()", "warmup", warmup, 0)
+        # A run that ends within its warm-up, as a trial run does, never reaches the fall.
+        end = max(steps, warmup + 1)
+        super().__init__(optimizer, _cosine, warmup, end, amount("Cosine()", "min_lr", min_lr))
+
+
+class StepDecay(Schedule):
+    """Warm up, then multiply the rate by `factor` after each `every` steps."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, optimizer: Optimizer, every: int, factor: float = 0.1, *, warmup: int = 0
+    ) -> None:
+        call = "StepDecay()"
+        settings = count(call, "every", every, 1), amount(call, "factor", factor)
+        super().__init__(optimizer, _stairs, count(call, "warmup", warmup, 0), *settings)

@@ -1,0 +1,183 @@
+import copy
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import nn
+from tests.dims import Batch, Embed, Hidden, Seq
+from tests.training import Affine, Net, batch, same_state
+
+
+def weight():
+    return nn.parameter(nt.randn(Embed(2)))
+
+
+@dataclasses.dataclass(slots=True)
+class Pair:
+    left: object
+    right: object
+
+
+class Everything(nn.Module):
+    def __init__(self):
+        self.own = weight()
+        self.blocks = [Affine(Embed(2), Hidden(2)), (weight(), None)]
+        self.heads = {"a": weight(), "tied": self.own}
+        self.pair = Pair(weight(), "text")
+        self.counts = nt.tensor([1, 2], Embed)
+        self.activation = self.own * 2
+        self._table = nt.ones(Seq(3))
+        self.blocks[0].parent = self
+
+
+PARAMETERS = ["own", "blocks.0.weight", "blocks.0.bias", "blocks.1.0", "heads.a", "pair.left"]
+
+
+def test_a_module_finds_its_tensors():
+    model = Everything()
+    assert [key for key, _ in model.named_parameters()] == PARAMETERS
+    assert model.parameters()[0] is model.own
+    assert set(model.state_dict()) == {*PARAMETERS, "heads.tied", "counts"}
+    assert model.modules() == [model, model.blocks[0]]
+
+
+def test_slots_are_attributes_too():
+    @dataclasses.dataclass(slots=True)
+    class Slotted(nn.Module):
+        scale: object
+
+    assert list(Slotted(weight()).eval().state_dict()) == ["scale"]
+
+
+def test_conversion_keeps_objects_sharing_and_gradients(device):
+    model = Everything()
+    own, before = model.own, model.own.numpy()
+    (own * 3).sum().backward()
+    assert model.astype(nt.Float64).to(device) is model
+    assert model.own is own is model.heads["tied"]
+    assert (own.dtype, model._table.dtype, model.counts.dtype) == (nt.Float64, nt.Float64, nt.Int64)
+    assert own.device == model._table.device == model.counts.device == device
+    np.testing.assert_array_equal(own.numpy(), before)
+    own.sum().backward()
+    assert own.grad.dtype is nt.Float64 and own.grad.tolist() == [4.0, 4.0]
+
+
+def test_modes_reach_every_module():
+    model = Everything()
+    assert model.training and not model.eval().blocks[0].training
+    assert model.train().blocks[0].training
+
+
+def test_a_frozen_module_is_saved_but_not_trained():
+    model = Net()
+    model.first.freeze()
+    model(batch()).sum().backward()
+    assert [key for key, _ in model.named_parameters()] == ["second.weight", "second.bias"]
+    assert model.first.weight.grad is None and "first.weight" in model.state_dict()
+    assert model.second.weight.grad is not None
+    model.zero_grad()
+    assert model.second.weight.grad is None
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_keeps_its_sharing_to_itself(duplicate):
+    model = Everything()
+    other = duplicate(model)
+    assert other.own is other.heads["tied"] and other.own is not model.own
+    assert [key for key, _ in other.named_parameters()] == PARAMETERS
+
+
+def test_a_snapshot_never_changes_and_refuses_writes():
+    model, other = Net(), Net()
+    snapshot, values = model.state_dict(), model.first.bias.tolist()
+    other.load_state_dict(snapshot)
+    with nt.no_grad():
+        model.first.bias += 1
+        other.first.bias += 2
+    assert snapshot["first.bias"].tolist() == values
+    with pytest.raises(nt.WriteError):
+        snapshot["first.bias"][Hidden, 0] = 1.0
+
+
+def test_loading_aligns_by_name():
+    model, other = Net(), Net()
+    state = model.state_dict()
+    other.load_state_dict(state | {"first.weight": state["first.weight"].permute(Embed, Hidden)})
+    assert same_state(model, other)
+
+
+def test_arrays_load_only_by_position_and_are_copied():
+    model, other = Net(), Net()
+    arrays = {key: x.numpy(copy=True) for key, x in model.state_dict().items()}
+    with pytest.raises(nt.DimError, match="by_position=True"):
+        other.load_state_dict(arrays)
+    other.load_state_dict(arrays, by_position=True)
+    arrays["first.bias"][:] = 7
+    assert same_state(model, other)
+
+
+def test_loading_lists_every_mismatch_and_changes_nothing():
+    model = Net()
+    before, state = model.state_dict(), Net().state_dict()
+    state["first.weight"] = nt.ones(Batch(4), Embed(4))
+    state["first.bias"] = nt.ones(Hidden(5), dtype=nt.Float64)
+    state["third"] = state.pop("second.bias")
+    with pytest.raises(nt.CheckpointError) as caught:
+        model.load_state_dict(state)
+    assert str(caught.value).splitlines()[1:] == [
+        "  first.weight has dims [Batch, Embed], not [Hidden, Embed].",
+        "  first.bias has [Hidden(5)], not [Hidden(4)].",
+        "  first.bias is Float64, which Float32 would round. Load it into Float64 tensors, and "
+        "call astype(Float32) afterwards.",
+        "  second.bias is missing.",
+        "  third is not expected.",
+    ]
+    assert same_state(model, before)
+
+
+def test_a_shared_weight_needs_one_key_and_refuses_two_values():
+    model, state = Everything(), Everything().state_dict()
+    with pytest.raises(nt.CheckpointError, match=r"heads\.tied differs from own"):
+        model.load_state_dict(state | {"own": nt.ones(Embed(2))})
+    del state["own"]
+    model.load_state_dict(state)
+    assert model.own.tolist() == state["heads.tied"].tolist()
+
+
+def test_a_parameter_is_independent_of_its_source():
+    source = nt.ones(Batch(2), Embed(2), requires_grad=True)
+    w = nn.parameter(source[Batch, 0])
+    w.sum().backward()
+    with nt.no_grad():
+        w[Embed, 0] = 5.0
+    assert (w.tolist(), w.grad.tolist(), source.grad) == ([5.0, 1.0], [1.0, 1.0], None)
+
+
+def test_repr_shows_dims():
+    assert repr(Net(3)).splitlines() == [
+        "Net(",
+        "  first=Affine(weight=Float32[Hidden(3), Embed(4)], bias=Float32[Hidden(3)]),",
+        "  second=Affine(weight=Float32[Embed(4), Hidden(3)], bias=Float32[Embed(4)]),",
+        ")",
+    ]
+    assert "parent=..." in repr(Everything())
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: nn.parameter(np.ones(2)), TypeError, "takes a named tensor"),
+        (lambda: nn.parameter(nt.tensor(1)), nt.DTypeError, "Int64, which has no gradient"),
+        (lambda: Net().astype(nt.Int32), nt.DTypeError, "floating dtype"),
+        (lambda: Net().astype("float64"), nt.DTypeError, "floating dtype"),
+        (lambda: Net().to("gpu"), nt.DeviceError, "not a device"),
+        (lambda: Net().load_state_dict("model.safetensors"), TypeError, "nt.restore"),
+        (lambda: Net().load_state_dict(Net(5).state_dict()), nt.SizeError, r"Hidden\(5\)"),
+    ],
+)
+def test_bad_input(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
