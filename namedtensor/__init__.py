@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import display as display, nn as nn, optim as optim
+from . import display as display, distributions as distributions, nn as nn, optim as optim
 from .backends import cuda_available as cuda_available
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
@@ -35,7 +35,23 @@ from .errors import (
     SizeError as SizeError,
     WriteError as WriteError,
 )
-from .named.contraction import dot as dot, einsum as einsum
+from .named.choosing import maximum as maximum, minimum as minimum, where as where
+from .named.comparison import allclose as allclose, equal as equal
+from .named.contraction import (
+    affine as affine,
+    cdist as cdist,
+    dot as dot,
+    einsum as einsum,
+    outer as outer,
+)
+from .named.creation import (
+    empty as empty,
+    empty_like as empty_like,
+    full as full,
+    full_like as full_like,
+    ones_like as ones_like,
+    zeros_like as zeros_like,
+)
 from .named.exchange import from_dlpack as from_dlpack, from_xarray as from_xarray
 from .named.generator import (
     Generator as Generator,
@@ -43,7 +59,27 @@ from .named.generator import (
     seed as seed,
 )
 from .named.gradients import grad as grad
+from .named.joining import concat as concat, stack as stack
 from .named.positional import Tensor as Tensor
+from .named.random import (
+    categorical as categorical,
+    rand_like as rand_like,
+    randint as randint,
+    randn_like as randn_like,
+    random as random,
+    random_like as random_like,
+    randperm as randperm,
+)
+from .named.ranges import (
+    arange as arange,
+    eye as eye,
+    geomspace as geomspace,
+    identity as identity,
+    linspace as linspace,
+    logspace as logspace,
+    tri as tri,
+)
+from .named.spreading import broadcast as broadcast
 from .named.tensor import NamedTensor as NamedTensor
 
 # Checkers without the plugin see these through overloads: see scripts/generate_overloads.py.

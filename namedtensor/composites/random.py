@@ -8,7 +8,10 @@ import math
 
 from ..core.expr import Expr, Shape, Spec
 from ..core.primitives.casts import cast, narrow
-from ..core.primitives.pointwise import cos, log, sqrt
+from ..core.primitives.indexing import Window, window
+from ..core.primitives.pointwise import cos, exp, log, refuse, remainder, sqrt
+from ..core.primitives.reductions import largest, total
+from ..core.primitives.sequential import argsort, cumsum
 from ..core.primitives.sources import iota
 from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
 
@@ -51,3 +54,28 @@ def normal(key: Expr, spec: Spec) -> Expr:
         radial = _fraction(drawn >> 33, 31, Float32) + 2.0**-32
         angular = _fraction(drawn & 0xFFFFFF, 24, Float32)
     return narrow(sqrt(log(radial) * -2) * cos(angular * math.tau), spec.dtype)
+
+
+def open_uniform(key: Expr, shape: Shape) -> Expr:
+    """Float64 strictly between 0 and 1, so that every quantile function is finite on it."""
+    return _fraction(bits(key, shape) >> 12, 52, Float64) + 2.0**-53
+
+
+def integers(key: Expr, shape: Shape, low: Expr, high: Expr) -> Expr:
+    """Int64 from `low` up to but not including `high`, biased by at most their span in 2**64."""
+    span = cast(high, UInt64) - cast(low, UInt64)
+    return cast(remainder(bits(key, shape), span), Int64) + low
+
+
+def permutation(key: Expr, size: int) -> Expr:
+    """The positions below `size`, in a random order."""
+    return argsort(bits(key, (size,)), 0)
+
+
+def categorical(key: Expr, logits: Expr, axis: int, refusal: str) -> Expr:
+    """A position along `axis` for each row, drawn with the probabilities of `softmax`."""
+    peak = largest(logits, (axis,), keep=True)
+    peak = refuse(peak, ~(abs(peak) < math.inf), refusal, ValueError)
+    mass = cumsum(cast(exp(logits - peak), Float64), axis)
+    whole = window(mass, {axis: Window(logits.shape[axis] - 1, 1)})
+    return total(cast(mass < open_uniform(key, whole.shape) * whole, Int64), (axis,))

@@ -3,9 +3,11 @@
 import math
 
 from ..core.expr import Expr
+from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import equal, exp, log, maximum, where
 from ..core.primitives.reductions import largest, total
-from ..core.primitives.sources import constant
+from ..core.primitives.sequential import cumsum, sort
+from ..core.primitives.sources import constant, positions
 from ..core.primitives.views import differentiated
 
 
@@ -42,3 +44,21 @@ def logsumexp(x: Expr, axes: tuple[int, ...]) -> Expr:
     peak = _peak(x, axes)
     peak = where(equal(peak, math.inf), 0, peak)
     return peak + log(total(exp(x - peak), axes, keep=True))
+
+
+def _sparsemax_gradient(grad: Expr, out: Expr, x: Expr, axis: int) -> Expr:
+    support = out > 0
+    size = maximum(total(cast(support, x.dtype), (axis,), keep=True), 1)
+    return where(support, grad - total(where(support, grad, 0), (axis,), keep=True) / size, 0)
+
+
+@differentiated(_sparsemax_gradient)
+def sparsemax(x: Expr, axis: int) -> Expr:
+    """The nearest probabilities along `axis` (Martins and Astudillo, 2016), or zeros if masked."""
+    if not x.size:
+        return x
+    shifted = x - _peak(x, (axis,))
+    counts = cast(positions(x.shape, axis, x.device) + 1, x.dtype)
+    # The k largest would sum to 1 above one level for each k, and the highest level is the one.
+    levels = (cumsum(sort(shifted, axis, descending=True), axis) - 1) / counts
+    return maximum(shifted - maximum(largest(levels, (axis,), keep=True), -1), 0)

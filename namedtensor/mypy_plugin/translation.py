@@ -149,6 +149,8 @@ class Translator:
                 items = self.tokens(map_instance_to_supertype(typ, sequence).args[0])
                 item = rules.BOOL if items == [True, False] else _only(items)
                 return [rules.Many(item)]
+            if name == "namedtensor.distributions.Distribution":
+                return [rules.Array(self.dtype(map_instance_to_supertype(typ, base).args[0]))]
         if typ.args and has_base(typ.args[0], DTYPE) and info.get("dtype") and info.get("shape"):
             return [rules.Array(self.dtype(typ.args[0]))]
         return [self._function(typ) if info.get("__call__") else UNKNOWN]

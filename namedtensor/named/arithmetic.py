@@ -2,16 +2,19 @@
 
 import operator
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from .. import rules
 from ..core.expr import Expr
 from ..core.primitives import pointwise
+from ..core.primitives.casts import copied
 from ..core.primitives.pointwise import equal, refuse, where
 from ..core.primitives.sources import constant
+from ..core.primitives.views import expand
 from ..dtypes import Bool, Integer
 from .base import AnyTensor, Named, Number, Operand
 from .dispatch import in_place, operation
+from .indexing import fitted
 from .symbolic import aligned, arranged, expr, labelled, token
 
 
@@ -35,6 +38,11 @@ def _product(a: object, b: object) -> AnyTensor:
 def _quotient(a: object, b: object) -> AnyTensor:
     (x, y), dims = aligned(a, b, dtype=rules.floating(rules.promote(token(a), token(b))))
     return labelled(x / y, dims)
+
+
+def overwritten(x: Named, value: object) -> AnyTensor:
+    """`value` in the shape and dtype of `x`."""
+    return labelled(copied(expand(fitted(value, x, x._layout.shape), expr(x).shape)), x.dims)
 
 
 def dividing(primitive: pointwise.Pointwise) -> Callable[[Expr, Expr], Expr]:
@@ -69,7 +77,6 @@ _SIMPLE_POWERS: dict[float, Callable[[Expr], Expr]] = {
 """A general power is a hundred times slower than these."""
 
 
-@operation(name="__pow__")
 def _simple_power(x: AnyTensor, exponent: float) -> Annotated[AnyTensor, rules.arithmetic]:
     base = expr(x, rules.promote(token(x), exponent))
     if issubclass(base.dtype, Integer) and exponent < 0:
@@ -77,9 +84,22 @@ def _simple_power(x: AnyTensor, exponent: float) -> Annotated[AnyTensor, rules.a
     return labelled(_SIMPLE_POWERS[exponent](base), x.dims)
 
 
-@operation(name="__pow__")
 def _general_power(x: AnyTensor, exponent: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
     return combined(_power, x, exponent)
+
+
+def _raising(name: str) -> Callable[[Any, Any], AnyTensor]:
+    """A power whose errors say `name`. Common exponents have their own plans."""
+    simple, general = operation(name=name)(_simple_power), operation(name=name)(_general_power)
+
+    def power(x: Any, exponent: Any) -> AnyTensor:
+        is_simple = type(exponent) in (int, float) and exponent in _SIMPLE_POWERS
+        return simple(x, exponent) if is_simple else general(x, exponent)
+
+    return power
+
+
+_power_operator, _power_method = _raising("__pow__"), _raising("pow")
 
 
 class Arithmetic(Named):
@@ -136,8 +156,7 @@ class Arithmetic(Named):
         return combined(dividing(pointwise.remainder), other, self)
 
     def __pow__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
-        simple = type(other) in (int, float) and other in _SIMPLE_POWERS
-        return (_simple_power if simple else _general_power)(self, other)  # type: ignore[arg-type]
+        return _power_operator(self, other)
 
     @operation
     def __rpow__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
@@ -146,6 +165,10 @@ class Arithmetic(Named):
     @operation
     def __neg__(self) -> Annotated[AnyTensor, rules.numeric]:
         return labelled(-expr(self), self.dims)
+
+    @operation
+    def __pos__(self) -> Annotated[AnyTensor, rules.numeric]:
+        return labelled(expr(self), self.dims)
 
     @operation
     def __abs__(self) -> Annotated[AnyTensor, rules.numeric]:
@@ -166,3 +189,68 @@ class Arithmetic(Named):
     @in_place(or_new=True)
     def __itruediv__(self, other: Operand) -> Annotated[AnyTensor, rules.divide_in_place]:
         return _quotient(self, other)
+
+    @operation
+    def add(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
+        """`x + other`."""
+        return combined(operator.add, self, other)
+
+    @operation
+    def sub(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
+        """`x - other`."""
+        return combined(operator.sub, self, other)
+
+    @operation
+    def mul(self, other: Operand) -> Annotated[AnyTensor, rules.multiply]:
+        """`x * other`. A Bool operand is a mask: False gives 0, even against NaN."""
+        return _product(self, other)
+
+    @operation
+    def div(self, other: Operand) -> Annotated[AnyTensor, rules.divide]:
+        """`x / other`. Integers give Float32."""
+        return _quotient(self, other)
+
+    def pow(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
+        """`x ** other`."""
+        return _power_method(self, other)
+
+    @operation
+    def neg(self) -> Annotated[AnyTensor, rules.numeric]:
+        """`-x`."""
+        return labelled(-expr(self), self.dims)
+
+    @operation
+    def fmod(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
+        """The remainder with the sign of `x`, where `%` has the sign of `other`."""
+        return combined(dividing(pointwise.fmod), self, other)
+
+    @in_place()
+    def add_(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic_in_place]:
+        """Add to this tensor and return it. No other tensor or array changes.
+
+        >>> x = nt.zeros(Seq(2))
+        >>> first = x[Seq, 0]
+        >>> x.add_(1).tolist(), first.item()
+        ([1.0, 1.0], 0.0)
+        """
+        return combined(operator.add, self, other)
+
+    @in_place()
+    def sub_(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic_in_place]:
+        """Subtract from this tensor and return it."""
+        return combined(operator.sub, self, other)
+
+    @in_place()
+    def mul_(self, other: Operand) -> Annotated[AnyTensor, rules.multiply_in_place]:
+        """Multiply this tensor and return it."""
+        return _product(self, other)
+
+    @in_place()
+    def div_(self, other: Operand) -> Annotated[AnyTensor, rules.divide_in_place]:
+        """Divide this tensor and return it."""
+        return _quotient(self, other)
+
+    @in_place()
+    def copy_(self, other: Operand) -> Annotated[AnyTensor, rules.copy_in_place]:
+        """Give this tensor the values of `other`, aligned by name, and return it."""
+        return overwritten(self, other)

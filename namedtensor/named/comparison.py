@@ -1,17 +1,22 @@
 """Comparisons and logic."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Annotated
 
 from .. import rules
+from ..composites.statistics import all_of, truth
 from ..core.expr import HOST, Expr
-from ..core.primitives.pointwise import equal, not_equal
-from ..dtypes import Int64, Integer, UInt64
+from ..core.primitives import pointwise
+from ..core.primitives.pointwise import not_equal
+from ..dtypes import Bool, Float64, Int64, Integer, UInt64
 from .arithmetic import combined
 from .base import AnyTensor, Named, Number, Operand
 from .dispatch import operation
-from .symbolic import aligned, expr, labelled, token
+from .plans import check
+from .settings import scalar
+from .symbolic import aligned, expr, floats, labelled, token
 
 
 def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
@@ -23,14 +28,19 @@ def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> An
     return labelled(relation(*expressions), dims)
 
 
+def _logical(connective: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
+    expressions, dims = aligned(a, b, dtype=Bool)
+    return labelled(connective(*expressions), dims)
+
+
 class Comparison(Named):
-    """The comparison and bitwise operators."""
+    """Comparisons, logic and the bitwise operators, aligned by name."""
 
     __slots__ = ()
 
     @operation
     def __eq__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
-        return compared(equal, self, other)
+        return compared(pointwise.equal, self, other)
 
     @operation
     def __ne__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
@@ -81,3 +91,98 @@ class Comparison(Named):
     @operation
     def __invert__(self) -> Annotated[AnyTensor, rules.bitwise_not]:
         return labelled(~expr(self), self.dims)
+
+    @operation
+    def eq(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x == other`."""
+        return compared(pointwise.equal, self, other)
+
+    @operation
+    def ne(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x != other`."""
+        return compared(not_equal, self, other)
+
+    @operation
+    def lt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x < other`."""
+        return compared(operator.lt, self, other)
+
+    @operation
+    def le(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x <= other`."""
+        return compared(operator.le, self, other)
+
+    @operation
+    def gt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x > other`."""
+        return compared(operator.gt, self, other)
+
+    @operation
+    def ge(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x >= other`."""
+        return compared(operator.ge, self, other)
+
+    @operation
+    def logical_and(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether both are true, in any dtype: only zero is false."""
+        return _logical(operator.and_, self, other)
+
+    @operation
+    def logical_or(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether either is true, in any dtype."""
+        return _logical(operator.or_, self, other)
+
+    @operation
+    def logical_xor(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether just one is true, in any dtype."""
+        return _logical(operator.xor, self, other)
+
+    @operation
+    def logical_not(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is zero or False."""
+        return labelled(~truth(expr(self)), self.dims)
+
+    @operation
+    def isnan(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is NaN."""
+        return labelled(not_equal(expr(self), expr(self)), self.dims)
+
+    @operation
+    def isinf(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is infinite, of either sign."""
+        return labelled(pointwise.equal(abs(floats(self)), math.inf), self.dims)
+
+    @operation
+    def isfinite(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is neither NaN nor infinite."""
+        return labelled(abs(floats(self)) < math.inf, self.dims)
+
+
+@operation(name="allclose")
+def _all_close(a: Named, b: Operand, rtol: Number, atol: Number, equal_nan: bool) -> AnyTensor:
+    (x, y), _ = aligned(a, b, dtype=Float64)
+    gap = abs(x - y)
+    near = (gap <= scalar(atol, x) + scalar(rtol, x) * abs(y)) & (gap < math.inf)
+    close = near | pointwise.equal(x, y)
+    if equal_nan:
+        close |= not_equal(x, x) & not_equal(y, y)
+    return labelled(all_of(close, range(close.rank)), ())
+
+
+def allclose(
+    a: AnyTensor, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Annotated[bool, rules.close]:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere, with the operands aligned by name.
+
+    >>> x = nt.rand(Batch(2), Seq(3))
+    >>> nt.allclose(x, x.swap_dims(Batch, Seq) + 1e-9)
+    True
+    """
+    check(rules.close, "allclose", a, b)
+    return bool(_all_close(a, b, float(rtol), float(atol), equal_nan))
+
+
+def equal(a: AnyTensor, b: AnyTensor) -> Annotated[bool, rules.identical]:
+    """Whether two tensors with the same dims, in any order, have the same sizes and values."""
+    check(rules.identical, "equal", a, b)
+    return a._layout.sizes == b._layout.sizes and bool((a == b).all())

@@ -1,14 +1,24 @@
 """Products that sum over dims."""
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from .. import rules
+from ..composites.statistics import root
+from ..core.primitives.casts import cast
 from ..core.primitives.contraction import contract
+from ..core.primitives.pointwise import where
+from ..core.primitives.views import reshape
 from ..dims import Dim
+from ..dtypes import Float64
+from .arithmetic import combined
 from .base import AnyTensor, DimsLike, Named
-from .dispatch import operation
-from .symbolic import axes, expr, labelled, sizes_of, token
+from .dispatch import in_place, operation
+from .plans import check
+from .spreading import broadcast
+from .symbolic import aligned, axes, expr, labelled, sizes_of, token
 
 
 def contracted(a: Named, b: Named, kept: Iterable[type[Dim]]) -> AnyTensor:
@@ -16,6 +26,18 @@ def contracted(a: Named, b: Named, kept: Iterable[type[Dim]]) -> AnyTensor:
     sizes_of(a, b)
     dtype, dims = rules.promote(token(a), token(b)), tuple(kept)
     return labelled(contract(expr(a, dtype), a.dims, expr(b, dtype), b.dims, dims), dims)
+
+
+@operation(name="matmul")
+def _matmul(a: Named, b: Named) -> Annotated[AnyTensor, rules.matmul]:
+    return contracted(a, b, rules.matmul(token(a), token(b)).dims)
+
+
+@in_place(name="matmul")
+def _matmul_into(out: Named, a: Named, b: Named) -> AnyTensor:
+    product = _matmul(a, b)
+    sizes_of(out, product)
+    return product
 
 
 class Contraction(Named):
@@ -31,6 +53,15 @@ class Contraction(Named):
         (Batch, Hidden)
         """
         return contracted(self, other, rules.matmul(token(self), token(other)).dims)
+
+    def matmul(
+        self, other: AnyTensor, out: AnyTensor | None = None
+    ) -> Annotated[AnyTensor, rules.matmul_into]:
+        """`x @ other`. Given `out`, with the product's dims in any order, write to that instead."""
+        if out is None:
+            return _matmul(self, other)
+        check(rules.matmul_into, "matmul", self, other, out)
+        return _matmul_into(out, self, other)
 
     if not TYPE_CHECKING:
 
@@ -88,3 +119,51 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
     )
     shapes = (x._layout.spec.shape for x in xs)
     return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
+
+
+@operation
+def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
+    """Every product of an element of `a` with one of `b`. They share no dim.
+
+    >>> nt.outer(nt.tensor([1, 2], Row), nt.tensor([1, 10], Col)).tolist()
+    [[1, 10], [2, 20]]
+    """
+    spread = reshape(expr(a), expr(a).shape + (1,) * b.ndim)
+    dtype = rules.promote(token(a), token(b))
+    return labelled(cast(spread, dtype) * expr(b, dtype), a.dims + b.dims)
+
+
+@operation
+def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor, rules.cdist]:
+    """The Euclidean distance over `over` between each pair of points, with the dims of `dot`.
+
+    >>> a, b = nt.zeros(Batch(1), Embed(2)), nt.tensor([[3.0, 4.0], [0.0, 0.0]], Key, Embed)
+    >>> nt.cdist(a, b, over=Embed).tolist()
+    [[5.0, 0.0]]
+    """
+    summed = (rules.spread(over),)
+    if rules.promote(token(a), token(b)) is Float64:
+        left, right = broadcast(a, b)
+        return (left - right).norm(*summed)
+    # BLAS is far quicker, and in Float64 what it loses to cancellation was never in the inputs.
+    a, b = a.astype(Float64), b.astype(Float64)
+    products = dot(a, b, over=over)
+    (twice, left, right), dims = aligned(
+        products * 2, a.square().sum(*summed), b.square().sum(*summed)
+    )
+    squares, noise = left + right - twice, (left + right) * 2.0**-48
+    return labelled(root(where(squares <= noise, 0, squares)), dims)
+
+
+@operation
+def affine(
+    bias: AnyTensor, *pairs: tuple[AnyTensor, AnyTensor]
+) -> Annotated[AnyTensor, rules.affine]:
+    """`bias + w1 @ x1 + w2 @ x2 + ...`. Each input may hold its weight's last dim anywhere.
+
+    >>> w, x = nt.ones(Hidden(2), Embed(3)), nt.ones(Embed(3))
+    >>> nt.affine(nt.ones(Hidden(2)), (w, x), (w, x)).tolist()
+    [7.0, 7.0]
+    """
+    products = (dot(weight, x, over=weight.dims[-1]) for weight, x in pairs)
+    return combined(lambda *terms: functools.reduce(operator.add, terms), bias, *products)

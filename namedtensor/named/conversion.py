@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import rules
 from ..backends import Array, backend_for
-from ..core.primitives.casts import cast, transfer
+from ..core.primitives.casts import cast, copied, transfer
 from ..core.primitives.views import contiguous
 from ..core.values import Leaf, revealed
 from ..dims import listed
@@ -48,7 +48,16 @@ class Conversion(Named):
     @operation
     def clone(self) -> Annotated[AnyTensor, rules.same]:
         """An independent tensor, which may be written to. Gradients flow through it."""
+        return labelled(copied(expr(self)), self.dims)
+
+    @operation
+    def contiguous(self) -> Annotated[AnyTensor, rules.same]:
+        """The same values, stored row-major in the order of the dims. Only speed depends on it."""
         return labelled(contiguous(expr(self)), self.dims)
+
+    def is_contiguous(self) -> bool:
+        """Whether the values are stored row-major in the order of the dims."""
+        return bool(self._value.data.flags.c_contiguous)
 
     def numpy(self, *dims: DimLike, copy: bool = False) -> Annotated[NDArray[Any], rules.export]:
         """The values as an array, with its axes in the order of `dims` if any are given.
@@ -102,7 +111,8 @@ class Conversion(Named):
         if values.dtype.name == "bfloat16":
             values = values.astype(np.float32)
         text = np.array2string(values, separator=", ", precision=4, threshold=200)
-        return f"{header}{', requires_grad' * self.requires_grad}:{chr(10) if self.dims else ' '}{text}"
+        gap = "\n" if self.dims else " "
+        return f"{header}{', requires_grad' * self.requires_grad}:{gap}{text}"
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)

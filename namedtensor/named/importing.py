@@ -75,8 +75,8 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
         source = backend_for("cpu")
         array = _host_array(data, dtype)
     stored = numpy_dtype(dtype or dtype_of(array.dtype))
-    if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored:
-        _require_representable(array, dtype)
+    if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored and array.size:
+        require_representable((array.min().item(), array.max().item()), dtype)
     target = source if device is None else backend_for(device)
     if target is not source:
         return target.upload(np.asarray(source.download(array), stored, order="C"))
@@ -105,8 +105,9 @@ def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
     return array
 
 
-def _require_representable(array: Array, dtype: type[DType]) -> None:
+def require_representable(extremes: Sequence[float], dtype: type[DType]) -> None:
+    """Refuse values that would wrap around in an integer dtype."""
     info = np.iinfo(numpy_dtype(dtype))
-    for extreme in (array.min().item(), array.max().item()) if array.size else ():
+    for extreme in extremes:
         if not info.min - 1 < extreme < info.max + 1:
-            raise DTypeError(f"the data holds {extreme}, which {dtype} cannot. Use a wider dtype.")
+            raise DTypeError(f"{extreme} does not fit in {dtype}. Use a wider dtype.")

@@ -75,7 +75,7 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
                     raise TypeError
                 position = operator.index(index)
                 if not -size <= position < size:
-                    raise IndexError(_out_of_range(size).format(position))
+                    raise IndexError(out_of_range(size).format(position))
                 index = position % size
             resolved += name_of(dim), index
         if type(key) is not tuple:
@@ -91,7 +91,8 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
     return resolved
 
 
-def _out_of_range(size: Dim) -> str:
+def out_of_range(size: Dim) -> str:
+    """The message for a bad position on a dim, with `{}` where the position goes."""
     return (
         f"index {{}} is out of range for {size!r}. Valid positions start at 0 and end below {size}."
     )
@@ -116,7 +117,7 @@ class Picks:
             bounded(
                 arranged(index, self.index_dims),
                 int(x._layout.sizes[dim]),
-                f"{call}: {_out_of_range(x._layout.sizes[dim])}",
+                f"{call}: {out_of_range(x._layout.sizes[dim])}",
             )
             for dim, index in indices.items()
         ] + [positions(grid, self.index_dims.index(dim), x.device) for dim in paired]

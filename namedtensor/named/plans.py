@@ -60,7 +60,7 @@ class Plan:
     ) -> None:
         self.function = function
         self.layouts = layouts
-        self.layout = layouts[0]
+        self.layout: Any = layouts[0] if layouts else None
         self.makes_leaf = makes_leaf
         self.integers = [
             (function.graph.inputs.index(node.operands[0]), node.dtype, *_limits(node))

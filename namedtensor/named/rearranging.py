@@ -54,6 +54,18 @@ class Rearranging(Named):
         axes(self, [dim for dim in rules.spread(dims) if dim is not ...])
         return labelled(expr(self), self.dims)
 
+    @property
+    @operation(cut=True)
+    def T(self) -> Annotated[AnyTensor, rules.reverse_dims]:
+        """The tensor with all its dims in reverse order."""
+        return labelled(expr(self), self.dims)
+
+    @property
+    @operation(cut=True)
+    def mT(self) -> Annotated[AnyTensor, rules.swap_last]:
+        """The tensor with its last two dims swapped."""
+        return labelled(expr(self), self.dims)
+
     @operation(cut=True)
     def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:
         """Give a dim another name.

@@ -1,12 +1,13 @@
 """Reductions, which remove the dims that they are given."""
 
-import math
 from collections.abc import Sequence
 from typing import Annotated
 
 from .. import rules
+from ..composites import softmax, statistics
 from ..core.expr import Expr
 from ..core.primitives import reductions
+from ..core.primitives.views import reshape
 from ..dims import listed
 from ..errors import SizeError
 from .base import AnyTensor, DimLike, DimsLike, Named
@@ -52,9 +53,75 @@ class Reductions(Named):
         >>> nt.ones(Batch(2), Seq(3)).mean(Seq).dims
         (Batch,)
         """
+        over = axes(self, dims)
+        return remaining(self, over, statistics.mean(floats(self), over))
+
+    @operation
+    def prod(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
+        """Multiply over `dims`. Bool and integers give Int64."""
+        over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
+        return remaining(self, over, statistics.product(x, over))
+
+    @operation
+    def var(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
+        """The variance over `dims`: the sum of squared deviations over `n - correction`.
+
+        >>> x = nt.tensor([1.0, 3.0], Batch)
+        >>> x.var().item(), x.var(correction=0).item()
+        (2.0, 1.0)
+        """
+        over = axes(self, dims)
+        return remaining(self, over, statistics.variance(floats(self), over, correction))
+
+    @operation
+    def std(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
+        """The square root of `var`. Where that is 0, so is the gradient."""
+        over = axes(self, dims)
+        variance = statistics.variance(floats(self), over, correction)
+        return remaining(self, over, statistics.root(variance))
+
+    @operation
+    def norm(self, *dims: DimsLike, p: float = 2) -> Annotated[AnyTensor, rules.statistic]:
+        """The `p`-norm over `dims`, for any `p` above 0, `math.inf` too. At 0 its gradient is 0.
+
+        >>> nt.tensor([3.0, 4.0], Embed).norm(Embed).item()
+        5.0
+        """
+        if not p > 0:
+            raise ValueError(f"p is {p}. Pass a number above 0.")
+        over = axes(self, dims)
+        return remaining(self, over, statistics.norm(floats(self), over, p))
+
+    @operation
+    def logsumexp(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.statistic]:
+        """`log(sum(exp(x)))` over `dims`, computed without overflow."""
         over, x = axes(self, dims), floats(self)
-        count = math.prod(x.shape[position] for position in over)
-        return remaining(self, over, reductions.total(x, over) / count)
+        shape = reductions.reduced_shape(x.shape, over, keep=False)
+        return remaining(self, over, reshape(softmax.logsumexp(x, over), shape))
+
+    @operation
+    def any(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:
+        """Whether any element over `dims` is true, or not zero."""
+        over = axes(self, dims)
+        return remaining(self, over, statistics.any_of(expr(self), over))
+
+    @operation
+    def all(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:
+        """Whether every element over `dims` is true, or not zero."""
+        over = axes(self, dims)
+        return remaining(self, over, statistics.all_of(expr(self), over))
+
+    @operation
+    def sum_to(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.sum_to]:
+        """Add up over every dim but `dims`, which stay in the order given.
+
+        >>> nt.ones(Batch(2), Seq(3), Embed(4)).sum_to(Embed, Batch).shape
+        (Embed(4), Batch(2))
+        """
+        kept = axes(self, (rules.spread(dims),))
+        over = [position for position in range(self.ndim) if position not in kept]
+        x = expr(self, rules.accumulated(expr(self).dtype))
+        return remaining(self, over, reductions.total(x, over))
 
     @operation
     def max(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:

@@ -10,6 +10,7 @@ from .activations import Activations
 from .along import Along
 from .arithmetic import Arithmetic
 from .base import AnyTensor, DimLike, Named
+from .choosing import Choosing
 from .comparison import Comparison
 from .contraction import Contraction
 from .conversion import Conversion
@@ -18,12 +19,16 @@ from .expecting import Expecting
 from .gradients import Gradients
 from .importing import require_fit
 from .indexing import Indexing
+from .joining import Cutting
 from .overloads import Overloads
+from .placing import Placing
 from .plans import check, naming_the_call
+from .pointwise import Pointwise
 from .positional import Tensor, relabelled, unnamed
 from .rearranging import Rearranging
 from .reductions import Reductions
 from .showing import Showing
+from .spreading import Spreading
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 Dims = TypeVarTuple("Dims")
@@ -34,12 +39,17 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Overloads,
     Arithmetic,
     Comparison,
+    Pointwise,
+    Choosing,
     Activations,
     Reductions,
     Along,
     Contraction,
     Rearranging,
+    Spreading,
+    Cutting,
     Indexing,
+    Placing,
     Conversion,
     Exchange,
     Expecting,

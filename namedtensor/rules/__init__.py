@@ -104,6 +104,7 @@ from .elementwise import (
     where as where,
 )
 from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
+from .joining import concat as concat, split as split, stack as stack, unbind as unbind
 from .names import (
     broadcast_dims as broadcast_dims,
     distinct as distinct,
@@ -118,6 +119,7 @@ from .names import (
     unknown as unknown,
     without as without,
 )
+from .products import affine as affine, cdist as cdist, matmul_into as matmul_into, outer as outer
 from .promotion import (
     accumulated as accumulated,
     candidates as candidates,
@@ -129,6 +131,19 @@ from .promotion import (
     require_mask as require_mask,
     require_numeric as require_numeric,
     require_storable as require_storable,
+)
+from .ranges import (
+    arange as arange,
+    filled as filled,
+    filled_like as filled_like,
+    identity as identity,
+    matrix as matrix,
+    random as random,
+    random_floats as random_floats,
+    random_floats_like as random_floats_like,
+    random_integers as random_integers,
+    random_like as random_like,
+    spaced as spaced,
 )
 from .rearranging import (
     flatten as flatten,
@@ -150,7 +165,38 @@ from .reductions import (
     total as total,
     truth as truth,
 )
+from .selection import (
+    argsort as argsort,
+    bincount as bincount,
+    categorical as categorical,
+    close as close,
+    identical as identical,
+    nonzero as nonzero,
+    one_hot as one_hot,
+    running_total as running_total,
+    scatter as scatter,
+    statistic as statistic,
+    sum_to as sum_to,
+    topk as topk,
+)
+from .settings import (
+    activation as activation,
+    as_number as as_number,
+    require_integer as require_integer,
+    swish as swish,
+)
 from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
+from .spreading import (
+    counted_along as counted_along,
+    diagonal as diagonal,
+    expand as expand,
+    expand_as as expand_as,
+    flip as flip,
+    pad as pad,
+    squeeze as squeeze,
+    triangle as triangle,
+    unsqueeze as unsqueeze,
+)
 from .tokens import (
     ANY_DIMS as ANY_DIMS,
     ANY_DTYPE as ANY_DTYPE,

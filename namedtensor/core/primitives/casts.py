@@ -36,6 +36,11 @@ def cast(x: Expr, dtype: type[DType]) -> Expr:
     return Expr(CAST, (x,), (), x.shape, dtype, x.device)
 
 
+def copied(x: Expr) -> Expr:
+    """`x` in memory of its own, which a cast always gives."""
+    return Expr(CAST, (x,), (), *x.spec)
+
+
 def convert(x: Expr, dtype: type[DType], device: str) -> Expr:
     """An array or a Python number as an operand of `dtype` on `device`."""
     if x.device != HOST:

@@ -108,6 +108,13 @@ def detach(x: Expr) -> Expr:
     return Expr(DETACH, (x,), (), *x.spec)
 
 
+def with_gradient(
+    value: Expr, gradient: Callable[..., Any], operands: Sequence[Expr], *settings: object
+) -> Expr:
+    """`value`, whose gradient to `operands` is `gradient(grad, out, *operands, *settings)`."""
+    return Expr(CUSTOM_GRADIENT, (value, *operands), (gradient, *settings), *value.spec)
+
+
 def differentiated(
     gradient: Callable[..., Any],
 ) -> Callable[[Callable[P, Expr]], Callable[P, Expr]]:
@@ -124,8 +131,7 @@ def differentiated(
             operands = tuple(widen(arg) for arg in args if isinstance(arg, Expr))
             statics = args[len(operands) :]
             value: Expr = function(*operands, *statics)  # type: ignore[call-arg,arg-type]
-            out = Expr(CUSTOM_GRADIENT, (value, *operands), (gradient, *statics), *value.spec)
-            return narrow(out, args[0].dtype)
+            return narrow(with_gradient(value, gradient, operands, *statics), args[0].dtype)
 
         return marked  # type: ignore[return-value]
 

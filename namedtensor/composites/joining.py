@@ -1,0 +1,69 @@
+"""Joining arrays, cutting them apart, and moving elements along an axis."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from ..core.expr import Expr, Shape
+from ..core.primitives.indexing import Window, gather, update, window
+from ..core.primitives.sources import full
+from ..core.primitives.views import expand, move_axis, reshape, with_gradient
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """`shape` with `sizes`, which may be none, in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _windows(sizes: Sequence[int]) -> list[Window]:
+    return list(map(Window, itertools.accumulate(sizes, initial=0), sizes))
+
+
+def split(x: Expr, axis: int, sizes: Sequence[int]) -> tuple[Expr, ...]:
+    """Consecutive parts of `x`, of these sizes along `axis`."""
+    return tuple(window(x, {axis: part}) for part in _windows(sizes))
+
+
+def _concat_gradient(grad: Expr, out: Expr, *parts_and_axis: Expr | int) -> tuple[Expr, ...]:
+    *parts, axis = parts_and_axis
+    assert isinstance(axis, int)
+    return split(grad, axis, [part.shape[axis] for part in parts if isinstance(part, Expr)])
+
+
+def concat(parts: Sequence[Expr], axis: int) -> Expr:
+    """Arrays of one dtype, and of one shape but for `axis`, end to end."""
+    sizes = [part.shape[axis] for part in parts]
+    joined = full(0, parts[0].spec._replace(shape=resized(parts[0].shape, axis, sum(sizes))))
+    for part, place in zip(parts, _windows(sizes), strict=True):
+        joined = update(joined, {axis: place}, part)
+    # Differentiating the writes one by one would copy the whole gradient for each part.
+    return with_gradient(joined, _concat_gradient, parts, axis)
+
+
+def stack(parts: Sequence[Expr], axis: int = 0) -> Expr:
+    """Arrays of one dtype and shape, along a new axis."""
+    return concat([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+
+
+def pad(x: Expr, axis: int, before: int, after: int, value: Expr) -> Expr:
+    """`x` between runs of a value of rank 0."""
+    first, last = (expand(value, resized(x.shape, axis, size)) for size in (before, after))
+    return concat([first] * bool(before) + [x] + [last] * bool(after), axis)
+
+
+def flip(x: Expr, axes: Iterable[int]) -> Expr:
+    """`x` in reverse along `axes`."""
+    sizes = {axis: x.shape[axis] for axis in axes if x.shape[axis] > 1}
+    return window(x, {axis: Window(size - 1, size, -1) for axis, size in sizes.items()})
+
+
+def take(x: Expr, axis: int, index: Expr) -> Expr:
+    """The slices of `x` along `axis` at the positions in a vector, which are in range."""
+    return move_axis(gather(move_axis(x, axis, 0), [index]), 0, axis)
+
+
+def repeated(x: Expr, axis: int, outer: int, inner: int) -> Expr:
+    """Each element `inner` times in a row, and all of that `outer` times."""
+    size = x.shape[axis]
+    spaced = reshape(x, resized(x.shape, axis, 1, size, 1))
+    spread = expand(spaced, resized(x.shape, axis, outer, size, inner))
+    return reshape(spread, resized(x.shape, axis, outer * size * inner))

@@ -1,0 +1,115 @@
+"""Primitives in which each element depends on its whole row: running sums and sorting."""
+
+import numpy as np
+
+from ...backends import Array, Backend, numpy_dtype
+from ...dtypes import Float32, Int64
+from ..expr import Expr, Kernel, Primitive
+from .casts import narrow, widen
+from .indexing import scatter
+from .sources import full, positions
+
+# A longer running sum in Float32 drifts by more than a few units in the last place.
+_LONGEST_FLOAT32_SUM = 1024
+
+# Below this many elements, packing costs more than the quicker sort saves.
+_FEWEST_TO_PACK = 2048
+
+
+def _cumsum(backend: Backend, expr: Expr) -> Kernel:
+    (axis, backwards), dtype, xp = expr.params, numpy_dtype(expr.dtype), backend.xp
+    drifts = expr.dtype is Float32 and expr.shape[axis] > _LONGEST_FLOAT32_SUM
+    carried = np.float64 if drifts else dtype
+
+    def run(x: Array) -> Array:
+        return x.cumsum(axis, carried).astype(dtype, copy=False)
+
+    return (lambda x: xp.flip(run(xp.flip(x, axis)), axis)) if backwards else run
+
+
+CUMSUM = Primitive(
+    "cumsum", _cumsum, lambda grad, out, x: cumsum(grad, out.params[0], not out.params[1])
+)
+"""params: the axis, and whether the sum runs backwards."""
+
+
+def cumsum(x: Expr, axis: int, backwards: bool = False) -> Expr:
+    """The running sum along `axis`, from its start or from its end."""
+    wide = widen(x)
+    return narrow(Expr(CUMSUM, (wide,), (axis, backwards), *wide.spec), x.dtype)
+
+
+def _ranks(x: Array) -> Array:
+    """Int32 in the order of the values, where the zeros tie and NaN comes last."""
+    if x.dtype.kind != "f":
+        return x.astype(np.int32, order="C")
+    bits = np.add(x, 0, order="C").view(np.int32)
+    bits ^= (bits >> 31) & 0x7FFFFFFF
+    bits[np.isnan(x)] = 0x7FFFFFFF
+    return bits
+
+
+def _packed_argsort(x: Array, descending: bool, count: int) -> Array:
+    """Sort each value with its position in one integer, which NumPy does with vector code."""
+    ranks = _ranks(x)
+    keys = np.left_shift(~ranks if descending else ranks, 32, dtype=np.int64)
+    keys |= np.arange(x.shape[-1])
+    if 0 < count < x.shape[-1]:
+        keys.partition(count - 1)
+    keys = keys[..., :count]
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
+def _argsort(backend: Backend, expr: Expr) -> Kernel:
+    (axis, descending), (operand,), xp = expr.params, expr.operands, backend.xp
+    size, count = operand.shape[axis], expr.shape[axis]
+    fits = operand.dtype.bits + (not operand.dtype.signed) <= 32 and size < 1 << 32
+    packs = expr.device == "cpu" and fits and operand.size >= _FEWEST_TO_PACK
+
+    def run(x: Array) -> Array:
+        rows = x.swapaxes(axis, -1)
+        if packs:
+            order = _packed_argsort(rows, descending, count)
+        elif descending:
+            order = size - 1 - xp.argsort(rows[..., ::-1], kind="stable")[..., ::-1][..., :count]
+        else:
+            order = xp.argsort(rows, kind="stable")[..., :count]
+        return order.swapaxes(axis, -1)
+
+    return run
+
+
+ARGSORT = Primitive("argsort", _argsort)
+"""params: the axis, and whether the order descends. The result may stop short along the axis."""
+
+
+def argsort(x: Expr, axis: int, descending: bool = False, count: int | None = None) -> Expr:
+    """The first `count` positions in sorted order. Ties keep their order, and NaN is largest."""
+    shape = tuple(size if i != axis or count is None else count for i, size in enumerate(x.shape))
+    return Expr(ARGSORT, (widen(x),), (axis, descending), shape, Int64, x.device)
+
+
+def along(index: Expr, axis: int) -> list[Expr]:
+    """Indices for `gather` or `scatter` that follow `index` on one axis and pair up the rest."""
+    axes = range(index.rank)
+    return [index if i == axis else positions(index.shape, i, index.device) for i in axes]
+
+
+def _sort(backend: Backend, expr: Expr) -> Kernel:
+    (axis, descending), xp = expr.params, backend.xp
+    return (lambda x: xp.flip(xp.sort(x, axis), axis)) if descending else lambda x: xp.sort(x, axis)
+
+
+def _sort_gradient(grad: Expr, out: Expr, x: Expr) -> Expr:
+    return scatter(full(0, x.spec), along(argsort(x, *out.params), out.params[0]), grad, add=True)
+
+
+SORT = Primitive("sort", _sort, _sort_gradient)
+"""params: the axis, and whether the order descends."""
+
+
+def sort(x: Expr, axis: int, descending: bool = False) -> Expr:
+    """The values in order along `axis`. NaN is largest."""
+    wide = widen(x)
+    return narrow(Expr(SORT, (wide,), (axis, descending), *wide.spec), x.dtype)

@@ -1,0 +1,105 @@
+"""Joining tensors, and cutting one apart."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from .. import rules
+from ..composites import joining
+from ..core.expr import Expr
+from ..core.primitives.casts import cast
+from ..core.primitives.views import reshape
+from ..dims import Dim, listed, name_of
+from ..errors import SizeError
+from .base import AnyTensor, DimLike, Named
+from .dispatch import operation
+from .indexing import shaped_like
+from .symbolic import arranged, axis, expr, labelled, sizes_of, token
+
+
+def _like_the_first(xs: Sequence[Named]) -> list[Expr]:
+    dtype = rules.promote(*token(xs))
+    return [cast(arranged(x, xs[0].dims), dtype) for x in xs]
+
+
+def _require_size(dim: DimLike, size: int) -> None:
+    if isinstance(dim, Dim) and dim != size:
+        raise SizeError(
+            f"the result has {type(dim)(size)!r}, not {dim!r}. "
+            f"Pass the bare name {type(dim)} to accept any size."
+        )
+
+
+@operation
+def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.concat]:
+    """Tensors with the same dims, in any order, end to end along `dim`.
+
+    >>> nt.concat([nt.zeros(Batch(2), Seq(3)), nt.zeros(Seq(1), Batch(2))], Seq).shape
+    (Batch(2), Seq(4))
+    """
+    name = name_of(dim)
+    sizes_of(*(shaped_like(x, [size for size in x.shape if type(size) is not name]) for x in xs))
+    _require_size(dim, sum(x._layout.sizes[name] for x in xs))
+    return labelled(joining.concat(_like_the_first(xs), axis(xs[0], name)), xs[0].dims)
+
+
+@operation
+def stack(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.stack]:
+    """Tensors with the same dims, in any order, along a new dim in front.
+
+    >>> nt.stack([nt.zeros(Seq(3)), nt.ones(Seq(3))], Batch).shape
+    (Batch(2), Seq(3))
+    """
+    sizes_of(*xs)
+    _require_size(dim, len(xs))
+    return labelled(joining.stack(_like_the_first(xs)), (dim, *xs[0].dims))
+
+
+def _part_sizes(whole: Dim, parts: int | Sequence[int]) -> list[int]:
+    if isinstance(parts, Sequence):
+        sizes = [int(size) for size in parts]
+        if sum(sizes) != whole or min(sizes, default=0) < 0:
+            raise SizeError(
+                f"the sizes {listed(sizes)} do not make up {whole!r}. Give sizes with that sum."
+            )
+        return sizes
+    if type(parts) is type(whole):
+        raise SizeError(
+            f"{parts!r} looks like the size of a part, but one number is a count of parts. "
+            "Pass a plain count, or a size for each part."
+        )
+    if parts < 1 or whole % parts:
+        raise SizeError(f"{whole!r} has no {int(parts)} equal parts. Pass a size for each part.")
+    return [whole // int(parts)] * parts
+
+
+class Cutting(Named):
+    """The parts are cut from the tensor: they share its memory, and refuse writes."""
+
+    __slots__ = ()
+
+    @operation(cut=True)
+    def split(
+        self, dim: DimLike, parts: int | Sequence[int]
+    ) -> Annotated[tuple[AnyTensor, ...], rules.split]:
+        """Cut `dim` into a number of equal parts, or into parts of the sizes given.
+
+        >>> [part.shape for part in nt.zeros(Embed(6)).split(Embed, 2)]
+        [(Embed(3),), (Embed(3),)]
+        >>> [part.shape for part in nt.zeros(Embed(6)).split(Embed, (1, 5))]
+        [(Embed(1),), (Embed(5),)]
+        """
+        position = axis(self, dim)
+        sizes = _part_sizes(self._layout.shape[position], parts)
+        return tuple(labelled(x, self.dims) for x in joining.split(expr(self), position, sizes))
+
+    @operation(cut=True)
+    def unbind(self, dim: DimLike) -> Annotated[tuple[AnyTensor, ...], rules.unbind]:
+        """The slices along `dim`, each without it. This is how to loop over a tensor.
+
+        >>> [row.tolist() for row in nt.tensor([[1, 2], [3, 4]], Batch, Seq).unbind(Seq)]
+        [[1, 3], [2, 4]]
+        """
+        x, position = expr(self), axis(self, dim)
+        shape, dims = joining.resized(x.shape, position), rules.without(self.dims, name_of(dim))
+        parts = joining.split(x, position, [1] * x.shape[position])
+        return tuple(labelled(reshape(part, shape), dims) for part in parts)

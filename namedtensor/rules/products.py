@@ -1,0 +1,51 @@
+"""Rules for operations that are built on a contraction."""
+
+from ..errors import DimError
+from .arguments import as_operand, as_tensor
+from .contraction import dot, matmul
+from .elementwise import aligned, to_floating
+from .names import distinct, require_same, unknown
+from .promotion import promote, require_numeric, require_storable
+from .tokens import ANY_DIMS, UNKNOWN, Many, TensorType, describe, is_segment
+
+
+def matmul_into(a: object, b: object, out: object = None) -> TensorType:
+    """As `matmul`, or the type of `out`, which has the product's dims and can store it."""
+    product = matmul(a, b)
+    if out is None:
+        return product
+    require_same(product.dims, as_tensor(out).dims, ("the product", "`out`"))
+    require_storable(product, as_tensor(out))
+    return as_tensor(out)
+
+
+def outer(a: object, b: object) -> TensorType:
+    """The dims of `a`, then those of `b`, with none in common."""
+    left, right = as_tensor(a), as_tensor(b)
+    way_out = "Rename it on one side, to Twin[{dim}] for instance, or keep it with nt.broadcast."
+    return TensorType(promote(left, right), distinct(left.dims + right.dims, way_out))
+
+
+def cdist(a: object, b: object, *, over: object) -> TensorType:
+    """As `dot`, and integers give Float32."""
+    require_numeric(as_tensor(a), as_tensor(b))
+    return to_floating(dot(a, b, over=over))
+
+
+def _term(pair: object) -> TensorType:
+    if pair is UNKNOWN or isinstance(pair, Many):
+        return as_tensor(UNKNOWN)
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        raise DimError(f"expected a weight and an input, but got {describe(pair)}. Pass (w, x).")
+    weight, x = map(as_tensor, pair)
+    if not weight.dims:
+        raise DimError("a weight has no dims to contract. Use * instead.")
+    if unknown(weight.dims) or is_segment(weight.dims[-1]):
+        return TensorType(promote(weight, x), (ANY_DIMS,))
+    return dot(weight, x, over=weight.dims[-1])
+
+
+def affine(bias: object, *pairs: object) -> TensorType:
+    """The sum of `bias` and of each weight contracted with its input over its own last dim."""
+    require_numeric(as_tensor(bias))
+    return aligned(as_operand(bias), *map(_term, pairs))
