@@ -22,4 +22,5 @@ from .normalization import (
     layer_norm as layer_norm,
 )
 from .pooling import AvgPool2d as AvgPool2d, MaxPool2d as MaxPool2d, max_pool2d as max_pool2d
+from .recurrent import GRU as GRU, LSTM as LSTM, Gates as Gates
 from .sequential import Sequential as Sequential

@@ -1,4 +1,4 @@
-"""Checks that layers share: of their settings when they are built, and of inputs against weights."""
+"""What layers share: checking their settings, making weights, and holding inputs to those."""
 
 import math
 import numbers

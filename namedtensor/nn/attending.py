@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from .. import rules
 from ..composites import attention as formulas
@@ -116,16 +116,16 @@ def attention(
 ) -> Annotated[AnyTensor, sequences.attention]:
     """`dot((dot(q, k, over=over) * scale + bias).softmax(key), v, over=key)`, in `q`'s order.
 
-    `mask` is Bool, and True attends. `causal` aligns the last query with the last key, as a KV cache
-    needs. A query that may attend to nothing gives zeros. `k` and `v` may lack dims of `q`, which is
-    grouped-query attention. If `query` is `key`, a mask or bias calls the keys by its `Twin`, or by
-    the dim itself when it has no queries.
+    `mask` is Bool, and True attends. `causal` aligns the last query with the last key, as a KV
+    cache needs. A query that may attend to nothing gives zeros. `k` and `v` may lack dims of `q`,
+    which is grouped-query attention. If `query` is `key`, a mask or a bias calls the keys by its
+    `Twin`, or by the dim itself when it has no queries.
 
     >>> q, kv = nt.ones(Heads(2), Seq(3), Head(4)), nt.ones(Key(5), Head(4))
     >>> nn.attention(q, kv, kv, query=Seq, key=Key, over=Head, causal=True).shape
     (Heads(2), Seq(3), Head(4))
     """
-    names = {"query": query, "key": key, "over": over}
+    names: dict[str, Any] = {"query": query, "key": key, "over": over}
     call = functools.partial(
         _attention, q, k, v, **names, causal=causal, mask=mask, bias=bias, scale=scale
     )

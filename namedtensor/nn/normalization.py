@@ -148,8 +148,8 @@ def _track(
 class BatchNorm(Module, Generic[Channel]):
     """Standardises each channel over all the other dims, whichever they are.
 
-    While training it uses the batch's statistics, and moves `running_mean` and `running_var` towards
-    them by `momentum`. After `eval()` it uses those.
+    While training it uses the batch's statistics, and moves `running_mean` and `running_var`
+    towards them by `momentum`. After `eval()` it uses those.
     """
 
     def __init__(self, channel: Channel, eps: float = 1e-5, momentum: float = 0.1) -> None:

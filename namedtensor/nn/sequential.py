@@ -21,7 +21,8 @@ class Sequential(Module, Generic[*Layers]):
     """
 
     def __init__(self, *layers: *Layers) -> None:
-        for position, layer in enumerate(layers):
+        given: tuple[object, ...] = layers
+        for position, layer in enumerate(given):
             if not callable(layer) or isinstance(layer, type):
                 raise TypeError(
                     f"Sequential(): layer {position} is {rules.describe(layer)}. "
@@ -32,7 +33,8 @@ class Sequential(Module, Generic[*Layers]):
     @override
     def _members(self) -> Iterable[tuple[str, object]]:
         # PyTorch's state keys: "0.weight".
-        numbered = [(str(position), layer) for position, layer in enumerate(self.layers)]
+        layers: tuple[object, ...] = self.layers
+        numbered = [(str(position), layer) for position, layer in enumerate(layers)]
         return numbered + [member for member in super()._members() if member[0] != "layers"]
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]:

@@ -70,16 +70,22 @@ def embedding(layer: object, ids: object) -> TensorType:
     return TensorType(Float32, replace(indices, (), (width,)))
 
 
+def _sliding(layer: object) -> tuple[Dims, Dims, Dims]:
+    """A convolution's input channels, its output channels, and the dims that it slides over."""
+    dims = tuple(map(as_dim, arguments(layer)))
+    return dims[:1], dims[1:2], dims[2:]
+
+
 def convolution(layer: object, x: object) -> TensorType:
     """`x` with the layer's output channels in place of its input channels."""
-    inputs, outputs, *over = map(as_dim, arguments(layer))
-    return mapped(x, (inputs,), (outputs,), *over)
+    inputs, outputs, over = _sliding(layer)
+    return mapped(x, inputs, outputs, *over)
 
 
 def convolution_weight(layer: object) -> TensorType:
     """A linear layer's weight, and then the dims that the kernel slides over."""
-    inputs, outputs, *over = map(as_dim, arguments(layer))
-    return TensorType(Float32, (*weight_dims((inputs,), (outputs,)), *over))
+    inputs, outputs, over = _sliding(layer)
+    return TensorType(Float32, weight_dims(inputs, outputs) + over)
 
 
 def channels_of(x: TensorType, weight: TensorType, over: Dims) -> tuple[Name, Name]:

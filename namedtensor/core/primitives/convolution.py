@@ -6,7 +6,8 @@ All three relate the same arrays, over any number of spatial axes:
     weight   [out channels, in channels / groups, *kernel]
     result   [batch, out channels, *output sizes]
 
-    result[n, o, p] = sum over c, k of weight[o, c, k] * image[n, g + c, p*stride + k*dilation - pad]
+    result[n, o, p] = sum over c and k of
+        weight[o, c, k] * image[n, g + c, p * stride + k * dilation - padding]
 
 where `g` is the first input channel of the group that `o` is in, and the image is zero outside its
 bounds. Each primitive takes two of the arrays, in the order above, and has the shape of the third.
