@@ -17,6 +17,7 @@ from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
+from ..named.showing import VIEWS
 from ..named.state import Stateful, clear_gradients, convert
 
 T = TypeVar("T", bound=Named)
@@ -159,6 +160,10 @@ class Module(Stateful):
 
     def __repr__(self) -> str:
         return _described(self, ())
+
+    def _repr_html_(self) -> str:
+        html: str = VIEWS["html"](self)
+        return html
 
 
 _SEQUENCES = (list, tuple, collections.deque)
