@@ -174,7 +174,13 @@ class Translator:
             ]
             place = nodes.TempNode(ANY, context=self.context)
             kinds = [nodes.ARG_POS] * len(actuals)
-            result, _ = self.checker.expr_checker.check_call(callee, actuals, kinds, place)
+            # What the caller expects of the whole chain says nothing about one link.
+            expressions = self.checker.expr_checker
+            expressions.type_context.append(None)
+            try:
+                result, _ = expressions.check_call(callee, actuals, kinds, place)
+            finally:
+                expressions.type_context.pop()
             return _only(self.tokens(result))
 
         return self._remember(rules.Function(apply), callee)
