@@ -18,7 +18,9 @@ from mypy import util
 from mypy.fscache import FileSystemCache
 from mypy.main import process_options, run_build
 
-PLUGIN = "namedtensor.mypy_plugin"
+# Imported before the configuration is read, which may name its error codes.
+from . import mypy_plugin
+
 _DEFAULTS = Path(__file__).parent / "mypy_plugin" / "defaults.ini"
 
 # For each line, the column of each probe and the name that it reveals.
@@ -52,8 +54,8 @@ def _mypy(arguments: list[str], output: TextIO) -> int:
     if options.config_file is None:
         arguments = [*arguments, "--config-file", str(_DEFAULTS)]
         sources, options = process_options(arguments, fscache=files)
-    if PLUGIN not in options.plugins:
-        options.plugins = [*options.plugins, PLUGIN]
+    if mypy_plugin.__name__ not in options.plugins:
+        options.plugins = [*options.plugins, mypy_plugin.__name__]
     _, messages, is_blocked = run_build(sources, options, files, time.time(), output, sys.stderr)
     errors, _, faulty_files = util.count_stats(messages)
     if options.error_summary and options.output is None:

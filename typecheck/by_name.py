@@ -1,0 +1,87 @@
+"""Functions that take their dims wherever they sit, and variables that must stay distinct."""
+
+from typing import Generic, TypeVar, TypeVarTuple, assert_type
+
+import namedtensor as nt
+from namedtensor import Dim, Float16, Float32, Floating, Int64, NamedTensor, Twin
+
+
+class Batch(Dim): ...
+
+
+class Seq(Dim): ...
+
+
+class Key(Dim): ...
+
+
+class Heads(Dim): ...
+
+
+class Head(Dim): ...
+
+
+T = TypeVar("T", bound=Floating)
+D = TypeVar("D", bound=Dim)
+E = TypeVar("E", bound=Dim)
+B = TypeVarTuple("B")
+
+q = nt.randn(Batch(2), Seq(2), Heads(2), Head(2))
+k = nt.randn(Head(2), Key(2), Batch(2), dtype=Float16)
+
+
+def before_the_definition() -> None:
+    assert_type(shifted(q, Seq), NamedTensor[Float32, Batch, Seq, Heads, Head])
+
+
+@nt.by_name
+def shifted(x: NamedTensor[T, *B, D, Head], position: type[D]) -> NamedTensor[T, *B, D, Head]:
+    return x - x[position, 0]
+
+
+before_the_definition()
+assert_type(shifted(k, position=Key), NamedTensor[Float16, Head, Key, Batch])
+shifted(q, Key)  # error: shifted(): x has [Batch, Seq, Heads, Head], but is annotated [*B, Key, Head]
+shifted(q.sum(Head), Seq)  # error: shifted(): x has [Batch, Seq, Heads], but is annotated [*B, Seq, Head]
+shifted(q.astype(Int64), Seq)  # static error: Value of type variable "T"
+
+
+def from_generic_code(x: NamedTensor[T, Head, *B, E], dim: type[E]) -> NamedTensor[T, Head, *B, E]:
+    return shifted(x, dim)
+
+
+assert_type(from_generic_code(k, Batch), NamedTensor[Float16, Head, Key, Batch])
+
+
+@nt.checked
+@nt.by_name
+def extremes(x: NamedTensor[T, *B, Seq], mask: NamedTensor[T, *B] | None = None) -> tuple[NamedTensor[T, *B], NamedTensor[Int64, *B]]:
+    return x.max(Seq) if mask is None else x.max(Seq) * mask, x.argmax(Seq)
+
+
+assert_type(extremes(q)[1], NamedTensor[Int64, Batch, Heads, Head])
+assert_type(extremes(q, q.sum(Seq).permute(Head, ...))[0], NamedTensor[Float32, Batch, Heads, Head])
+extremes(q, q.sum(Heads))  # error: extremes(): mask has [Batch, Seq, Head], but is annotated [Batch, Heads, Head]
+
+
+class Centre(Generic[D]):
+    def __init__(self, over: D) -> None:
+        self.over = over
+
+    @nt.by_name
+    def __call__(self, x: NamedTensor[T, *B, D]) -> NamedTensor[T, *B, D]:
+        return x - x.mean(self.over)
+
+
+assert_type(Centre(Seq(2))(q), NamedTensor[Float32, Batch, Seq, Heads, Head])
+Centre(Key(2))(q)  # error: __call__(): x has [Batch, Seq, Heads, Head], but is annotated [*B, Key]
+
+
+@nt.checked
+def similarity(a: NamedTensor[T, D, Head], b: NamedTensor[T, E, Head]) -> NamedTensor[T, D, E]:
+    return nt.dot(a, b, over=Head)
+
+
+rows = nt.randn(Seq(2), Head(2))
+assert_type(similarity(rows, rows.rename(Seq, Twin[Seq])), NamedTensor[Float32, Seq, Twin[Seq]])
+similarity(rows, rows)  # error: similarity(): D and E would both stand for Seq
