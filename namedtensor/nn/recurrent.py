@@ -47,15 +47,16 @@ def _initial(
     given: States,
     mask: AnyTensor | None,
     weight: AnyTensor,
-    shape: tuple[Dim, Dim],
+    cells: int,
+    size: int,
 ) -> States:
     """Check a call's sizes, and spread each state over the batch."""
-    (inputs, _, over), (cells, hidden) = layer.args, shape
+    inputs, hidden, over = layer.args
     stored(weight, (Gates, inputs), x)
     require_sizes(x, [weight._layout.sizes[inputs]])
     sizes_of(x, mask)
     batch = [dim for dim in x._layout.shape if type(dim) not in (inputs, over)]
-    dims = (cells, *batch, hidden)
+    dims = (Cell(cells), *batch, hidden(size))
     for state in given:
         if not set(state._layout.shape) <= set(dims):
             raise SizeError(
@@ -154,18 +155,19 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
         bidirectional: bool = False,
     ) -> None:
         with naming_the_call(type(self).__name__, inputs, hidden):
-            names = [rules.as_dims((one_sized(dim), over)) for dim in (inputs, hidden)]
+            for dim in (inputs, hidden):
+                rules.as_dims((one_sized(dim), over))
             self.layers = whole("layers", layers)
         self.over, self.bidirectional = over, bidirectional
-        self._names = rules.Layer((names[0][0], *names[1]))
-        self._stacked_names = rules.Layer((type(hidden), *names[1]))
+        self._names = rules.Layer((type(inputs), type(hidden), rules.as_dim(over)))
+        self._stacked_names = rules.Layer((type(hidden), *self._names.args[1:]))
         self._directions = ("", "_reverse")[: 1 + bool(bidirectional)]
-        self._shape = Cell(layers * len(self._directions)), hidden
+        self._cells, self._size = self.layers * len(self._directions), int(hidden)
         gates, bound = Gates(self._gates * hidden), default_bound(hidden)
         for depth in range(layers):
             features = type(hidden)(hidden * len(self._directions)) if depth else inputs
             for direction in self._directions:
-                shapes = {
+                shapes: dict[str, list[Dim]] = {
                     "weight_ih": [features],
                     "weight_hh": [hidden],
                     "bias_ih": [],
@@ -183,13 +185,13 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
         mask: AnyTensor | None,
     ) -> tuple[AnyTensor, States]:
         held = vars(self)
-        initial = start(self._names, x, state, mask, held["weight_ih_l0"], self._shape)
+        initial = start(self._names, x, state, mask, held["weight_ih_l0"], self._cells, self._size)
         finals: list[States] = []
         for depth in range(self.layers):
             names, outputs = self._stacked_names if depth else self._names, []
             for direction in self._directions:
                 cell = slice(len(finals), len(finals) + 1)
-                states = initial if self._shape[0] == 1 else tuple(h[Cell, cell] for h in initial)
+                states = initial if self._cells == 1 else tuple(h[Cell, cell] for h in initial)
                 weights = tuple([held[f"{name}_l{depth}{direction}"] for name in _WEIGHTS])
                 y, states = _sweep(names, x, states, mask, weights, formula, bool(direction))
                 outputs.append(y)

@@ -1,0 +1,141 @@
+"""The table of layers and losses, against PyTorch, finite differences and itself."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import BFloat16, Float16, Float32, Float64, Floating, nn
+
+from .layer_cases import CASES, LONG
+
+every = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def flat(result):
+    return [x for part in result for x in flat(part)] if isinstance(result, tuple) else [result]
+
+
+def build(case, dtype, device, shuffled=False):
+    """The layer, with no weight left at a constant, and its inputs."""
+    nt.seed(0)
+    layer, rng = case.ours(), np.random.default_rng(1)
+    if isinstance(layer, nn.Module):
+        state = layer.state_dict()
+        for key, x in state.items():
+            if x.dtype is Float32:
+                state[key] = x + 0.3 * nt.rand(*x.shape)
+        layer.load_state_dict(state)
+        layer.astype(Float64 if dtype is Float64 else Float32).to(device)
+    inputs = []
+    for array, dims in case.arrays():
+        order = np.roll(range(len(dims)), rng.integers(1, max(len(dims), 2)) * shuffled).astype(int)
+        options = {"dtype": dtype, "requires_grad": True} if array.dtype == float else {}
+        named = (dims[i] for i in order)
+        inputs.append(nt.tensor(array.transpose(order), *named, device=device, **options))
+    return layer, inputs
+
+
+def variables(layer, inputs):
+    own = layer.parameters() if isinstance(layer, nn.Module) else []
+    return [x for x in inputs if x.requires_grad] + own
+
+
+def weighted(results):
+    """A sum with random weights, since a plain one would hide a norm's wrong gradient."""
+    generator = nt.Generator(2)
+    weights = [nt.randn(*y.shape, device=y.device, generator=generator) for y in results]
+    return sum((y * w).sum() for y, w in zip(results, weights, strict=True)), weights
+
+
+def outcome(layer, inputs):
+    """The results, and then the gradients."""
+    results = flat(layer(*inputs))
+    wrt = variables(layer, inputs)
+    return [*results, *nt.grad(weighted(results)[0], wrt=wrt)]
+
+
+def assert_close(ours, theirs, tolerance):
+    for a, b in zip(ours, theirs, strict=True):
+        assert a.shape == b.shape
+        a, b = (x.astype(Float64).numpy() for x in (a, b))
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * max(1, abs(b).max()))
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["as PyTorch", "dims moved"])
+@pytest.mark.parametrize("case", CASES + LONG, ids=lambda case: case.name)
+def test_matches_pytorch(case, shuffled, device):
+    torch = pytest.importorskip("torch")
+    layer, inputs = build(case, Float64, device, shuffled)
+    twin, pairs = case.theirs(torch), []
+    if isinstance(layer, nn.Module):
+        ours, theirs = layer.state_dict(), twin.double().state_dict()
+        assert list(ours) == list(theirs)
+        assert "tuples" in case.name or all(ours[k].shape == theirs[k].shape for k in ours)
+        twin.load_state_dict({k: torch.tensor(ours[k].numpy()).view(theirs[k].shape) for k in ours})
+        pairs = [(x, x.dims, t) for x, t in zip(layer.parameters(), twin.parameters(), strict=True)]
+    given = [torch.tensor(array, requires_grad=array.dtype == float) for array, _ in case.arrays()]
+    pairs += zip(inputs, (dims for _, dims in case.arrays()), given, strict=True)
+
+    results, expected = flat(layer(*inputs)), flat(case.adapt(torch, twin, *given))
+    loss, weights = weighted(results)
+    loss.backward()
+    seeds = [torch.tensor(w.numpy(*dims)) for w, dims in zip(weights, case.results, strict=True)]
+    torch.autograd.backward(expected, seeds)
+
+    for y, dims, wanted in zip(results, case.results, expected, strict=True):
+        assert (y.dtype, y.device) == (Float64, inputs[0].device)
+        np.testing.assert_allclose(y.numpy(*dims), wanted.detach(), atol=1e-10, strict=True)
+    for x, dims, wanted in pairs:
+        if x.requires_grad:
+            np.testing.assert_allclose(x.grad.numpy(*dims).ravel(), wanted.grad.ravel(), atol=1e-10)
+    if isinstance(layer, nn.Module):
+        for x, wanted in zip(layer.state_dict().values(), twin.state_dict().values(), strict=True):
+            np.testing.assert_allclose(x.numpy().ravel(), wanted.ravel(), atol=1e-10)
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.smooth], ids=lambda case: case.name)
+def test_first_and_second_derivatives_match_finite_differences(case, device):
+    layer, inputs = build(case, Float64, device)
+    wrt, step = variables(layer, inputs), 1e-6
+    direction = [nt.randn(*x.shape, dtype=Float64, device=device) for x in wrt]
+
+    def along(gradients):
+        return sum((g * d).sum() for g, d in zip(gradients, direction, strict=True))
+
+    def loss():
+        # Squared, so that the gradient that reaches the layer varies too.
+        return weighted([y * y for y in flat(layer(*inputs))])[0]
+
+    def moved(distance):
+        with nt.no_grad():
+            for x, d in zip(wrt, direction, strict=True):
+                x += distance * d
+        return [loss(), *nt.grad(loss(), wrt=wrt)]
+
+    slope = along(nt.grad(loss(), wrt=wrt))
+    exact = [slope, *nt.grad(slope, wrt=wrt)]
+    measured = [(a - b) / (2 * step) for a, b in zip(moved(step), moved(-2 * step), strict=True)]
+    assert_close(exact, measured, 1e-6)
+
+
+@every
+def test_half_precision_input_meets_float32_weights(case, device):
+    dtype, tolerance = (Float16, 0.01) if CASES.index(case) % 2 else (BFloat16, 0.06)
+    layer, inputs = build(case, dtype, device)
+    wide = [nn.parameter(x.astype(Float32)) if x.requires_grad else x for x in inputs]
+    expected, found = outcome(copy.deepcopy(layer), wide), outcome(layer, inputs)
+    assert found[0].dtype is (dtype if issubclass(inputs[0].dtype, Floating) else Float32)
+    assert_close(found, expected, tolerance)
+
+
+@every
+def test_compiled_equals_eager(case, device):
+    def run(wrap):
+        layer, inputs = build(case, Float32, device, shuffled=True)
+        step = wrap(lambda: outcome(layer, inputs))
+        state = layer.state_dict if isinstance(layer, nn.Module) else dict
+        return [*step(), *step(), *state().values()]
+
+    assert_close(run(nt.compile), run(lambda step: step), 2e-5)
