@@ -2,7 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from . import display as display, distributions as distributions, nn as nn, optim as optim
+from . import (
+    display as display,
+    distributions as distributions,
+    nn as nn,
+    optim as optim,
+    rules as rules,
+)
 from .backends import cuda_available as cuda_available
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
@@ -25,6 +31,7 @@ from .dtypes import (
     UInt64 as UInt64,
 )
 from .errors import (
+    AnomalyError as AnomalyError,
     CheckpointError as CheckpointError,
     DeviceError as DeviceError,
     DimError as DimError,
@@ -35,6 +42,7 @@ from .errors import (
     SizeError as SizeError,
     WriteError as WriteError,
 )
+from .named.base import AnyTensor as AnyTensor
 from .named.choosing import maximum as maximum, minimum as minimum, where as where
 from .named.comparison import allclose as allclose, equal as equal
 from .named.contraction import (
@@ -95,5 +103,9 @@ else:
     from .named.creation import ones as ones, zeros as zeros
     from .named.importing import tensor as tensor
     from .named.random import rand as rand, randn as randn
+from .transforms.anomaly import detect_anomaly as detect_anomaly
 from .transforms.checking import by_name as by_name, checked as checked
 from .transforms.compile import Compiled as Compiled, compile as compile
+from .transforms.differentiating import custom_grad as custom_grad, jacobian as jacobian
+from .transforms.mapping import scan as scan, vmap as vmap
+from .transforms.operations import operation as operation

@@ -45,7 +45,7 @@ def _faint(text: str) -> str:
 def _chip(size: Dim) -> str:
     """A dim, in a colour that its name has everywhere."""
     name = type(size).__name__
-    hue = zlib.crc32(name.encode()) * 137 % 360
+    hue = zlib.crc32(name.encode()) % 360
     return f'<span class="nt-dim" style="--hue:{hue}"><b>{escape(name)}</b> {int(size):,}</span>'
 
 
@@ -136,7 +136,7 @@ def _image(grid: NDArray[Any], scale: Scale, count: int) -> str:
         starts = np.arange(0, size, -(-size // _MOST_PIXELS))
         low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
     pixels = scale.rgb(np.where(-low.astype(np.float64) > high, low, high))
-    rows, columns = pixels.shape[:2]
+    rows, columns = grid.shape
     room = (640, 320) if count == 1 else (340, 200) if count < 3 else (190, 190)
     zoom = min(room[0] / columns, room[1] / rows, 24)
     zoom = math.floor(zoom) or zoom
@@ -178,7 +178,7 @@ def _member(key: str, held: Any, total: int, above: tuple[int, ...]) -> str:
     heading = f"{label}<b>{escape(type(held).__name__)}</b> {_faint(', '.join(notes))}"
     if count := _count(held):
         share = f'<span class="nt-share" style="--share:{count / total:.1%}"></span>'
-        heading += f" {_faint(f'{count:,} parameters')}{share * bool(above)}"
+        heading += f" {_faint(f'· {count:,} parameters')}{share * bool(above)}"
     rows = [row for k, x in members if (row := _member(k, x, total, (*above, id(held))))]
     if not rows:
         return f"<div>{heading}</div>"

@@ -53,6 +53,7 @@ def plot(
     panels = array if facet else array[None]
     columns = len(panels) if len(panels) < 5 else min(math.ceil(math.sqrt(2 * len(panels))), 8)
     rows = -(-len(panels) // columns)
+    columns = -(-len(panels) // rows)
     width, height = (2.7, 2.6) if len(panels) > 1 else (5.2, 3.8)
     # A name such as "a$b$" is text, and not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):

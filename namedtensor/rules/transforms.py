@@ -1,0 +1,122 @@
+"""Rules for mapping and scanning a function over a dim, and for Jacobians."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..dims import twin
+from ..dtypes import Floating
+from ..errors import DimError, DTypeError
+from .arguments import as_dim, as_tensor
+from .names import require, require_same, unknown, without
+from .promotion import require_dtype
+from .tokens import (
+    ANY_DIMS,
+    ANY_DTYPE,
+    UNKNOWN,
+    Function,
+    Many,
+    Name,
+    TensorType,
+    Undecidable,
+    describe,
+    is_segment,
+)
+
+
+def _each(change: Callable[[TensorType], Any], token: Any) -> Any:
+    if isinstance(token, tuple):
+        return tuple(_each(change, item) for item in token)
+    if isinstance(token, Many):
+        return UNKNOWN
+    return change(token) if isinstance(token, TensorType) else token
+
+
+def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
+    tensors: list[TensorType] = []
+    _each(tensors.append, xs)
+    if any(isinstance(x, Many) for x in xs):
+        raise Undecidable
+    if not tensors:
+        raise DimError(f"there is no tensor to work through. Pass one that has {dim}.")
+    if not any(dim in x.dims or unknown(x.dims) for x in tensors):
+        require(tensors[0], dim, way_out="Work over one of those.")
+    if any(dim not in x.dims and any(map(is_segment, x.dims)) for x in tensors):
+        raise Undecidable
+    return _each(lambda x: TensorType(x.dtype, without(x.dims, dim)), xs)
+
+
+def _stacked(results: object, dim: Name) -> Any:
+    def stack(y: TensorType) -> TensorType:
+        if dim in y.dims and dim is not ANY_DIMS:
+            raise DimError(
+                f"the function returns {y}, which has {dim} already. Pass the tensor that brought "
+                f"it in as an argument, or rename that dim, to Twin[{dim}] for instance."
+            )
+        return TensorType(y.dtype, (dim, *y.dims))
+
+    return _each(stack, results)
+
+
+def vmap(function: object, *xs: object, over: object) -> Any:
+    """What `function` gives for the arguments without `over`, with `over` put in front."""
+    dim = as_dim(over)
+    arguments = _one_slice(xs, dim)
+    if not isinstance(function, Function):
+        raise Undecidable
+    return _stacked(function(*arguments), dim)
+
+
+def scan(step: object, carry: object, *xs: object, over: object) -> Any:
+    """The type of `carry`, which `step` must keep, and its outputs with `over` put in front."""
+    dim = as_dim(over)
+    arguments = _one_slice(xs, dim)
+    returned = step(carry, *arguments) if isinstance(step, Function) else UNKNOWN
+    if returned is UNKNOWN:
+        return carry, None
+    if not isinstance(returned, tuple) or len(returned) != 2:
+        raise DimError(
+            f"the step returns {describe(returned)}, not a pair. "
+            "Return (carry, output), with None if there is no output."
+        )
+    _require_kept(carry, returned[0])
+    return carry, _stacked(returned[1], dim)
+
+
+def _require_kept(before: object, after: object) -> None:
+    if isinstance(before, TensorType) and isinstance(after, TensorType):
+        require_same(before.dims, after.dims, ("the first carry", "the step's"))
+        if before.dtype is not after.dtype and ANY_DTYPE not in (before.dtype, after.dtype):
+            raise DTypeError(
+                f"the first carry is {before.dtype}, but the step's is {after.dtype}. "
+                "Convert one with astype()."
+            )
+    elif isinstance(before, tuple) and isinstance(after, tuple) and len(before) == len(after):
+        for pair in zip(before, after, strict=True):
+            _require_kept(*pair)
+    elif not any(x is UNKNOWN or isinstance(x, Many) for x in (before, after)) and any(
+        isinstance(x, TensorType | tuple) for x in (before, after)
+    ):
+        raise DimError(
+            f"the first carry holds {_counted(before)}, but the step's holds {_counted(after)}. "
+            "Start from a carry like those that the step returns."
+        )
+
+
+def _counted(token: object) -> str:
+    return f"{len(token)} items" if isinstance(token, tuple) else describe(token)
+
+
+def jacobian(y: object, *, wrt: object) -> TensorType:
+    """The dims of `y`, then those of `wrt`, each of which becomes a twin if it is taken."""
+    out, x = as_tensor(y), as_tensor(wrt)
+    for subject, each in (("`y`", out), ("`wrt`", x)):
+        require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
+    if out.dims and x.dims and any(map(is_segment, out.dims + x.dims)):
+        return TensorType(x.dtype, (ANY_DIMS,))
+    dims = out.dims
+    for dim in x.dims:
+        name = dim
+        while name in dims or (name is not dim and name in x.dims):
+            name = twin(name)
+        dims += (name,)
+    return TensorType(x.dtype, dims)

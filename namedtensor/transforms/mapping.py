@@ -1,0 +1,170 @@
+"""`nt.vmap` and `nt.scan`: a function of one slice, applied along a named dim."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+from .. import rules
+from ..dims import Dim, listed, name_of
+from ..errors import DimError, SizeError
+from ..named.base import AnyTensor, DimLike, Named, tensor_of
+from ..named.creation import zeros
+from ..named.expecting import reordered
+from ..named.joining import concat, stack
+from ..named.layout import layout_of
+from ..named.plans import check, naming_the_call
+from ..named.symbolic import axis, token
+from ..rules import transforms
+from .stacking import Stacking
+from .trees import map_tensors, outline, tensors_in
+
+_RUN = 64
+"""Slices are cut and stacked in runs of this many, so that one plan serves a scan of any length."""
+
+
+def vmap(
+    function: Callable[..., Any], /, *xs: object, over: DimLike
+) -> Annotated[Any, transforms.vmap]:
+    """Call `function` on each slice along `over`, all at once, and stack its results in front.
+
+    Arguments that lack `over` are shared. The function runs once, on tensors without that dim, so
+    `sum()` is the sum of one slice, and each slice draws its own random numbers.
+
+    >>> x = nt.tensor([[1.0, 3.0], [2.0, 2.0]], Batch, Embed)
+    >>> nt.vmap(lambda row: row / row.sum(), x, over=Batch).tolist()
+    [[0.25, 0.75], [0.5, 0.5]]
+    """
+    size = _size("vmap", function, xs, over)
+    dim, stacking = type(size), Stacking(size)
+
+    def example(x: AnyTensor) -> AnyTensor:
+        if dim not in x.dims:
+            return x
+        whole = x.permute(dim, ...)
+        spec = x._layout.spec._replace(shape=whole._layout.spec.shape[1:])
+        one = stacking.example(whole, spec)
+        return tensor_of(layout_of(whole.dims[1:], spec, cut=True), one._value, one._edge)
+
+    def whole(y: AnyTensor) -> AnyTensor:
+        spec = y._layout.spec
+        found = stacking.whole(y, spec)
+        layout = layout_of((dim, *y.dims), spec._replace(shape=(int(size), *spec.shape)))
+        return tensor_of(layout, found._value, found._edge)
+
+    examples = map_tensors(example, xs)
+    with stacking.entered():
+        results = function(*examples)
+    _judge(transforms.vmap, tensors_in(results), tensors_in(xs), over)
+    return map_tensors(whole, results)
+
+
+def scan(
+    step: Callable[..., Any], carry: object, /, *xs: object, over: DimLike, reverse: bool = False
+) -> Annotated[tuple[Any, Any], transforms.scan]:
+    """Run `carry, y = step(carry, *slices)` along `over`. Give the last carry, and the `y` stacked.
+
+    The carry keeps its dims, sizes and dtypes. Arguments that lack `over` are passed whole, and
+    `y` may be None. With `reverse`, the last slice comes first, and the `y` keep their places.
+
+    >>> def step(total, x):
+    ...     return total + x, total * x
+    >>> total, ys = nt.scan(step, nt.zeros(), nt.tensor([1.0, 2.0, 3.0], Time), over=Time)
+    >>> total.item(), ys.tolist()
+    (6.0, [0.0, 2.0, 9.0])
+    """
+    size = _size("scan", step, xs, over)
+    dim, first, starts = type(size), carry, tensors_in(carry)
+    forms, direction = _forms(starts), -1 if reverse else 1
+    outputs: list[list[AnyTensor]] = []
+    model: Any = None
+    for slices in _slices(xs, size)[::direction]:
+        # New handles, so that `carry += x` changes neither the caller's carry nor an earlier `y`.
+        returned = step(map_tensors(lambda x: reordered(x, x.dims), carry), *slices)
+        is_pair = isinstance(returned, tuple) and len(returned) == 2
+        carry, y = returned if is_pair else (None, None)
+        if not (outputs and is_pair and _forms(tensors_in(carry)) == forms):
+            _judge(transforms.scan, returned, (first, *tensors_in(xs)), over)
+            carry = _like(carry, starts, over)
+        model = model if outputs else y
+        outputs.append(_outputs(y, model, over))
+    with naming_the_call("scan", over=over):
+        stacked = iter([_stacked(ys, dim) for ys in zip(*outputs[::direction], strict=True)])
+    ys = map_tensors(lambda _: next(stacked), model)
+    return (carry, ys) if size else (first, map_tensors(lambda y: y[dim, :0], ys))
+
+
+def _stacked(ys: Sequence[AnyTensor], dim: rules.Name) -> AnyTensor:
+    runs = [stack(ys[start : start + _RUN], dim) for start in range(0, len(ys), _RUN)]
+    return concat(runs, dim) if len(runs) > 1 else runs[0]
+
+
+def _forms(tensors: Sequence[AnyTensor]) -> list[object]:
+    return [(x.dims, x._layout.spec) for x in tensors]
+
+
+def _slices(xs: tuple[object, ...], size: Dim) -> list[Any]:
+    """The arguments of each step. With nothing to scan, one step on zeros shows the outputs."""
+    dim = type(size)
+
+    def along(x: AnyTensor) -> Iterator[AnyTensor]:
+        if dim not in x.dims:
+            return itertools.repeat(x)
+        if not size:
+            others = [each for each in x.shape if type(each) is not dim]
+            return iter([zeros(*others, dtype=x.dtype, device=x.device)])
+        lengths = [min(_RUN, size - start) for start in range(0, size, _RUN)]
+        return (each for run in x.split(dim, lengths) for each in run.unbind(dim))
+
+    sources = map_tensors(lambda x: _Source(along(x)), xs)
+    return [map_tensors(lambda x: next(x.slices), sources, _Source) for _ in range(size or 1)]
+
+
+class _Source:
+    def __init__(self, slices: Iterator[AnyTensor]) -> None:
+        self.slices = slices
+
+
+def _like(carry: Any, starts: Sequence[AnyTensor], over: DimLike) -> Any:
+    """The carry with its dims in their first order."""
+    tensors, remaining = tensors_in(carry), iter(starts)
+    if [x._layout.sizes for x in tensors] != [x._layout.sizes for x in starts]:
+        before, after = (", ".join(listed(x.shape) for x in xs) for xs in (starts, tensors))
+        raise SizeError(
+            f"scan(over={name_of(over)}): the first carry has {before}, but the step's has "
+            f"{after}. Keep its sizes: write into a buffer of the full size, or use a loop."
+        )
+    return map_tensors(lambda x: reordered(x, next(remaining).dims), carry)
+
+
+def _outputs(y: Any, model: Any, over: DimLike) -> list[AnyTensor]:
+    tensors = tensors_in(y)
+    if isinstance(y, Named) and isinstance(model, Named):
+        return tensors
+    if outline(map_tensors(lambda _: ..., y), []) != outline(map_tensors(lambda _: ..., model), []):
+        raise DimError(
+            f"scan(over={name_of(over)}): only tensors can differ from one step's output to the "
+            "next. Make a number into one with nt.tensor."
+        )
+    return tensors
+
+
+def _judge(rule: rules.Rule, returned: object, arguments: Sequence[object], over: DimLike) -> None:
+    """Apply the rule, to a function that is known to return this."""
+    function = rules.Function(lambda *_: rules.tokens.tokenize(token(returned)))
+    check(rule, rule.__name__, function, *arguments, over=over)
+
+
+def _size(name: str, function: object, xs: Sequence[object], over: DimLike) -> Dim:
+    """The one size of `over` among the arguments."""
+    if not callable(function):
+        raise TypeError(f"{name}() takes a function first, not a {type(function).__name__}.")
+    tensors = tensors_in(xs)
+    check(transforms.vmap, name, None, *tensors, over=over)
+    with naming_the_call(name, over=over):
+        first, *rest = (x.shape[axis(x, over)] for x in tensors if name_of(over) in x.dims)
+        for size in rest:
+            if size != first:
+                raise SizeError(f"the arguments have {first!r} and {size!r}. Slice or pad one.")
+    return first  # type: ignore[no-any-return]

@@ -1,0 +1,171 @@
+"""The recorder behind `nt.vmap`. A function sees one example, and every kernel runs on them all.
+
+There are two tapes. The function's own is of one example, and serves `nt.grad` inside it. Each
+stacked value also holds a variable, whose tape is that of the batched kernels, and serves whoever
+differentiates the whole.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NoReturn
+
+from typing_extensions import override
+
+from ..compiler.eager import ENGINE
+from ..composites.random import bits
+from ..core.batching import batched, summed
+from ..core.custom import Custom
+from ..core.expr import Spec
+from ..core.function import Function
+from ..core.interceptor import Interceptor, V
+from ..core.mode import recording
+from ..core.primitives.views import expand
+from ..core.tape import apply
+from ..core.values import Cell, Leaf, Value, Variable, variable_of
+from ..dims import Dim
+from ..errors import DimError, WriteError
+from ..named.base import Named, tensor_of
+
+
+class OneForEachExample(DimError):
+    """Python asked for the values of a tensor that has some for each example."""
+
+
+class Stacked(Value):
+    """One value for each example, along the first axis of `whole`."""
+
+    __slots__ = ("owner", "whole")
+
+    def __init__(self, owner: Stacking, whole: Variable) -> None:
+        self.owner, self.whole = owner, whole
+
+    @property
+    def data(self) -> NoReturn:  # type: ignore[override]
+        """There is no one array to give."""
+        dim = type(self.owner.size)
+        raise OneForEachExample(
+            f"vmap(over={dim}): this tensor has other values for each {dim}, so Python cannot read "
+            "it, branch on it or use it outside the function. Return it, choose with nt.where, or "
+            f"loop over x.unbind({dim})."
+        )
+
+
+@functools.lru_cache(1024)
+def _step(kind: str, spec: Spec, n: int) -> Function:
+    bodies = {
+        "expand": lambda x: expand(x, (n, *x.shape)),
+        "sum": summed,
+        "split": lambda key: bits(key, (n,)),
+    }
+    return Function.trace("vmap", bodies[kind], (spec,), ENGINE)
+
+
+class Stacking(Interceptor):
+    """One call of `nt.vmap`, over a dim of this `size`."""
+
+    def __init__(self, size: Dim) -> None:
+        self.size, self.n = size, int(size)
+        self._made: set[int] = set()
+        """The ids of shared values made inside. An older value that is alive has another id."""
+        self._outsiders: dict[int, Cell] = {}
+
+    def example(self, whole: Variable, spec: Spec) -> Variable:
+        """What the function sees of a variable whose first axis is the examples."""
+        edge = None if whole._edge is None else Leaf(spec)
+        return variable_of(Stacked(self, variable_of(whole._value, whole._edge)), edge)
+
+    def whole(self, example: Variable, spec: Spec) -> Variable:
+        """The reverse of `example`. Call it outside."""
+        found = self._outside(example._value, example)
+        return found if self._is_stacked(example._value) else self._apply("expand", spec, found)
+
+    def _is_stacked(self, value: Value | None) -> bool:
+        return type(value) is Stacked and value.owner is self
+
+    def _outside(self, value: Value, cell: Cell | None) -> Variable:
+        if type(value) is not Stacked or value.owner is not self:
+            return cell if isinstance(cell, Variable) else variable_of(value)
+        flows = isinstance(cell, Variable) and cell._edge is not None
+        return value.whole if flows else variable_of(value.whole._value)
+
+    def _apply(self, kind: str, spec: Spec, x: Variable) -> Variable:
+        result = Variable()
+        apply(_step(kind, spec, self.n), (x,), (result,))
+        return result
+
+    def _stacked_spec(self, spec: Spec) -> Spec:
+        return spec._replace(shape=(self.n, *spec.shape))
+
+    @override
+    def record(
+        self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
+    ) -> Sequence[Value]:
+        stacked = tuple(map(self._is_stacked, values))
+        if not any(stacked):
+            outputs = super().record(function, values, cells)
+        else:
+            function = batched(function, stacked, self.n)
+            operands = list(map(self._outside, values, [*cells, *[None] * len(values)]))
+            results = [Variable() for _ in function.graph.outputs]
+            with recording(self.outer):
+                apply(function, operands, results)
+            outputs = [Stacked(self, result) for result in results]
+        self._made.update(map(id, outputs))
+        return outputs
+
+    @override
+    def writing(self, cell: Cell, value: Value | None) -> None:
+        if type(cell) is Leaf and value is not None:
+            raise WriteError(
+                f"vmap(over={type(self.size)}): .grad has no room for a gradient from each "
+                "example. Use nt.grad inside the function, or call backward() on its result."
+            )
+        if id(cell._value) not in self._made:
+            self._outsiders[id(cell)] = cell
+        if not self._is_stacked(value):
+            super().writing(cell, value)
+        elif id(cell) in self._outsiders:
+            raise WriteError(
+                f"vmap(over={type(self.size)}): each example would write its own values to one "
+                "tensor that they all share. Return them, or write to a clone() made inside."
+            )
+
+    @override
+    def random_key(self, key: V) -> V:
+        assert isinstance(key, Named)
+        with recording(self.outer):
+            keys = self._apply("split", key._layout.spec, super().random_key(key))
+        return tensor_of(key._layout, Stacked(self, keys))  # type: ignore[return-value]
+
+    @override
+    def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
+        stacked = [self._is_stacked(operand._value) for operand in operands]
+        if not any(stacked) and not self._is_stacked(result._value):
+            return super().customising(custom, operands, result)
+
+        def backward(
+            grad: Variable, out: Variable, wholes: Sequence[Variable]
+        ) -> list[Variable | None]:
+            examples = [
+                self.example(x, spec) if flag else x
+                for x, spec, flag in zip(wholes, custom.specs, stacked, strict=True)
+            ]
+            grad, out = self.example(grad, custom.spec), self.example(out, custom.spec)
+            with self.entered():
+                grads = list(custom.backward(grad, out, examples))
+            for i, (each, spec) in enumerate(zip(grads, custom.specs, strict=True)):
+                if each is not None:
+                    each = self.whole(each, spec)
+                    grads[i] = each if stacked[i] else self._apply("sum", specs[i], each)
+            return grads
+
+        specs = list(map(self._stacked_spec, custom.specs))
+        given = [specs[i] if flag else custom.specs[i] for i, flag in enumerate(stacked)]
+        lifted = Custom(custom.name, backward, given, self._stacked_spec(custom.spec), ENGINE)
+        with recording(self.outer):
+            whole = variable_of(self.whole(result, custom.spec)._value)
+            lifted.attach([self._outside(x._value, x) for x in operands], whole)
+        result._value = Stacked(self, whole)
+        self._made.add(id(result._value))
