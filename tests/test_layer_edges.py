@@ -236,7 +236,7 @@ def test_a_weight_may_be_tied_or_replaced_in_any_order():
     embed, head = nn.Embedding(Vocab(5), Embed(3)), nn.Linear(Embed(3), Vocab(5), bias=False)
     head.weight = embed.weight
     model, ids = nn.Sequential(embed, head), nt.tensor([1, 1, 4], Seq)
-    assert len(model.parameters()) == 1
+    assert len(model.parameters()) == 1 and list(model) == [embed, model[-1]] and len(model) == 2
     before = model(ids)
     head.weight = nn.parameter(embed.weight.T)
     assert nt.allclose(model(ids), before, atol=1e-6)
@@ -358,6 +358,13 @@ REFUSED = [
         lambda: classify(0, 3),
         IndexError,
         "cross_entropy(over=Vocab): label 3 is out of range for Vocab(3)",
+    ),
+    (
+        lambda: nn.attention(
+            *[tokens()] * 3, query=Seq, key=Seq, over=Embed, scale=nt.ones(Batch(2))
+        ),
+        nt.DTypeError,
+        "attention(key=Seq, over=Embed, query=Seq): scale is a tensor",
     ),
     (lambda: classify(0, -1), IndexError, "cross_entropy(over=Vocab): label -1 is out of range"),
     (lambda: classify(0), nt.SizeError, "cross_entropy(over=Vocab): Batch has two sizes"),

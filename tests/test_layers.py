@@ -1,6 +1,7 @@
 """The table of layers and losses, against PyTorch, finite differences and itself."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import namedtensor as nt
 from namedtensor import BFloat16, Float16, Float32, Float64, Floating, nn
 
+from .gradients import check_gradients
 from .layer_cases import CASES, LONG
 
 every = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -35,6 +37,10 @@ def build(case, dtype, device, shuffled=False):
         named = (dims[i] for i in order)
         inputs.append(nt.tensor(array.transpose(order), *named, device=device, **options))
     return layer, inputs
+
+
+def member(layer, key):
+    return layer[int(key)] if key.isdigit() else getattr(layer, key)
 
 
 def variables(layer, inputs):
@@ -98,26 +104,17 @@ def test_matches_pytorch(case, shuffled, device):
 @pytest.mark.parametrize("case", [x for x in CASES if x.smooth], ids=lambda case: case.name)
 def test_first_and_second_derivatives_match_finite_differences(case, device):
     layer, inputs = build(case, Float64, device)
-    wrt, step = variables(layer, inputs), 1e-6
-    direction = [nt.randn(*x.shape, dtype=Float64, device=device) for x in wrt]
+    weights = dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
 
-    def along(gradients):
-        return sum((g * d).sum() for g, d in zip(gradients, direction, strict=True))
+    def call(*tensors):
+        given = iter(tensors)
+        arguments = [next(given) if x.requires_grad else x for x in inputs]
+        for key in weights:
+            *path, name = key.split(".")
+            setattr(functools.reduce(member, path, layer), name, next(given))
+        return flat(layer(*arguments))
 
-    def loss():
-        # Squared, so that the gradient that reaches the layer varies too.
-        return weighted([y * y for y in flat(layer(*inputs))])[0]
-
-    def moved(distance):
-        with nt.no_grad():
-            for x, d in zip(wrt, direction, strict=True):
-                x += distance * d
-        return [loss(), *nt.grad(loss(), wrt=wrt)]
-
-    slope = along(nt.grad(loss(), wrt=wrt))
-    exact = [slope, *nt.grad(slope, wrt=wrt)]
-    measured = [(a - b) / (2 * step) for a, b in zip(moved(step), moved(-2 * step), strict=True)]
-    assert_close(exact, measured, 1e-6)
+    check_gradients(call, *variables(layer, inputs))
 
 
 @every

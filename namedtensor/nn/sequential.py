@@ -1,6 +1,6 @@
 """Layers one after another."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Generic, TypeVarTuple
 
 from typing_extensions import override
@@ -33,13 +33,22 @@ class Sequential(Module, Generic[*Layers]):
     @override
     def _members(self) -> Iterable[tuple[str, object]]:
         # PyTorch's state keys: "0.weight".
-        layers: tuple[object, ...] = self.layers
-        numbered = [(str(position), layer) for position, layer in enumerate(layers)]
+        numbered = [(str(position), layer) for position, layer in enumerate(self)]
         return numbered + [member for member in super()._members() if member[0] != "layers"]
+
+    def __iter__(self) -> Iterator[Any]:
+        layers: tuple[Any, ...] = self.layers
+        return iter(layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __getitem__(self, position: int) -> Any:
+        """One layer. `layers[position]` is the same one, with its type."""
+        return self.layers[position]
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]:
         """Apply each layer in turn."""
-        layers: tuple[Any, ...] = self.layers
-        for layer in layers:
+        for layer in self:
             x = layer(x)
         return x

@@ -8,6 +8,7 @@ from .arguments import as_dim, as_tensor
 from .layers import activations, arguments, mapped
 from .names import distinct, joined, replace, require, require_within, unknown, without
 from .promotion import promote, require_mask
+from .settings import as_number
 from .tokens import ANY_DIMS, UNKNOWN, Dims, Name, TensorType, describe, is_segment
 
 
@@ -41,6 +42,7 @@ def attention(
     over: object,
     mask: object,
     bias: object,
+    scale: object,
 ) -> TensorType:
     """`q`, with the dims that only `v` has in place of `over`."""
     row, column, width = as_dim(query), as_dim(key), as_dim(over)
@@ -64,6 +66,8 @@ def attention(
         _require_scores(
             activations(bias, subject="the bias"), "the bias", (*batch, row), row, column
         )
+    if scale is not None:
+        as_number(scale, "scale")
     new = without(values.dims, column, *batch)
     return TensorType(promote(queries, keys, values), replace(queries, (width,), new))
 

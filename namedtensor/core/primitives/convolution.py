@@ -59,13 +59,14 @@ class _Lowering:
         self.batch, self.channels, self.sizes = image[0], image[1], image[2:]
         self.filters, self.depth, self.kernel = weight[0], weight[1], weight[2:]
         self.groups = geometry.groups
+        self.depthwise = 1 < self.groups == self.channels == self.filters
         self.positions = (self.batch, *geometry.output(self.sizes, self.kernel))
         self.padded = (self.batch, *geometry.padded(self.sizes), self.channels)
         inner = zip(geometry.padding, self.sizes, strict=True)
         self.inside = (slice(None), *(slice(pad, pad + size) for pad, size in inner))
 
-    def _patches(self, image: Array) -> Array:
-        """[group, position, kernel and channel]."""
+    def _windows(self, image: Array) -> Array:
+        """[group, *positions, *kernel, channel], in which the windows share memory."""
         xp, geometry = self.xp, self.geometry
         if any(geometry.padding):
             padded = xp.zeros(self.padded, image.dtype)
@@ -77,12 +78,25 @@ class _Lowering:
             [stride * step for stride, step in zip(spatial, steps, strict=True)]
             for steps in (geometry.stride, geometry.dilation)
         )
-        patches = xp.lib.stride_tricks.as_strided(
+        return xp.lib.stride_tricks.as_strided(
             padded,
             (self.groups, *self.positions, *self.kernel, self.depth),
             (self.depth * channel, sample, *slide, *spread, channel),
         )
-        return xp.ascontiguousarray(patches).reshape(self.groups, math.prod(self.positions), -1)
+
+    def _patches(self, image: Array) -> Array:
+        """[group, position, kernel and channel]."""
+        patches = self.xp.ascontiguousarray(self._windows(image))
+        return patches.reshape(self.groups, math.prod(self.positions), -1)
+
+    def _per_channel(self, image: Array, other: Array, *, to_weight: bool) -> Array:
+        """Where each channel has a filter of its own, copying patches would cost the most."""
+        positions = list(range(1, 1 + len(self.positions)))
+        taps = list(range(positions[-1] + 1, positions[-1] + 1 + len(self.kernel)))
+        given, wanted = (positions, taps) if to_weight else (taps, positions)
+        other = self.xp.ascontiguousarray(other)
+        windows = self._windows(image)[..., 0]
+        return self.xp.einsum(windows, [0, *positions, *taps], other, [*given, 0], [*wanted, 0])
 
     def _rows(self, result: Array) -> Array:
         """[group, position, filter]."""
@@ -90,11 +104,17 @@ class _Lowering:
         return rows.reshape(math.prod(self.positions), self.groups, -1).swapaxes(0, 1)
 
     def result(self, image: Array, weight: Array) -> Array:
+        if self.depthwise:
+            filters = self.xp.moveaxis(weight[:, 0], 0, -1)
+            return self.xp.moveaxis(self._per_channel(image, filters, to_weight=False), -1, 1)
         filters = self.xp.moveaxis(weight, 1, -1).reshape(self.groups, -1, weight[0].size)
         rows = self.matmul(self._patches(image), filters.swapaxes(1, 2))
         return self.xp.moveaxis(rows.swapaxes(0, 1).reshape(*self.positions, -1), -1, 1)
 
     def weight(self, image: Array, result: Array) -> Array:
+        if self.depthwise:
+            filters = self._per_channel(image, self.xp.moveaxis(result, 1, -1), to_weight=True)
+            return self.xp.ascontiguousarray(self.xp.moveaxis(filters, -1, 0)[:, None])
         filters = self.matmul(self._rows(result).swapaxes(1, 2), self._patches(image))
         filters = filters.reshape(self.filters, *self.kernel, self.depth)
         return self.xp.ascontiguousarray(self.xp.moveaxis(filters, -1, 1))
@@ -105,11 +125,13 @@ class _Lowering:
         padded = xp.zeros(self.padded, result.dtype)
         taps = self.geometry.taps(self.sizes, self.kernel)
         for filters, windows in zip(xp.ascontiguousarray(by_tap), taps, strict=True):
-            # One filter to a group leaves nothing to sum, and BLAS nothing to do well.
-            part = rows * filters if rows.shape[2] == 1 else self.matmul(rows, filters)
+            if self.depthwise:
+                part = rows[..., 0].T * filters.ravel()
+            else:
+                part = self.matmul(rows, filters).swapaxes(0, 1)
             key = tuple(slice(w.start, None, w.step) for w in windows)
             met = padded[:, *key][tuple(map(slice, self.positions))]
-            met += part.swapaxes(0, 1).reshape(met.shape)
+            met += part.reshape(met.shape)
         return xp.moveaxis(padded[self.inside], -1, 1)
 
 
