@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING
 
 from . import (
     display as display,
+    distributed as distributed,
     distributions as distributions,
     nn as nn,
     optim as optim,
     rules as rules,
 )
 from .backends import cuda_available as cuda_available
+from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save
 from .core.mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
 from .dtypes import (
@@ -52,14 +54,6 @@ from .named.contraction import (
     einsum as einsum,
     outer as outer,
 )
-from .named.creation import (
-    empty as empty,
-    empty_like as empty_like,
-    full as full,
-    full_like as full_like,
-    ones_like as ones_like,
-    zeros_like as zeros_like,
-)
 from .named.exchange import from_dlpack as from_dlpack, from_xarray as from_xarray
 from .named.generator import (
     Generator as Generator,
@@ -69,40 +63,65 @@ from .named.generator import (
 from .named.gradients import grad as grad
 from .named.joining import concat as concat, stack as stack
 from .named.positional import Tensor as Tensor
-from .named.random import (
-    categorical as categorical,
-    rand_like as rand_like,
-    randint as randint,
-    randn_like as randn_like,
-    random as random,
-    random_like as random_like,
-    randperm as randperm,
-)
-from .named.ranges import (
-    arange as arange,
-    eye as eye,
-    geomspace as geomspace,
-    identity as identity,
-    linspace as linspace,
-    logspace as logspace,
-    tri as tri,
-)
+from .named.random import categorical as categorical, random as random, random_like as random_like
 from .named.spreading import broadcast as broadcast
 from .named.tensor import NamedTensor as NamedTensor
 
 # Checkers without the plugin see these through overloads: see scripts/generate_overloads.py.
 if TYPE_CHECKING:
     from .named.overloads import (
+        arange as arange,
+        empty as empty,
+        empty_like as empty_like,
+        eye as eye,
+        full as full,
+        full_like as full_like,
+        geomspace as geomspace,
+        identity as identity,
+        linspace as linspace,
+        logspace as logspace,
         ones as ones,
+        ones_like as ones_like,
         rand as rand,
+        rand_like as rand_like,
+        randint as randint,
         randn as randn,
+        randn_like as randn_like,
+        randperm as randperm,
         tensor as tensor,
+        tri as tri,
         zeros as zeros,
+        zeros_like as zeros_like,
     )
 else:
-    from .named.creation import ones as ones, zeros as zeros
+    from .named.creation import (
+        empty as empty,
+        empty_like as empty_like,
+        full as full,
+        full_like as full_like,
+        ones as ones,
+        ones_like as ones_like,
+        zeros as zeros,
+        zeros_like as zeros_like,
+    )
     from .named.importing import tensor as tensor
-    from .named.random import rand as rand, randn as randn
+    from .named.random import (
+        rand as rand,
+        rand_like as rand_like,
+        randint as randint,
+        randn as randn,
+        randn_like as randn_like,
+        randperm as randperm,
+    )
+    from .named.ranges import (
+        arange as arange,
+        eye as eye,
+        geomspace as geomspace,
+        identity as identity,
+        linspace as linspace,
+        logspace as logspace,
+        tri as tri,
+    )
 from .transforms.anomaly import detect_anomaly as detect_anomaly
 from .transforms.checking import by_name as by_name, checked as checked
 from .transforms.compile import Compiled as Compiled, compile as compile

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from overload_forms import FORMS, HOLDING, Form
+from overload_forms import BY_OPERATION, FORMS, HOLDING, Form
 
 import namedtensor as nt
 
@@ -31,13 +31,14 @@ from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 
-from namedtensor.dims import Dim
+from namedtensor.dims import Dim, Twin
 from namedtensor.dtypes import Bool, DType, Float32, Floating, Int64
 from namedtensor.named.base import Number
 from namedtensor.named.tensor import NamedTensor
 {imports}
 
 T = TypeVar("T", bound=DType)
+U = TypeVar("U", bound=DType)
 F = TypeVar("F", bound=Floating)
 D = TypeVar("D", bound=Dim)
 E = TypeVar("E", bound=Dim)
@@ -64,7 +65,7 @@ class Source:
         assert isinstance(node, ast.FunctionDef)
         self.node = node
         rule = re.search(r"\brules\.(\w+)", ast.unparse(node.returns) if node.returns else "")
-        self.forms = FORMS.get(rule[1], []) if rule else []
+        self.forms = BY_OPERATION.get(node.name) or FORMS.get(rule[1] if rule else "", [])
         self.imports: set[str] = set()
 
     def overloads(self, name: str) -> Iterator[str]:

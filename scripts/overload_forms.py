@@ -122,14 +122,11 @@ def index() -> Iterator[Form]:
     yield Form((loose, f"tuple[{EITHER}, Any, {EITHER}, Any, {ANY}]"), loose)
 
 
-def create() -> Iterator[Form]:
-    yield Form((), "N[Float32, *S]", star="*S", keywords={"dtype": None})
-    yield Form((), "N[T, *S]", star="*S", keywords={"dtype": "type[T]"})
-
-
-def full() -> Iterator[Form]:
-    yield Form(("Number",), "N[T, *S]", star="*S", keywords={"dtype": "type[T]"})
-    yield Form(("Number",), "N[Any, *S]", star="*S")
+def create(default: str, dims: str = "*S", *leading: str) -> Iterator[Form]:
+    """A tensor with `dims`, whose dtype is `default` unless one is passed."""
+    yield Form(leading, f"N[{default}, {dims}]", star="*S", keywords={"dtype": None})
+    yield Form(leading, f"N[U, {dims}]", star="*S", keywords={"dtype": "type[U]"})
+    yield Form(leading, f"N[Any, {dims}]", star="*S", keywords={"dtype": "type[DType] | None"})
 
 
 def tensor() -> Iterator[Form]:
@@ -142,7 +139,7 @@ def tensor() -> Iterator[Form]:
         yield Form(("object",), f"N[{dtype}, {ANY}]", star="Any", keywords=keywords)
 
 
-UNCHANGED = Form(("Self",), "Self")
+UNCHANGED = Form(("Self",), "Self", star="Any")
 FORMS = {
     "same": [UNCHANGED],
     "numeric": [UNCHANGED],
@@ -172,7 +169,27 @@ FORMS = {
     "along": [*on_one_dim(KEPT, "D")],
     "floating_along": [*on_one_dim(KEPT_IF_FLOATING, "D")],
     "index": [*index()],
-    "create": [*create()],
-    "full": [*full()],
+    "create": [*create("Float32")],
+    "random_floats": [*create("Float32")],
+    "random_integers": [*create("Int64")],
+    "filled": [*create("Any")],
+    "like": [*create("T", "*S", "N[T, *S]")],
+    "filled_like": [*create("T", "*S", "N[T, *S]")],
+    "random_floats_like": [*create("T", "*S", "N[T, *S]")],
+    "arange": [*create("Any", "D", "type[D] | D")],
+    "spaced": [*create("Float32", "D", "Number", "Number", "D")],
+    "matrix": [*create("Float32", "D, E", "D", "E")],
+    "identity": [*create("Float32", "D, Twin[D]", "D")],
+    "activation": [*unary(KEPT_IF_FLOATING)],
+    "statistic": [*reduction(KEPT_IF_FLOATING)],
+    "running_total": [*on_one_dim(KEPT_IF_FLOATING, "D")],
+    "argsort": [*on_one_dim([("Any", "Int64")], "D")],
+    "counted_along": [UNCHANGED],
+    "flip": [UNCHANGED],
+    "pad": [UNCHANGED],
+    "triangle": [UNCHANGED],
+    "scatter": [UNCHANGED],
     "tensor": [*tensor()],
 }
+# For an operation whose signature is unlike the others with its rule.
+BY_OPERATION = {"randperm": [Form(("D",), "N[Int64, D]")]}

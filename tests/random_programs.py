@@ -54,6 +54,10 @@ OPERATORS = [
     *(f"{{Number}} {symbol} {{x}}" for symbol in ["+", "-", "*", "/", "**", "&", "<", "=="]),
     *["{x} @ {AnyTensor}"] * 6,
     *["{x}[{key}]"] * 6,
+    *["{x}.T", "{x}.mT", "{x}.clip({Operand}, max={Number})", "{x}.matmul({x}, out={x})"],
+    *["nt.tensor([{Number}], {DimLike})", "nt.tensor([[1, {Number}]], {name}, {name})"],
+    *["nt.ones({*Dim}, dtype={dtype})", "nt.full({Number}, {Dim}, dtype={dtype})"],
+    *["nt.affine({x}, ({x}, {x}))", "nt.arange({name}, {Number}, stop=3)", "{x}.swish({Operand})"],
     *["-{x}", "~{x}", "abs({x})", "nt.zeros(*{x}.shape, dtype={AnyTensor}.dtype)"],
 ]
 STATEMENTS = [*(f"{{x}} {symbol}= {{Operand}}" for symbol in "+-*/"), "{x}[{key}] = {Operand}"]
@@ -62,13 +66,14 @@ KINDS = {
     **{kind: kind for kind in ("AnyTensor", "Operand", "Number", "DimLike", "DimsLike", "Dim")},
     **{"int": "int", "float": "Number", "type[DType]": "dtype", "type[D]": "name"},
     **{"Sequence[AnyTensor]": "tensors", "DimsLike | EllipsisType": "order"},
+    **{"Dim | tuple[Dim, ...]": "Dim", "int | Sequence[int]": "int"},
 }
 
 
 def _template(name, function, is_method):
     """A call with a hole for each required argument, or None if one cannot be filled."""
     node = ast.parse(textwrap.dedent(inspect.getsource(inspect.unwrap(function)))).body[0]
-    if not node.returns or "rules." not in ast.unparse(node.returns):
+    if not node.returns or not ast.unparse(node.returns).startswith("Annotated"):
         return None
     arguments = node.args
     positional = [*arguments.posonlyargs, *arguments.args][is_method:]
