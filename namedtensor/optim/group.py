@@ -20,7 +20,7 @@ from ..dtypes import HALVES, DType, Float32, Float64, Int64
 from ..named.base import AnyTensor, Number
 from ..named.creation import zeros
 from ..named.dispatch import in_place
-from ..named.state import clear_gradients, follow, rewrite, with_gradients
+from ..named.state import clear_gradients, follow, frozen_recording, rewrite, with_gradients
 from ..named.symbolic import expr, labelled
 from .arguments import amount, one_device
 
@@ -130,6 +130,8 @@ class Group:
 
     @lr.setter
     def lr(self, lr: float) -> None:
+        if frozen := frozen_recording():
+            frozen.refuse("sets the learning rate from Python values")
         _assign(self._lr, amount(self._name, "lr", lr))
 
     def _device(self) -> str:
