@@ -37,7 +37,9 @@ def _with_dropout(
 ) -> AnyTensor:
     if not (p and isinstance(x, Named)):
         return call(dropping=None)
-    return (generator or default_generator()).draw(x.device, lambda key: call(dropping=(p, key)))
+    return (generator or default_generator()).draw(
+        x.device, lambda key: call(dropping=(p, key)), per_rank=True
+    )
 
 
 def _renamed(x: AnyTensor, old: rules.Name, new: rules.Name) -> AnyTensor:

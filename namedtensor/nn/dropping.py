@@ -35,7 +35,9 @@ def dropout(
     p = within("dropout", "p", p)
     if not (training and p and isinstance(x, Named)):
         return _unchanged(x)
-    return (generator or default_generator()).draw(x.device, lambda key: _dropout(x, p, key))
+    return (generator or default_generator()).draw(
+        x.device, lambda key: _dropout(x, p, key), per_rank=True
+    )
 
 
 class Dropout(Module):

@@ -1,0 +1,158 @@
+"""`save` and `restore`: between a tree of stateful objects and one flat file."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping, MutableMapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..errors import CheckpointError, NamedTensorError, WriteError
+from ..named.base import AnyTensor, Named
+from ..named.conversion import on_host
+from ..named.loading import load
+from ..named.state import Stateful
+from ..optim import Optimizer
+from .files import File, Lists, Path, write
+
+S = TypeVar("S")
+
+
+class Flattened:
+    """All that a state holds, by dotted key."""
+
+    def __init__(self, call: str, state: object, prefix: str = "") -> None:
+        self._call = call
+        self.tensors: dict[str, AnyTensor] = {}
+        self.loose: list[str] = []
+        """The keys of the tensors that no stateful object holds."""
+        self.numbers: dict[str, tuple[Any, Any]] = {}
+        """The container of each number, and its place there."""
+        self.holders: dict[str, Stateful] = {}
+        if isinstance(state, numbers.Number):
+            raise TypeError(f"{call}: a number needs a key. Put it in a dict, as in {{'step': 7}}.")
+        self._visit(state, prefix or ("tensor" if isinstance(state, Named) else ""), None, None)
+
+    def _visit(self, held: Any, key: str, container: Any, place: Any) -> None:
+        if isinstance(held, Named):
+            self.tensors[self._new(key)] = held  # type: ignore[assignment]
+            self.loose.append(key)
+        elif isinstance(held, Stateful):
+            self.holders[key] = held
+            for inner, tensor in held._tensors().items():
+                self.tensors[self._new(_joined(key, inner))] = tensor
+        elif isinstance(held, int | float | np.integer | np.floating | np.bool_):
+            self.numbers[self._new(key)] = container, place
+        elif isinstance(held, Mapping | list | tuple):
+            for name, item in held.items() if isinstance(held, Mapping) else enumerate(held):
+                self._visit(item, _joined(key, name), held, name)
+        else:
+            raise TypeError(
+                f"{self._call}: {key or 'the state'} is a {type(held).__name__}. A state is a "
+                "module, an optimizer, a schedule, a generator, a named tensor, or a dict of those "
+                "and of numbers."
+            )
+
+    def _new(self, key: str) -> str:
+        if key in self.tensors or key in self.numbers or key == "__metadata__":
+            raise ValueError(
+                f"{self._call}: the key {key!r} is taken already. Rename one use of it."
+            )
+        return key
+
+    def require_writable(self) -> None:
+        """Refuse a state that new values would not reach."""
+        for key in self.loose:
+            if self.tensors[key]._layout.cut or type(self.tensors[key]._edge) is list:
+                raise WriteError(
+                    f"{self._call}: {key} is a snapshot, or was cut or computed from another "
+                    "tensor, which the values would never reach. Pass the module, or a clone()."
+                )
+        for key, (container, _) in self.numbers.items():
+            if not isinstance(container, MutableMapping | list):
+                raise WriteError(
+                    f"{self._call}: the number {key} is in a {type(container).__name__}, which "
+                    "cannot change. Put it in a dict."
+                )
+
+    def finish(self, numbers: Mapping[str, float]) -> None:
+        """Now that the tensors have new values, give the numbers theirs."""
+        for key, (container, place) in self.numbers.items():
+            container[place] = numbers[key]
+        for holder in self.holders.values():
+            holder._loaded()
+
+    def parameters(self) -> Lists:
+        """For each group of each optimizer, the keys that its parameters have in this state."""
+        keys = {id(self.tensors[key]): key for key in sorted(self.tensors)}
+        return {
+            _joined(key, f"groups.{number}"): [keys.get(id(x)) for x in group.parameters]
+            for key, holder in self.holders.items()
+            if isinstance(holder, Optimizer)
+            for number, group in enumerate(holder.groups)
+        }
+
+
+def _joined(prefix: str, name: object) -> str:
+    return f"{prefix}.{name}" if prefix else str(name)
+
+
+def save(path: Path, state: object) -> None:
+    """Write a module, optimizer, schedule, generator or tensor, or a dict of those and of numbers.
+
+    The file is safetensors. It replaces an earlier one only once it is whole and on the disk.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"save(): the path comes first, but that is a {type(path).__name__}.")
+    call = f"save({os.fspath(path)!r})"
+    flat = Flattened(call, state)
+    arrays = {key: on_host(tensor) for key, tensor in flat.tensors.items()}
+    for key, (container, place) in flat.numbers.items():
+        arrays[key] = np.asarray(container[place])
+        if arrays[key].dtype.hasobject:
+            raise ValueError(f"{call}: {key} does not fit in 64 bits. Save a smaller number.")
+    if not arrays:
+        raise ValueError(f"{call}: the state holds no tensor or number, so nothing would be saved.")
+    dims = {key: [dim.__name__ for dim in x.dims] for key, x in flat.tensors.items()}
+    write(path, arrays, dims, flat.parameters())
+
+
+def restore(path: Path, state: S, *, under: str = "", by_position: bool = False) -> S:
+    """Load a file into a state like the one that was saved, and return that same state.
+
+    Tensors keep their identity and device, and numbers are replaced in their dict. If anything
+    does not fit, nothing changes. `under="model"` reads only that entry of a saved dict.
+    A file without dim names needs `by_position=True`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"restore(): the path comes first, but that is a {type(path).__name__}.")
+    call = f"restore({os.fspath(path)!r})"
+    flat = Flattened(call, state, under)
+    flat.require_writable()
+    file = File(call, path)
+    sources = {
+        k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
+    }
+    problems = _misplaced(flat, file)
+    read: dict[str, Any] = {}
+    for key in flat.numbers:
+        source = sources.pop(key, None)
+        if source is None or source.shape or isinstance(source.dtype, str):
+            problems.append((key, CheckpointError("is not a number" if source else "is missing")))
+        else:
+            read[key] = source.read().item()
+    load(call, flat.tensors, sources, by_position, problems)
+    flat.finish(read)
+    return state
+
+
+def _misplaced(flat: Flattened, file: File) -> list[tuple[str, NamedTensorError]]:
+    """Optimizer state is kept by position, so the parameters must still be in the same order."""
+    return [
+        (group, CheckpointError(f"has the state of {saved} at position {i}, not that of {key}"))
+        for group, keys in flat.parameters().items()
+        for i, (key, saved) in enumerate(zip(keys, file.parameters.get(group, ()), strict=False))
+        if key and saved and flat.tensors.get(saved, flat.tensors[key]) is not flat.tensors[key]
+    ]

@@ -1,0 +1,269 @@
+"""`World`: the processes of a job, as one of them sees it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from typing_extensions import override
+
+from .. import checkpoints
+from ..checkpoints.files import Path
+from ..checkpoints.state import Flattened
+from ..compiler.eager import ENGINE
+from ..core.custom import Custom
+from ..core.primitives.views import move_axis, reshape
+from ..core.values import Variable, rebind, run, variable_of
+from ..dims import Dim, full_name, name_of
+from ..dtypes import HALVES, Float32
+from ..errors import SizeError
+from ..named.base import AnyTensor, DimLike, Named, tensor_of
+from ..named.dispatch import operation
+from ..named.generator import Generator, default_generator, set_rank
+from ..named.layout import Layout, layout_of
+from ..named.plans import check, naming_the_call
+from ..named.state import frozen_recording, with_gradients
+from ..named.symbolic import axis, expr, labelled
+from ..nn import Module
+from ..optim.arguments import distinct_leaves
+from ..rules import storage
+from . import buckets
+from .exchanges import agree, claim_of, exchange
+from .link import Claim, Kind, Link, connect
+from .machine import choose_device, share_cores
+
+T = TypeVar("T", bound=Named)
+S = TypeVar("S")
+R = TypeVar("R")
+
+
+class _Rank(Dim):
+    """Runs over the ranks."""
+
+
+@functools.lru_cache(256)
+def _claim(call: str, layout: Layout) -> Claim:
+    return claim_of(call, [("the tensor", layout)])
+
+
+@operation(name="gather")
+def _joined(stacked: AnyTensor, dim: type[Dim]) -> AnyTensor:
+    position = axis(stacked, dim) - 1
+    x = move_axis(expr(stacked), 0, position)
+    shape = (
+        *x.shape[:position],
+        x.shape[position] * x.shape[position + 1],
+        *x.shape[position + 2 :],
+    )
+    return labelled(reshape(x, shape), stacked.dims[1:])
+
+
+def _refuse_if_frozen(call: str) -> None:
+    if frozen := frozen_recording():
+        frozen.refuse(f"calls {call}")
+
+
+def _ordered(x: Any, dims: Sequence[type[Dim]]) -> Any:
+    return x if x.dims == tuple(dims) else x.permute(*dims).clone()
+
+
+class _OwnStream(Generator):
+    """The default stream as this rank alone draws it. It has no state of its own to save."""
+
+    def __init__(self) -> None:
+        self.state = default_generator().state
+
+    @override
+    def seed(self, seed: int | None) -> None:
+        default_generator().seed(seed)
+
+    @override
+    def draw(self, device: str, sample: Callable[[AnyTensor], R], *, per_rank: bool = True) -> R:
+        return default_generator().draw(device, sample, per_rank=True)
+
+    @override
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OwnStream, ()
+
+
+class World:
+    """The processes of a job. Every rank must call the same methods, in the same order."""
+
+    def __init__(self, link: Link | None, device: str) -> None:
+        self._link = link
+        self.rank = link.rank if link else 0
+        """This process's number, from 0."""
+        self.size = link.size if link else 1
+        """The number of processes."""
+        self.device = device
+        """This rank's own GPU, or `"cpu"`."""
+        self.generator: Generator = _OwnStream()
+        """Draws that differ on each rank, as dropout's do. Others are the same on all."""
+
+    def shard(self, x: T, dim: DimLike) -> Annotated[T, storage.across_ranks]:
+        """This rank's equal, consecutive share of `x` along `dim`."""
+        size = self._size("shard", x, dim)
+        if self._link:
+            agree(self._link, _claim(f"shard({name_of(dim)})", x._layout), x.device)
+        if size % self.size:
+            raise SizeError(
+                f"shard({name_of(dim)}): {size!r} does not divide among {self.size} ranks. "
+                f"Pad or trim it to a multiple of {self.size}."
+            )
+        return self._own_part(x, name_of(dim))  # type: ignore[no-any-return]
+
+    def gather(self, x: T, dim: DimLike) -> Annotated[T, storage.across_ranks]:
+        """Every rank's `x`, joined along `dim` in the order of the ranks."""
+        self._size("gather", x, dim)
+        return self._gathered(x, name_of(dim))  # type: ignore[no-any-return]
+
+    def sum(self, x: AnyTensor) -> Annotated[AnyTensor, storage.rank_total]:
+        """The sum of every rank's `x`, aligned by name. Bool and integers give Int64."""
+        dtype = check(storage.rank_total, "sum", None, x).dtype
+        return self._summed("sum()", x.astype(Float32 if dtype in HALVES else dtype)).astype(dtype)
+
+    def mean(self, x: AnyTensor) -> Annotated[AnyTensor, storage.rank_average]:
+        """The mean of every rank's `x`, aligned by name. Bool and integers give Float32."""
+        dtype = check(storage.rank_average, "mean", None, x).dtype
+        total = self._summed("mean()", x.astype(Float32 if dtype in HALVES else dtype))
+        return (total / self.size).astype(dtype)
+
+    def replicate(self, state: S) -> S:
+        """Give every rank the tensors of rank 0's model, or of any state that can be saved."""
+        call = "replicate()"
+        _refuse_if_frozen(call)
+        flat = Flattened(call, state)
+        flat.require_writable()
+        if self._link is None:
+            return state
+        tensors = dict(flat.tensors)
+        for key, holder in flat.holders.items():
+            if isinstance(holder, Module):
+                tensors |= {f"{key}.{name}".lstrip("."): x for name, x in holder.named_parameters()}
+        keys = sorted(tensors)
+        claim = claim_of(call, [(key, tensors[key]._layout) for key in keys])
+        self._link.agree(claim._replace(keys=(*keys, *sorted(flat.numbers))))
+        for key in keys:
+            received = self._exchanged(self._link, "broadcast", call, tensors[key].detach())
+            rebind(tensors[key], received._value)
+        numbers = {key: container[place] for key, (container, place) in flat.numbers.items()}
+        flat.finish(self._link.comm.bcast(numbers))
+        return state
+
+    def average_gradients(self, parameters: Iterable[AnyTensor]) -> None:
+        """Replace each gradient by its mean over the ranks. Call it after `backward`."""
+        tensors = distinct_leaves(buckets.CALL, parameters)
+        if self._link is None:
+            return
+        layouts = tuple([x._layout for x in tensors])
+        claim, planned = buckets.plan(layouts, with_gradients(tensors), self.size)
+        if not planned:
+            agree(self._link, claim, tensors[0].device)
+        leaves: list[Any] = [x._edge for x in tensors]
+        cells = [[leaves[i] for i in bucket.positions] for bucket in planned]
+        # All are packed first, so that a compiled backward pass stays one program.
+        packed = [
+            variable_of(run(bucket.pack, [leaf._value for leaf in members], members)[0])
+            for bucket, members in zip(planned, cells, strict=True)
+        ]
+        for bucket, members in zip(planned, cells, strict=True):
+            summed = exchange(self._link, "sum", claim, packed.pop(0), bucket.spec)
+            for leaf, mean in zip(members, run(bucket.unpack, (summed,)), strict=True):
+                rebind(leaf, mean)
+
+    def save(self, path: Path, state: object) -> None:
+        """`nt.save`, done once by rank 0. Every rank returns when the file is whole, or raises."""
+        _refuse_if_frozen("save()")
+        if self._link is None:
+            return checkpoints.save(path, state)
+        flat = Flattened("save()", state)
+        streams = tuple(
+            f"the random state {holder.state.item()} for {key or 'the generator'}"
+            for key, holder in sorted(flat.holders.items())
+            if isinstance(holder, Generator)
+        )
+        self._link.agree(Claim("save()", values=streams))
+        failure: Exception | None = None
+        if self.rank == 0:
+            try:
+                checkpoints.save(path, state)
+            except Exception as error:
+                failure = error
+        self._link.agree(Claim("the end of save()"))
+        shared = self._link.comm.bcast(failure)
+        if shared is not None:
+            raise failure or shared
+
+    def _size(self, name: str, x: Any, dim: DimLike) -> Dim:
+        check(storage.across_ranks, name, None, x, dim)
+        with naming_the_call(name, dim):
+            size: Dim = x.shape[axis(x, dim)]
+        return size
+
+    def _own_part(self, x: Any, dim: type[Dim]) -> Any:
+        share = x.size(dim) // self.size
+        return x[dim, self.rank * share : (self.rank + 1) * share]
+
+    def _exchanged(self, link: Link, kind: Kind, call: str, x: Any) -> Any:
+        """An exchange that keeps the order of `x`'s dims, though ranks may differ in it."""
+        sent = _ordered(x.detach(), sorted(x.dims, key=full_name))
+        dims, spec = sent.dims, sent._layout.spec
+        value = exchange(link, kind, _claim(call, sent._layout), sent, spec)
+        if kind != "gather":
+            return _ordered(tensor_of(layout_of(dims, spec), value), x.dims)
+        stacked = layout_of((_Rank, *dims), spec._replace(shape=(self.size, *spec.shape)))
+        return _ordered(tensor_of(stacked, value), (_Rank, *x.dims))
+
+    def _summed(self, call: str, x: AnyTensor) -> AnyTensor:
+        if self._link is None:
+            return x
+        total = self._exchanged(self._link, "sum", call, x)
+        return _with_gradient(
+            call, x, total, lambda grad: self._summed(f"backward of {call}", grad)
+        )
+
+    def _gathered(self, x: Any, dim: type[Dim]) -> Any:
+        if self._link is None:
+            return x.clone()
+        call = f"gather({dim})"
+        whole = _joined(self._exchanged(self._link, "gather", call, x), dim)
+        return _with_gradient(call, x, whole, lambda grad: self._own_part(self.sum(grad), dim))
+
+    def __repr__(self) -> str:
+        return f"World(rank={self.rank}, size={self.size}, device={self.device!r})"
+
+
+def _with_gradient(
+    call: str, x: AnyTensor, result: AnyTensor, backward: Callable[[AnyTensor], AnyTensor]
+) -> AnyTensor:
+    """Each rank's `x` reaches every rank's result, so its gradient is a sum over the ranks."""
+    layout = result._layout
+
+    def pull(grad: Variable, out: Variable, operands: Sequence[Variable]) -> list[Variable]:
+        return [backward(tensor_of(layout, grad._value, grad._edge))]
+
+    Custom(call, pull, [x._layout.spec], layout.spec, ENGINE).attach([x], result)
+    return result
+
+
+@functools.cache
+def _join() -> Link | None:
+    link = connect()
+    if link is not None:
+        share_cores(link)
+        set_rank(link.rank)
+        World(link, "cpu").replicate(default_generator())
+    return link
+
+
+def init(device: str | None = None) -> World:
+    """Join the processes that `mpiexec` or `srun` started. With no launcher, it is a world of one.
+
+    `device="cuda"` picks this rank's own GPU. The default does so if every rank can have one.
+
+    >>> nt.distributed.init("cpu")
+    World(rank=0, size=1, device='cpu')
+    """
+    link = _join()
+    return World(link, choose_device(link, device))
