@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ next_position = itertools.count(step=1 << 20).__next__
 
 The positions just above a node's own belong to its outputs.
 """
+
+_VALUE, _EDGE = operator.attrgetter("_value"), operator.attrgetter("_edge")
 
 
 class Output(Pullback):
@@ -132,31 +135,36 @@ def apply(
     The caller promises to rebind the first `replaced` operands, whose memory may then be reused.
     """
     mode = thread.mode
-    needed = 0
+    recorder, pullback = mode.recorder, None
     if mode.keeps_gradients:
-        for i, operand in enumerate(operands):
+        needed, bit = 0, 1
+        for operand in operands:
             if operand._edge is not None:
-                needed |= 1 << i
-    pullback = pullback_of(function, needed, mode.recorder is not None) if needed else None
-    if pullback is not None and not pullback.derivative.inputs:
-        pullback = None
+                needed += bit
+            bit += bit
+        if needed:
+            pullback = pullback_of(function, needed, recorder is not None)
+            if not pullback.derivative.inputs:
+                pullback = None
     forward = function if pullback is None else pullback.forward
     if replaced:
         kept = () if pullback is None else pullback.derivative.saved
         outputs = run_replacing(forward, operands, replaced, kept)
-    else:
-        outputs = run(forward, [operand._value for operand in operands], operands)
-    for i, result in enumerate(results):
-        result._value = outputs[i]
-        result._edge = None
+    values = list(map(_VALUE, operands))
+    if not replaced:
+        outputs = run(forward, values, operands)
+    node = None
     if pullback is not None:
-        saved = pullback.save([*[operand._value for operand in operands], *outputs])
-        node = [pullback, next_position(), saved, *[operand._edge for operand in operands]]
-        if function.returns_one:
-            results[0]._edge = node
-        else:
-            for j in pullback.derivative.outputs:
-                results[j]._edge = output_edge(node, j)
+        values += outputs
+        node = [pullback, next_position(), pullback.save(values), *map(_EDGE, operands)]
+    if function.returns_one:
+        results[0]._value, results[0]._edge = outputs[0], node
+        return
+    for result, output in zip(results, outputs, strict=False):
+        result._value, result._edge = output, None
+    if pullback is not None and node is not None:
+        for j in pullback.derivative.outputs:
+            results[j]._edge = output_edge(node, j)
 
 
 # The two functions below are `apply` for one result, unrolled. On small tensors the general

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Container, Sequence
 from typing import Any, TypeAlias
@@ -18,6 +19,9 @@ class Value:
 
     __slots__ = ("data",)
     data: Any
+
+
+data_of = operator.attrgetter("data")
 
 
 def value_of(data: Any) -> Value:
@@ -88,8 +92,16 @@ def run(function: Function, values: Sequence[Value], cells: Sequence[Cell] = ())
     recorder = thread.mode.recorder
     if recorder is not None:
         return recorder.record(function, values, cells)
-    results = quiet().run(function.kernel, *[value.data for value in values])
-    return [value_of(results)] if function.returns_one else list(map(value_of, results))
+    return _values(function, quiet().run(function.kernel, *map(data_of, values)))
+
+
+def _values(function: Function, results: Any) -> list[Value]:
+    values = []
+    for array in (results,) if function.returns_one else results:
+        value = Value()
+        value.data = array
+        values.append(value)
+    return values
 
 
 def run_replacing(
@@ -115,5 +127,4 @@ def run_replacing(
             and backend_for(inputs[i].device).owns(values[i].data)
         ]
     )
-    results = quiet().run(function.donating(donated), *[value.data for value in values])
-    return [value_of(results)] if function.returns_one else list(map(value_of, results))
+    return _values(function, quiet().run(function.donating(donated), *map(data_of, values)))

@@ -12,7 +12,8 @@ import numpy as np
 from .. import rules
 from ..core.expr import SCALAR_SPECS
 from ..core.values import value_of
-from ..dims import Dim
+from ..dims import Dim, DimMeta
+from ..dtypes import DTypeMeta
 from .base import Named, Number, Operand
 from .layout import Layout
 
@@ -21,6 +22,9 @@ _NUMBERS = {
     for kind, token in ((bool, rules.BOOL), (int, rules.INT), (float, rules.FLOAT))
 }
 _HUGE_INT = Layout((), SCALAR_SPECS[float], token=rules.INT)
+
+OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), str, rules.Layer})
+"""The types of the settings that equal nothing of another type, and so are keys as they are."""
 
 
 def as_number(value: Any) -> Named | None:
@@ -51,7 +55,7 @@ def split(argument: Any, takes_numbers: bool, operands: list[Named]) -> object:
     if isinstance(argument, Named):
         operands.append(argument)
         return argument._layout
-    if isinstance(argument, type) or argument is None:
+    if type(argument) in OWN_KEYS:
         return argument
     if isinstance(argument, tuple | list):
         return tuple([split(item, takes_numbers, operands) for item in argument])
@@ -93,16 +97,17 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._signature = inspect.signature(function, eval_str=True)
         self._parameters = list(self._signature.parameters.values())
-        self.by_name = {p.name: _takes_numbers(p.annotation) for p in self._parameters}
-        """Whether each parameter's numbers are operands."""
-        self.by_position = functools.cache(self._by_position)
+        self.is_method = next(iter(self._signature.parameters), "") == "self"
+        self.take_numbers = functools.cache(self._take_numbers)
 
-    def _by_position(self, count: int) -> list[bool]:
+    def _take_numbers(self, count: int, *keywords: str) -> list[bool]:
+        """Whether numbers are operands, for `count` positional arguments and then `keywords`."""
+        by_name = {p.name: _takes_numbers(p.annotation) for p in self._parameters}
         flags = []
         for parameter in self._parameters:
             repeats = count if parameter.kind is parameter.VAR_POSITIONAL else 1
-            flags += [self.by_name[parameter.name]] * repeats
-        return (flags + [False] * count)[:count]
+            flags += [by_name[parameter.name]] * repeats
+        return (flags + [False] * count)[:count] + [by_name.get(name, False) for name in keywords]
 
     def for_rule(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -22,7 +22,7 @@ from ..core.mode import thread
 from ..core.tape import apply, apply_binary, apply_unary
 from ..core.values import Leaf, Variable, rebind
 from ..errors import WriteError
-from .arguments import as_number, split
+from .arguments import OWN_KEYS, as_number, split
 from .base import AnyTensor, Named, Number, Operand, new_leaf
 from .plans import Plan, Planner
 
@@ -48,12 +48,19 @@ class _Operation(Planner):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
     ) -> Plan | None:
         """The plan for a call, whose operands go in `operands`. Inside a body there is none."""
-        signature = self.signature
-        flags = signature.by_position(len(args))
-        parts = [split(argument, flags[i], operands) for i, argument in enumerate(args)]
-        for name, argument in kwargs.items():
-            parts += name, split(argument, signature.by_name.get(name, False), operands)
-        key = tuple(parts)
+        tensor = Named._concrete
+        parts: list[object] = []
+        for argument in (*args, *kwargs.values()) if kwargs else args:
+            kind = type(argument)
+            if kind is tensor:
+                operands.append(argument)
+                parts.append(argument._layout)
+            elif kind in OWN_KEYS:
+                parts.append(argument)
+            else:
+                takes_numbers = self.signature.take_numbers(len(args), *kwargs)[len(parts)]
+                parts.append(split(argument, takes_numbers, operands))
+        key = (len(args), *parts, *kwargs)
         try:
             plan = self.plans.get(key)
         except TypeError as error:
@@ -75,7 +82,10 @@ class _Operation(Planner):
         if plan.plain:
             result = Named._concrete()
             result._layout = plan.layout
-            apply(plan.function, operands, (result,))
+            if len(operands) == 2:
+                apply_binary(plan.function, operands[0], operands[1], result)
+            else:
+                apply(plan.function, operands, (result,))
             return result, plan
         plan.check_integers(operands)
         results = [Named._concrete() for _ in plan.layouts]

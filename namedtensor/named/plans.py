@@ -149,10 +149,9 @@ class Planner:
         kwargs: Mapping[str, Any],
         stand_ins: Sequence[Named],
     ) -> Any:
-        remaining, signature = iter(stand_ins), self.signature
-        flags = signature.by_position(len(args))
-        args = [substitute(x, flag, remaining) for x, flag in zip(args, flags, strict=True)]
-        kwargs = {k: substitute(x, signature.by_name[k], remaining) for k, x in kwargs.items()}
+        remaining, flags = iter(stand_ins), iter(self.signature.take_numbers(len(args), *kwargs))
+        args = [substitute(x, next(flags), remaining) for x in args]
+        kwargs = {name: substitute(x, next(flags), remaining) for name, x in kwargs.items()}
         return _conformed(self.body(*args, **kwargs), expected)
 
 

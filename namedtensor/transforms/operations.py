@@ -46,7 +46,7 @@ def operation(function: F) -> F:
                 f"@nt.operation: {name}() names no rule. Annotate its result, as in "
                 "`-> Annotated[nt.AnyTensor, my_rule]`."
             )
-        return signature, rule, next(iter(signature.by_name), "") == "self"
+        return signature, rule, signature.is_method
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

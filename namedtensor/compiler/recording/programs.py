@@ -10,7 +10,7 @@ from typing import Any
 from ...backends import backend_for
 from ...core.derivative import picker
 from ...core.interpreter import quiet
-from ...core.values import Value
+from ...core.values import Value, data_of
 from .steps import Key, difference, graph_of, window_starts, with_starts
 
 MOST_PROGRAMS = 64
@@ -40,7 +40,7 @@ class Entry:
         position = {slot: i for i, slot in enumerate(self.inputs)}
         self.donated = [
             (position[slot], backend_for(graph.inputs[position[slot]].device))
-            for slot in overwritten
+            for slot in sorted(set(overwritten))
             if slot in position
         ]
         self.program = lower(with_starts(graph, starts), frozenset(i for i, _ in self.donated))
@@ -55,7 +55,7 @@ class Entry:
 
     def run(self, inputs: Sequence[Value], references: int) -> Sequence[Any]:
         """The arrays wanted. The caller itself holds `references` to each input it gives up."""
-        arrays = [value.data for value in inputs]
+        arrays = list(map(data_of, inputs))
         for i, backend in self.donated:
             # A snapshot or a view may still show the old values: then the program gets a copy.
             if not (

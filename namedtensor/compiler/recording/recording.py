@@ -12,7 +12,7 @@ from ...core.interpreter import quiet
 from ...core.values import Cell, Leaf, Value
 from .interrupts import Uninterrupted
 from .programs import Programs
-from .steps import Key, Step
+from .steps import Step
 
 _MOST_STEPS = 4096
 """A longer recording is cut into programs of this length, which bounds the time to compile one."""
@@ -22,7 +22,8 @@ class Pending(Value):
     """A value that has only been recorded. Reading its data runs the recording."""
 
     __slots__ = ("source",)
-    source: Recording | _Failure
+    source: Any
+    """The recording, then None once that has run, or a `_Failure`."""
 
     def __getattr__(self, name: str) -> Any:
         if name != "data":
@@ -62,14 +63,18 @@ class Recording:
             if len(self.steps) == _MOST_STEPS:
                 self.overflow()
             slots = self.slots
-            operands = [slots.setdefault(value, len(slots)) for value in values]
-            first, results = len(slots), []
+            step: list[Any] = [function, 0]
+            for value in values:
+                step.append(slots[value] if value in slots else slots.setdefault(value, len(slots)))
+            step[1] = slot = len(slots)
+            results = []
             for _ in function.graph.outputs:
                 result = Pending()
                 result.source = self
-                slots[result] = len(slots)
+                slots[result] = slot
+                slot += 1
                 results.append(result)
-            self.steps.append((function, first, *operands))
+            self.steps.append(tuple(step))
             return results
 
     def writing(self, cell: Cell, value: Value | None) -> None:
@@ -92,12 +97,9 @@ class Recording:
         """The recording has grown long."""
         self.flush()
 
-    def key(self, wanted: Sequence[int]) -> Key:
-        """The key of the program that computes these slots."""
-        values = list(self.slots)
-        overwritten = {held for _, _, held in self.writes if type(held) is int}
-        inputs = [slot for slot in sorted(overwritten) if not self.is_pending(values[slot])]
-        return tuple(self.steps), tuple(wanted), tuple(inputs)
+    def overwritten(self) -> list[int]:
+        """The slots of the values that cells have given up."""
+        return [held for _, _, held in self.writes if type(held) is int]
 
     def is_pending(self, value: Value | None) -> bool:
         """Whether `value` is one of this recording's results."""
@@ -119,7 +121,8 @@ class Recording:
             if not self.steps:
                 return
             wanted = self.in_use()
-            key, values = self.key(wanted), list(self.slots)
+            key = tuple(self.steps), tuple(wanted), tuple(self.overwritten())
+            values: list[Any] = list(self.slots)
             entry = self.programs.find(key, values) if wanted else None
             if entry is not None:
                 with Uninterrupted():
@@ -129,14 +132,14 @@ class Recording:
                         pass  # Step by step, the error comes at its own operation.
                     else:
                         for slot, array in zip(wanted, arrays, strict=True):
-                            _settle(values[slot], array)
+                            values[slot].data, values[slot].source = array, None
                         return self._clear()
             with Uninterrupted():
                 self._step_by_step(values, wanted)
 
     def _step_by_step(self, values: list[Any], wanted: Sequence[int]) -> None:
         """Run as eager code would have. After an error, undo the writes that came later."""
-        kept = {*wanted, *(held for _, _, held in self.writes if type(held) is int)}
+        kept = {*wanted, *self.overwritten()}
         temporary = {slot for slot, value in enumerate(values) if self.is_pending(value)} - kept
         last_use = {slot: step for step in self.steps for slot in step[2:] if slot in temporary}
         done = 0
@@ -147,7 +150,7 @@ class Recording:
                 for slot, array in enumerate(
                     (results,) if function.returns_one else results, first
                 ):
-                    _settle(values[slot], array)
+                    values[slot].data, values[slot].source = array, None
                 for slot in operands:
                     if last_use.get(slot) is step:
                         values[slot].data = None
@@ -168,7 +171,3 @@ class Recording:
 
     def _clear(self) -> None:
         self.steps, self.slots, self.writes = [], {}, []
-
-
-def _settle(value: Any, array: Any) -> None:
-    value.data, value.source = array, None
