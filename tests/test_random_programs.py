@@ -82,7 +82,9 @@ def judge(line, reports, bindings, is_known):
         if is_result and not describes(revealed, value, binding):
             return "WRONG TYPE"
     if "NamedTensor" in revealed and INEXACT.search(revealed) and not raised:
-        return "partly unknown" if bindings[0] else "NEEDLESSLY UNKNOWN"
+        # NumPy decides the dtype of a list that holds its scalars.
+        has_excuse = bindings[0] or not is_known or re.match(r"nt\.tensor\(.*np\.", line.code)
+        return "partly unknown" if has_excuse else "NEEDLESSLY UNKNOWN"
     return "exact"
 
 

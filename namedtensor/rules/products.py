@@ -40,8 +40,13 @@ def _term(pair: object) -> TensorType:
     weight, x = map(as_tensor, pair)
     if not weight.dims:
         raise DimError("a weight has no dims to contract. Use * instead.")
-    if unknown(weight.dims) or is_segment(weight.dims[-1]):
+    if unknown(weight.dims):
         return TensorType(promote(weight, x), (ANY_DIMS,))
+    if is_segment(weight.dims[-1]):
+        raise DimError(
+            f"cannot tell which dim a weight contracts, as that depends on {weight.dims[-1]}. "
+            "Name it in the annotation."
+        )
     return dot(weight, x, over=weight.dims[-1])
 
 

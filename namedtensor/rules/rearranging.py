@@ -24,10 +24,10 @@ def reverse_dims(x: TensorType) -> TensorType:
 
 def swap_last(x: TensorType) -> TensorType:
     """`x` with its last two dims swapped."""
+    if sum(not is_segment(dim) for dim in x.dims) < 2 and not unknown(x.dims):
+        raise DimError(f"the tensor has {x}, but needs two dims to swap. Use it as it is.")
     if any(map(is_segment, x.dims[-2:])):
         return TensorType(x.dtype, (ANY_DIMS,))
-    if len(x.dims) < 2:
-        raise DimError(f"the tensor has {x}, but needs two dims to swap. Use it as it is.")
     return TensorType(x.dtype, (*x.dims[:-2], x.dims[-1], x.dims[-2]))
 
 
