@@ -45,7 +45,7 @@ def _faint(text: str) -> str:
 def _chip(size: Dim) -> str:
     """A dim, in a colour that its name has everywhere."""
     name = type(size).__name__
-    hue = zlib.crc32(name.encode()) % 360
+    hue = zlib.crc32(name.encode()) % 359
     return f'<span class="nt-dim" style="--hue:{hue}"><b>{escape(name)}</b> {int(size):,}</span>'
 
 

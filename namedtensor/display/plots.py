@@ -58,7 +58,7 @@ def plot(
     # A name such as "a$b$" is text, and not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         figure = Picture((columns * width + 0.9, rows * height + 0.4), layout="constrained")
-        grid = np.ravel(figure.subplots(rows, columns, sharex=True, sharey=True))  # type: ignore[arg-type]
+        grid = np.ravel(figure.subplots(rows, columns, sharex=True, sharey=True))
         axes, scale = list(grid[: len(panels)]), Scale.of(array)
         for spare in grid[len(panels) :]:
             spare.remove()

@@ -79,7 +79,7 @@ class Reader:
         if not isinstance(origin, type):
             return None
         if issubclass(origin, Named):
-            return self._tensor(args or (Any, *tuple[Any, ...]))
+            return self._tensor(args or (Any, typing.Unpack[tuple[Any, ...]]))
         if origin is tuple and args[-1:] != (...,) and not any(map(_is_unpacked, args)):
             items = Items(tuple, tuple(map(self.pattern, args)), repeats=False)
         elif issubclass(origin, abc.Iterable) and args:

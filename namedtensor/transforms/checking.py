@@ -221,6 +221,7 @@ class _Contract:
     ) -> Iterator[Found]:
         """In the order of the parameters, however the arguments were spelt."""
         names = list(self.signature.parameters)
+        given: list[tuple[str, str, Path]]
         given = [(name, name, (0, i)) for i, name in enumerate(self.positional[: len(args)])]
         extra = range(len(self.positional), len(args))
         given += [(self.rest, f"{self.rest}[{n}]", (0, i)) for n, i in enumerate(extra)]

@@ -42,7 +42,7 @@ class Stacked(Value):
         self.owner, self.whole = owner, whole
 
     @property
-    def data(self) -> NoReturn:  # type: ignore[override]
+    def data(self) -> NoReturn:
         """There is no one array to give."""
         dim = type(self.owner.size)
         raise OneForEachExample(
