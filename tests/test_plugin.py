@@ -214,3 +214,16 @@ def test_the_plugin_names_no_operation():
     source = "".join(map(Path.read_text, (static.ROOT / "namedtensor/mypy_plugin").glob("*.py")))
     operations = {name for name in dir(nt.NamedTensor) if not name.startswith("_")}
     assert set(re.findall(r'"(\w+)"', source)) & operations <= {"dtype", "shape"}
+
+
+def test_numpy_operands_do_not_hide_the_rule():
+    expressions = [
+        "x + np.ones(2)",
+        "np.ones(2) * x",
+        "x == np.ones(2)",
+        "np.float64(2) < x",
+        "1 == x",
+    ]
+    *arrays, scalar, number = static.inferred(f"{HEADER}import numpy as np", expressions)
+    assert all("but got an array without names" in verdict for verdict in arrays)
+    assert scalar == number == "NamedTensor[Bool, Batch, Seq]"

@@ -34,6 +34,7 @@ from .marks import Operation, analyze_annotated, definition_of, digest, operatio
 from .translation import TENSOR, is_tensor
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
+_MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
 _PACKAGE = Path(__file__).parent.parent
 # The generated stub, which is there for checkers that lack the plugin.
 _OVERLOADS = "namedtensor.named.overloads"
@@ -77,9 +78,9 @@ class NamedTensorPlugin(plugin.Plugin):
         """Adjust a signature before mypy checks a call against it."""
         node = self._find(fullname)
         parent, _, name = fullname.rpartition(".")
-        owner = self._class(parent) if name in reverse_op_methods else None
+        owner = self._class(parent) if name in _MIRRORED else None
         if owner and any(base.fullname in _NUMBERS for base in owner.mro):
-            return functools.partial(defer_to_tensor, reverse_op_methods[name])
+            return functools.partial(defer_to_tensor, _MIRRORED[name])
         if operation := self._operation(node):
             is_overloaded = isinstance(node, OverloadedFuncDef) or fullname.startswith(_OVERLOADS)
             has_a_fallback = _says_it_twice(operation, is_overloaded)
