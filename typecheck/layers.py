@@ -70,6 +70,8 @@ nn.Sequential(mlp, nn.RMSNorm(hidden))(x)  # error: RMSNorm(): the input has [Ba
 assert_type(nn.LayerNorm((seq, embed))(x), NamedTensor[Float32, Batch, Seq, Embed])
 assert_type(nn.layer_norm(x, Seq), NamedTensor[Float32, Batch, Seq, Embed])
 assert_type(nn.dropout(x, 0.1), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(x + nn.Dropout()(nn.ReLU()(x)), NamedTensor[Float32, Batch, Seq, Embed])
+nn.Tanh()(ids)  # error: Tanh(): the input is Int64, but must be Floating
 nn.BatchNorm(hidden)(x)  # error: BatchNorm(): the input has [Batch, Seq, Embed]. It needs Hidden
 nn.layer_norm(x, Embed, nt.ones(seq))  # error: layer_norm(Embed): the weight has [Seq]
 

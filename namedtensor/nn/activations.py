@@ -1,10 +1,11 @@
 """Activation functions as layers, for use in a `Sequential`."""
 
-from typing import Literal, TypeVar, TypeVarTuple
+from typing import Annotated, Literal, TypeVar, TypeVarTuple
 
 from ..dtypes import Floating
 from ..named.tensor import NamedTensor
-from .arguments import named_input
+from ..rules import layers
+from .arguments import floating_input
 from .module import Module
 
 T = TypeVar("T", bound=Floating)
@@ -14,9 +15,11 @@ Dims = TypeVarTuple("Dims")
 class ReLU(Module):
     """The layer form of `x.relu()`."""
 
-    def __call__(self, x: NamedTensor[T, *Dims]) -> NamedTensor[T, *Dims]:
+    def __call__(
+        self, x: NamedTensor[T, *Dims]
+    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return named_input(self, x).relu()
+        return floating_input(self, x).relu()
 
 
 class GELU(Module):
@@ -27,22 +30,28 @@ class GELU(Module):
             raise ValueError(f"GELU(): approximate is {approximate!r}. Pass 'none' or 'tanh'.")
         self.approximate = approximate
 
-    def __call__(self, x: NamedTensor[T, *Dims]) -> NamedTensor[T, *Dims]:
+    def __call__(
+        self, x: NamedTensor[T, *Dims]
+    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return named_input(self, x).gelu(approximate=self.approximate)
+        return floating_input(self, x).gelu(approximate=self.approximate)
 
 
 class Sigmoid(Module):
     """The layer form of `x.sigmoid()`."""
 
-    def __call__(self, x: NamedTensor[T, *Dims]) -> NamedTensor[T, *Dims]:
+    def __call__(
+        self, x: NamedTensor[T, *Dims]
+    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return named_input(self, x).sigmoid()
+        return floating_input(self, x).sigmoid()
 
 
 class Tanh(Module):
     """The layer form of `x.tanh()`."""
 
-    def __call__(self, x: NamedTensor[T, *Dims]) -> NamedTensor[T, *Dims]:
+    def __call__(
+        self, x: NamedTensor[T, *Dims]
+    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return named_input(self, x).tanh()
+        return floating_input(self, x).tanh()

@@ -10,11 +10,13 @@ from .. import rules
 from ..core.expr import Expr
 from ..core.primitives.casts import cast, widen
 from ..dims import Dim, listed
+from ..dtypes import Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
 from ..named.plans import check
 from ..named.random import rand
 from ..named.symbolic import arranged, expr
+from ..rules import layers
 from .module import parameter
 
 X = TypeVar("X")
@@ -91,8 +93,8 @@ def spread_over(x: Named, weight: Named, dims: Sequence[type[Dim]]) -> Expr:
     return cast(arranged(weight, x.dims), widen(expr(x)).dtype)
 
 
-def named_input(layer: object, x: X) -> X:
-    """`x`, provided that it is a named tensor."""
-    if not isinstance(x, Named):
-        check(rules.same, type(layer).__name__, x)
+def floating_input(layer: object, x: X) -> X:
+    """`x`, provided that it is a floating tensor."""
+    if not (isinstance(x, Named) and issubclass(x._layout.spec.dtype, Floating)):
+        check(layers.elementwise, type(layer).__name__, None, x)
     return x

@@ -10,7 +10,7 @@ from ..named.generator import Generator, default_generator
 from ..named.symbolic import expr, labelled
 from ..named.tensor import NamedTensor
 from ..rules import layers
-from .arguments import within
+from .arguments import floating_input, within
 from .module import Module
 
 T = TypeVar("T", bound=Floating)
@@ -46,6 +46,8 @@ class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
         self.p = within("Dropout", "p", p)
 
-    def __call__(self, x: NamedTensor[T, *Dims]) -> NamedTensor[T, *Dims]:
+    def __call__(
+        self, x: NamedTensor[T, *Dims]
+    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return dropout(x, self.p, self.training)
+        return dropout(floating_input(self, x), self.p, self.training)

@@ -46,6 +46,11 @@ def weight_dims(inputs: Dims, outputs: Dims) -> Dims:
     return dims
 
 
+def elementwise(layer: object, x: object) -> TensorType:
+    """The type of `x`, which is floating."""
+    return activations(x)
+
+
 def dropout(x: object) -> TensorType:
     """The type of `x`, which is floating."""
     return activations(x)

@@ -1,0 +1,153 @@
+"""The model examples: briefly with small models, and in slow tests with their published weights."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from examples import char_transformer, cnn, gpt2, heat_equation, resnet18
+
+EXAMPLES = Path(cnn.__file__).parent
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, device):
+    """Run an example as a user would, and give what it printed."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, "--device", device, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def last_number(output):
+    return float(output.split()[-1].rstrip("%"))
+
+
+def test_cnn(run):
+    assert last_number(run("cnn.py", "--epochs", 2)) > 90
+
+
+def test_kmeans(run):
+    assert last_number(run("kmeans.py")) > 65
+
+
+def test_heat_equation(device):
+    # With no training, the error is about 0.86.
+    assert heat_equation.solve(device, steps=400) < 0.05
+
+
+def test_char_transformer_writes_from_a_users_text(run, tmp_path):
+    (text := tmp_path / "text.txt").write_text("añb" * 300, "utf-8")
+    output = run("char_transformer.py", text, "--steps", 2, "--sample", 2)
+    assert set(written := output.splitlines()[-1]) == set("añb") and len(written) == 66
+
+
+def test_char_transformer_resumes_bit_for_bit(tmp_path, monkeypatch, device):
+    example, path = char_transformer, tmp_path / "run.safetensors"
+    monkeypatch.setattr(example, "STEPS_BETWEEN_SAVES", 3)
+    text = nt.randint(example.Text(200), low=0, high=5, device=device)
+
+    def trained(seed, checkpoint):
+        nt.seed(seed)
+        sizes = example.Char(5), example.Embed(16), example.Group(2), example.Heads(2)
+        model = example.Transformer(*sizes, depth=1).to(device)
+        example.train(model, text, 6, checkpoint)
+        return model.state_dict()
+
+    def save_and_stop(*arguments, save=nt.save):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(nt, "save", save_and_stop)
+        trained(0, path)
+    straight, resumed = trained(0, None), trained(1, path)
+    assert all(nt.equal(straight[key], resumed[key]) for key in straight)
+
+
+def test_rotary_scores_depend_only_on_distance(device):
+    seq, head = char_transformer.Seq, char_transformer.Head
+    q, k = (
+        char_transformer.rotate(nt.randn(head(8), device=device).expand(seq(6)).T) for _ in "qk"
+    )
+    assert q.dims == (head, seq)
+    scores = q.numpy().T @ k.numpy()
+    np.testing.assert_allclose(scores[1:, 1:], scores[:-1, :-1], atol=1e-5)
+    assert abs(np.diff(scores[0])).min() > 1e-3
+
+
+def test_gpt2_gives_the_same_tokens_with_and_without_its_cache(device):
+    model = gpt2.Gpt2(gpt2.Vocab(50), gpt2.Position(12), gpt2.Embed(8), gpt2.Heads(2), depth=2)
+    # Left alone, tied embeddings would only ever repeat the last token.
+    with nt.no_grad():
+        model.to(device).wte.weight *= 0.05
+    prompt = nt.randint(gpt2.Batch(2), gpt2.Seq(3), low=0, high=50, device=device)
+    text = nt.concat([prompt, *gpt2.generate(model, prompt, 6)], gpt2.Seq)
+    at_once = model.logits(model(text, model.caches(gpt2.Batch(2), gpt2.Key(9)))).argmax(gpt2.Vocab)
+    assert nt.equal(at_once[gpt2.Seq, 2:-1], text[gpt2.Seq, 3:])
+    assert len(set(text.numpy()[0, 3:])) > 1
+
+
+def test_resnet18_has_its_published_size(device):
+    model = resnet18.ResNet18(resnet18.Label(1000)).eval().to(device)
+    assert sum(np.prod(weight.shape) for weight in model.parameters()) == 11_689_512
+    sizes = resnet18.Batch(2), resnet18.Height(32), resnet18.Width(24), resnet18.Channel(3)
+    assert model(nt.randn(*sizes, device=device)).shape == (resnet18.Batch(2), resnet18.Label(1000))
+
+
+@pytest.mark.slow
+def test_gpt2_matches_transformers(run, device):
+    transformers, name = pytest.importorskip("transformers"), "distilbert/distilgpt2"
+    twin = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    prompt = "In the beginning, the universe was"
+    given = tokenizer(prompt, return_tensors="pt")
+    expected = twin.generate(**given, max_new_tokens=30, do_sample=False)
+    assert run("gpt2.py", prompt, "--tokens", 30) == tokenizer.decode(expected[0]) + "\n"
+
+    model = gpt2.pretrained(name).to(device)
+    tokens = nt.tensor(expected.numpy(), gpt2.Batch, gpt2.Seq, device=device)
+    caches = model.caches(gpt2.Batch(1), gpt2.Key(expected.shape[1] + 5))
+    logits = model.logits(model(tokens, caches)).numpy()
+    np.testing.assert_allclose(logits, twin(expected).logits.detach(), rtol=0, atol=1e-3)
+
+
+def resnet18_in_pytorch(functional, weights, x):
+    def conv(x, kernel, norm, stride):
+        weight = weights[f"{kernel}.weight"]
+        x = functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
+        keys = "running_mean", "running_var", "weight", "bias"
+        return functional.batch_norm(x, *(weights[f"{norm}.{key}"] for key in keys))
+
+    x = functional.max_pool2d(conv(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in (f"layer{stage}.{i}." for stage in range(1, 5) for i in range(2)):
+        stride = 2 if block + "downsample.0.weight" in weights else 1
+        y = conv(x, block + "conv1", block + "bn1", stride).relu()
+        if stride == 2:
+            x = conv(x, block + "downsample.0", block + "downsample.1", stride)
+        x = (x + conv(y, block + "conv2", block + "bn2", 1)).relu()
+    return functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
+
+
+@pytest.mark.slow
+def test_resnet18_matches_pytorch(run, device):
+    torch = pytest.importorskip("torch")
+    from safetensors.torch import load_file
+
+    weights = load_file(resnet18.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    folder = resnet18.resources.files("sklearn.datasets.images")
+    pictures = [resnet18.photograph(str(folder / name)) for name in ("china.jpg", "flower.jpg")]
+    images = nt.concat(pictures, resnet18.Batch)
+    planes = torch.tensor(images.numpy()).permute(0, 3, 1, 2)
+    expected = resnet18_in_pytorch(torch.nn.functional, weights, planes)
+    model = resnet18.pretrained().to(device)
+    for call in (model, nt.compile(model)):
+        np.testing.assert_allclose(call(images.to(device)).numpy(), expected, rtol=0, atol=1e-3)
+    # The default picture is of a pagoda, for which ImageNet has no class.
+    assert "palace" in run("resnet18.py")
