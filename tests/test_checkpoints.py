@@ -266,7 +266,7 @@ def test_memory(path):
     nt.save(path, {i: nt.ones(Row(1 << 20)) for i in range(16)})  # 4 MB each.
     ended = python(
         "import re, safetensors, json\n"
-        "def peak(): return int(re.search(r'HWM:\\s*(\\d+)', open('/proc/self/status').read())[1])\n"
+        "peak = lambda: int(re.search(r'HWM:\\s*(\\d+)', open('/proc/self/status').read())[1])\n"
         "state = {i: nt.ones(Row(1 << 20)) for i in range(16)}\n"
         "start = peak()\n"
         "nt.Checkpoint(sys.argv[1]).tensor('3', Row)\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class File:
         open(path, "rb").close()  # For the usual errors, which the library words obscurely.
         try:
             # Not mapped: mapped pages count as a second copy, and crash if the file is cut.
-            self._handle: Any = safe_open(path, "numpy", backend="pread")  # type: ignore[no-untyped-call]
+            self._handle = cast(Any, safe_open(path, "numpy", backend="pread"))
         except SafetensorError as error:
             raise CheckpointError(
                 f"{call}: the file is cut short, or is not safetensors ({error}). Copy it again, "

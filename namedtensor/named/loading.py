@@ -95,7 +95,7 @@ def _value(source: Source, target: AnyTensor, by_position: bool) -> Value:
     """The source's values in the target's layout, row-major."""
     data, order = source.read(), order_of(source, target.dims, by_position)
     if isinstance(data, np.ndarray):
-        array = np.asarray(data.transpose(order), numpy_dtype(target.dtype), order="C")
+        array = np.asarray(data.transpose(order), numpy_dtype(target._layout.spec.dtype), order="C")
         return value_of(backend_for(target.device).upload(array))
     ordered: Any = data.permute(*[data.dims[axis] for axis in order]) if order else data
     value: Value = ordered.astype(target.dtype).to(target.device).clone()._value

@@ -212,6 +212,10 @@ def _is_setting(held: object) -> bool:
     return isinstance(held, int | float | str) or is_dim(held)
 
 
+def _has_own_repr(module: Module) -> bool:
+    return type(module).__repr__ is not Module.__repr__
+
+
 def _described(held: Any, above: tuple[int, ...]) -> str:
     """How a member is shown, or nothing if it is neither a setting nor holds a tensor or layer."""
     if isinstance(held, Named):
@@ -221,7 +225,7 @@ def _described(held: Any, above: tuple[int, ...]) -> str:
     if id(held) in above:
         return "..."
     is_module = isinstance(held, Module)
-    if _is_setting(held) or (is_module and above and type(held).__repr__ is not Module.__repr__):
+    if _is_setting(held) or (is_module and above and _has_own_repr(held)):
         return repr(held)
     if not is_module and not _contents(held):
         return ""

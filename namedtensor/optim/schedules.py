@@ -64,7 +64,8 @@ class Schedule(Stateful):
                 f"{type(self).__name__}() takes an optimizer first, not a "
                 f"{type(optimizer).__name__}."
             )
-        self._optimizer, self._shape = optimizer, (curve, warmup, *settings)
+        self._optimizer = optimizer
+        self._shape: tuple[Any, ...] = (curve, warmup, *settings)
         self._peaks = [group._lr.clone() for group in optimizer.groups]
         self._counts: list[AnyTensor] = [zeros(dtype=Int64, device=x.device) for x in self._peaks]
         optimizer._schedule = self
