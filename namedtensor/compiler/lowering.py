@@ -1,11 +1,21 @@
-"""From a graph to a program."""
+"""From a graph to a program: simplify it, cut it into stages, and schedule and build each."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence, Set
+from typing import Any, NamedTuple
 
-from ..core.expr import Kernel
+from ..backends import backend_for
+from ..core.expr import HOST, Expr, Kernel, Shape
 from ..core.graph import Graph
-from ..core.interpreter import interpret
+from ..core.interpreter import backend_of, interpret
+from .indices import row_major
+from .scheduling import schedule
+from .simplify import simplify
+from .stages import Stage, compilable, stages
+from .steps import Schedule
+from .target import Target
+
+_MOST_LAYOUTS = 16
 
 
 class Program(NamedTuple):
@@ -15,6 +25,120 @@ class Program(NamedTuple):
     explain: Callable[[], str]
 
 
-def lower(graph: Graph, donated: frozenset[int] = frozenset()) -> Program:
-    """Compile a runnable graph, which may overwrite the inputs whose positions are `donated`."""
-    return Program(interpret(graph), lambda: "\n".join(map(repr, graph.nodes)))
+@functools.cache
+def target_for(device: str) -> Target | None:
+    """The target that generates code for a device, if there is one."""
+    return None
+
+
+def lower(
+    graph: Graph, donated: frozenset[int] = frozenset(), target: Target | None = None
+) -> Program:
+    """Compile a runnable graph, which may overwrite the inputs whose positions are `donated`.
+
+    If the program raises, they are intact. Code is generated on the first run.
+    """
+    device = backend_of(graph).device
+    target = target or target_for(device)
+    if target is None:
+        return _interpreted(graph)
+    graph = simplify(graph, target, device)
+    can_compile = compilable(target, device)
+    if all(map(can_compile, graph.nodes)) and all(x.device == device for x in graph.outputs):
+        return _Compiled(graph, donated, target, device).program()
+    parts = stages(graph, can_compile)
+    # What an earlier stage gives may be a view of what it took.
+    shared = {x for part in parts[:-1] for x in _viewed_inputs(part)} | set(graph.outputs)
+    free = {graph.inputs[i] for i in donated} - shared
+    programs = []
+    for part in parts:
+        spent = {i for i, x in enumerate(part.takes) if x in free and part is parts[-1]}
+        compiled = part.compiled and all(x.device == device for x in part.gives)
+        programs.append(
+            _Compiled(part.graph, spent, target, device).program()
+            if compiled
+            else _interpreted(part.graph)
+        )
+    return _chained(graph, parts, programs)
+
+
+def _viewed_inputs(part: Stage) -> list[Expr]:
+    found = []
+    for x in part.gives:
+        while x.primitive.view:
+            x = x.operands[0]
+        found.append(x)
+    # Nothing says that a primitive's own kernel never hands its operand back.
+    return found if part.compiled else found + part.takes
+
+
+def _interpreted(graph: Graph) -> Program:
+    return Program(interpret(graph), lambda: "\n".join(f"   -  {x!r}" for x in graph.nodes))
+
+
+def _chained(graph: Graph, parts: Sequence[Stage], programs: Sequence[Program]) -> Program:
+    last_use = {x: i for i, part in enumerate(parts) for x in part.takes}
+    last_use |= dict.fromkeys(graph.outputs, len(parts))
+
+    def run(*arrays: Any) -> Any:
+        values = dict(zip(graph.inputs, arrays, strict=True))
+        for i, (part, program) in enumerate(zip(parts, programs, strict=True)):
+            taken = [values.pop(x) if last_use[x] == i else values[x] for x in part.takes]
+            given = program.run(*taken)
+            values.update(zip(part.gives, given if len(part.gives) > 1 else [given], strict=True))
+        outputs = tuple([values[x] for x in graph.outputs])
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    return Program(run, lambda: "\n".join(program.explain() for program in programs))
+
+
+class _Compiled:
+    """A graph that one target runs, with a schedule for each layout of inputs that it meets."""
+
+    def __init__(self, graph: Graph, donated: Set[int], target: Target, device: str) -> None:
+        self.graph, self.donated, self.target, self.device = graph, donated, target, device
+        self.built: dict[tuple[Shape | None, ...], tuple[Kernel, Schedule]] = {}
+        self.latest: Kernel = lambda *arrays: None
+        self.schedule: Schedule | None = None
+
+    def program(self) -> Program:
+        return Program(self.run, self.explain)
+
+    def run(self, *arrays: Any) -> Any:
+        outputs = self.latest(*arrays)
+        return self._run_with_new_strides(arrays) if outputs is None else outputs
+
+    def _run_with_new_strides(self, arrays: Sequence[Any]) -> Any:
+        xp, inputs = backend_for(self.device).xp, self.graph.inputs
+        arrays = [
+            _addressable(xp.asarray(array)) if x.device == self.device else array
+            for x, array in zip(inputs, arrays, strict=True)
+        ]
+        strides = tuple(
+            _strides(array) if x.device == self.device else None
+            for x, array in zip(inputs, arrays, strict=True)
+        )
+        found = self.built.get(strides)
+        if found is None:
+            planned = schedule(self.graph, strides, self.donated, self.target)
+            if len(self.built) >= _MOST_LAYOUTS:
+                self.built.clear()
+            found = self.built[strides] = self.target.build(planned), planned
+        self.latest, self.schedule = found
+        return found[0](*arrays)
+
+    def explain(self) -> str:
+        strides = [None if x.device == HOST else row_major(x.shape) for x in self.graph.inputs]
+        return (self.schedule or schedule(self.graph, strides, self.donated, self.target)).explain()
+
+
+def _addressable(array: Any) -> Any:
+    """A field of a packed record has strides that are not whole elements."""
+    return array.copy() if any(stride % array.itemsize for stride in array.strides) else array
+
+
+def _strides(array: Any) -> Shape:
+    pairs = zip(array.shape, array.strides, strict=True)
+    return tuple(
+        stride // array.itemsize if size > 1 and array.size else 0 for size, stride in pairs
+    )

@@ -1,0 +1,63 @@
+"""What the compiler asks of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..core.expr import Expr, Shape
+from .steps import Call, Kernel, Schedule, View
+
+
+class Target(ABC):
+    """Decides what becomes a kernel and what a library call, and turns a schedule into code.
+
+    Views, constants, gathers, updates, scatters and checks always become kernels. A contraction
+    that is not a call becomes a product and a sum. Anything else that the target neither fuses
+    nor calls runs through its primitive's own kernel, between two schedules.
+    """
+
+    longest_row: int
+    """The most positions in a row that a kernel may walk more than once."""
+
+    @abstractmethod
+    def fuses(self, node: Expr) -> bool:
+        """Whether kernels can compute this cast, `Pointwise` or `Reduction`."""
+
+    @abstractmethod
+    def calls(self, node: Expr) -> bool:
+        """Whether this node is to be a `Call`."""
+
+    def expand(self, node: Expr) -> Expr:
+        """The node, or the same value in other primitives."""
+        return node
+
+    def operand_orders(
+        self, node: Expr, operands: Sequence[View], uses: Sequence[int]
+    ) -> Sequence[Shape | None]:
+        """For each operand of a call, None if it will do, or else the axis order to copy it to.
+
+        `uses` counts the nodes that read each one. They share the copy.
+        """
+        return [None] * len(operands)
+
+    @abstractmethod
+    def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
+        """The order in which a call stores its axes. `wanted` would save its readers a copy."""
+
+    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+        """Whether a call can apply this pointwise kernel to its result on the way out."""
+        return False
+
+    @abstractmethod
+    def part_length(self, kernel: Kernel) -> int:
+        """About how much of a row to reduce at a time, for a kernel that walks its rows once.
+
+        Longer rows are cut into parts, which are rows of one kernel, and a second combines them.
+        """
+
+    @abstractmethod
+    def build(self, schedule: Schedule) -> Callable[..., Any]:
+        """A function from the graph's inputs to its output, or to a tuple of several.
+
+        Given arrays with other strides than the schedule's, it does nothing and returns None.
+        """
