@@ -9,7 +9,7 @@ import math
 from ..core.expr import Expr, Shape, Spec
 from ..core.primitives.casts import cast, narrow
 from ..core.primitives.indexing import Window, window
-from ..core.primitives.pointwise import cos, exp, log, refuse, remainder, sqrt
+from ..core.primitives.pointwise import cos, exp, log, refuse, sqrt
 from ..core.primitives.reductions import largest, total
 from ..core.primitives.sequential import argsort, cumsum
 from ..core.primitives.sources import iota
@@ -62,9 +62,11 @@ def open_uniform(key: Expr, shape: Shape) -> Expr:
 
 
 def integers(key: Expr, shape: Shape, low: Expr, high: Expr) -> Expr:
-    """Int64 from `low` up to but not including `high`, biased by at most their span in 2**64."""
-    span = cast(high, UInt64) - cast(low, UInt64)
-    return cast(remainder(bits(key, shape), span), Int64) + low
+    """Int64 from `low` up to but not including `high`, which is at most 2**32 further on."""
+    span, drawn = cast(high - low, UInt64), bits(key, shape)
+    # The upper 64 bits of `drawn * span`, which need no division.
+    scaled = (drawn >> 32) * span + ((drawn & 0xFFFFFFFF) * span >> 32)
+    return cast(scaled >> 32, Int64) + low
 
 
 def permutation(key: Expr, size: int) -> Expr:

@@ -32,6 +32,34 @@ def _waiting_time(key: Expr, spec: Spec) -> Expr:
     return -log(open_uniform(key, spec.shape))
 
 
+def _log_normal(key: Expr, spec: Spec, mean: Expr, std: Expr) -> Expr:
+    return exp(_normal(key, spec, mean, std))
+
+
+def _integers(key: Expr, spec: Spec, low: Expr, high: Expr) -> Expr:
+    return integers(key, spec.shape, low, high)
+
+
+def _bernoulli(key: Expr, spec: Spec, p: Expr) -> Expr:
+    return open_uniform(key, spec.shape) < p
+
+
+def _exponential(key: Expr, spec: Spec, rate: Expr) -> Expr:
+    return _waiting_time(key, spec) / rate
+
+
+def _gumbel(key: Expr, spec: Spec, loc: Expr, scale: Expr) -> Expr:
+    return loc - log(_waiting_time(key, spec)) * scale
+
+
+def _pareto(key: Expr, spec: Spec, shape: Expr, scale: Expr) -> Expr:
+    return exp(_waiting_time(key, spec) / shape) * scale
+
+
+def _weibull(key: Expr, spec: Spec, shape: Expr, scale: Expr) -> Expr:
+    return exp(log(_waiting_time(key, spec)) / shape) * scale
+
+
 def _triangular(key: Expr, spec: Spec, low: Expr, mode: Expr, high: Expr) -> Expr:
     unit, span = open_uniform(key, spec.shape), high - low
     rising = unit * span < mode - low
@@ -64,26 +92,30 @@ def _by_rejection(sampler: Callable[..., object], counts: bool = False) -> Calla
     return formula
 
 
-FORMULAS: dict[type, Callable[..., Expr]] = {
+_FORMULAS: dict[type, Callable[..., Expr]] = {
     distributions.Uniform: _uniform,
     distributions.Normal: _normal,
-    distributions.LogNormal: lambda *arguments: exp(_normal(*arguments)),
+    distributions.LogNormal: _log_normal,
     distributions.Triangular: _triangular,
-    distributions.Integers: lambda key, spec, low, high: integers(key, spec.shape, low, high),
-    distributions.Bernoulli: lambda key, spec, p: open_uniform(key, spec.shape) < p,
-    distributions.Exponential: lambda key, spec, rate: _waiting_time(key, spec) / rate,
-    distributions.Gumbel: lambda key, spec, loc, scale: loc - log(_waiting_time(key, spec)) * scale,
-    distributions.Pareto: lambda key, spec, a, scale: exp(_waiting_time(key, spec) / a) * scale,
-    distributions.Weibull: lambda key, spec, a, scale: (
-        exp(log(_waiting_time(key, spec)) / a) * scale
-    ),
+    distributions.Integers: _integers,
+    distributions.Bernoulli: _bernoulli,
+    distributions.Exponential: _exponential,
+    distributions.Gumbel: _gumbel,
+    distributions.Pareto: _pareto,
+    distributions.Weibull: _weibull,
     distributions.Beta: _by_rejection(lambda source, *rest: source.beta(*rest)),
     distributions.ChiSquare: _by_rejection(lambda source, *rest: source.chisquare(*rest)),
     distributions.Gamma: _by_rejection(lambda source, *rest: source.gamma(*rest)),
     distributions.Poisson: _by_rejection(lambda source, *rest: source.poisson(*rest), counts=True),
     distributions.Zipf: _by_rejection(_zipf, counts=True),
 }
-"""From a key, the spec wanted and the parameters, to the values in any dtype.
+_WIDE_INTEGERS = _by_rejection(lambda source, *rest: source.integers(*rest), counts=True)
 
-The parameters are Float64, but those of `Integers` are Int64.
-"""
+
+def formula_for(distribution: distributions.Distribution[Any]) -> Callable[..., Expr]:
+    """A function from a key, the spec wanted and the parameters, to the values in any dtype."""
+    given = vars(distribution)
+    is_integers = type(distribution) is distributions.Integers
+    if is_integers and int(given["high"]) - int(given["low"]) > 1 << 32:
+        return _WIDE_INTEGERS
+    return _FORMULAS[type(distribution)]

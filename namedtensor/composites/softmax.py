@@ -24,11 +24,15 @@ def _mass(shifted: Expr, axes: tuple[int, ...]) -> Expr:
     return maximum(total(exp(shifted), axes, keep=True), 1)
 
 
-@differentiated(lambda grad, out, x, axis: out * (grad - total(grad * out, (axis,), keep=True)))
+@differentiated(lambda grad, out, x, axes: out * (grad - total(grad * out, axes, keep=True)))
+def _shares(x: Expr, axes: tuple[int, ...]) -> Expr:
+    shifted = x - _peak(x, axes)
+    return exp(shifted) * (1 / _mass(shifted, axes))
+
+
 def softmax(x: Expr, axis: int) -> Expr:
     """Probabilities along `axis`. A fully masked row gives zeros."""
-    shifted = x - _peak(x, (axis,))
-    return exp(shifted) * (1 / _mass(shifted, (axis,)))
+    return _shares(x, (axis,))
 
 
 @differentiated(lambda grad, out, x, axis: grad - exp(out) * total(grad, (axis,), keep=True))
@@ -38,7 +42,8 @@ def log_softmax(x: Expr, axis: int) -> Expr:
     return shifted - log(_mass(shifted, (axis,)))
 
 
-@differentiated(lambda grad, out, x, axes: grad * exp(x - where(equal(out, -math.inf), 0, out)))
+# `exp(x - out)` would be quicker, but is wrong once `out` is too large to hold the logarithm.
+@differentiated(lambda grad, out, x, axes: grad * _shares(x, axes))
 def logsumexp(x: Expr, axes: tuple[int, ...]) -> Expr:
     """`log(sum(exp(x)))`, with the axes kept at size 1."""
     peak = _peak(x, axes)

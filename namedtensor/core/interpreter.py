@@ -54,7 +54,7 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
         f"as_array({names[x]})" if not x.shape and x.device == backend.device else names[x]
         for x in graph.outputs
     ]
-    lines.append(f"return {', '.join(results)}")
+    lines.append(f"return {', '.join(results) or '()'}")
     parameters = ", ".join(names[x] for x in graph.inputs)
     return backend.bind(_builder(tuple(closure), parameters, tuple(lines))(*closure.values()))
 

@@ -143,8 +143,8 @@ def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor,
     """
     summed = (rules.spread(over),)
     if rules.promote(token(a), token(b)) is Float64:
-        left, right = broadcast(a, b)
-        return (left - right).norm(*summed)
+        a, b = broadcast(a, b)
+        return (a - b).norm(*summed)
     # BLAS is far quicker, and in Float64 what it loses to cancellation was never in the inputs.
     a, b = a.astype(Float64), b.astype(Float64)
     products = dot(a, b, over=over)

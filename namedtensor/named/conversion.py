@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from .. import rules
 from ..backends import Array, backend_for
+from ..core.mode import no_grad
 from ..core.primitives.casts import cast, copied, transfer
 from ..core.primitives.views import contiguous
-from ..core.values import Leaf, revealed
+from ..core.values import Leaf, rebind, revealed
 from ..dims import listed
 from ..dtypes import DType
 from ..errors import DimError, SizeError
-from .base import AnyTensor, DimLike, Named
+from .base import AnyTensor, DimLike, Named, new_leaf
 from .dispatch import operation
 from .importing import as_array, named_array
 from .plans import check
@@ -103,6 +104,18 @@ class Conversion(Named):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (on_host(self), self.dims, self.device, type(self._edge) is Leaf)
+
+    def __copy__(self) -> Any:
+        """An independent tensor with no history. A leaf gives a new leaf, with the same `grad`."""
+        with no_grad():
+            twin = self.clone()
+        if type(self._edge) is Leaf:
+            twin._edge = new_leaf(twin._layout)
+            rebind(twin._edge, self._edge._value)
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         layout = self._layout

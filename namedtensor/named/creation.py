@@ -10,22 +10,15 @@ from ..core.primitives import sources
 from ..core.primitives.views import contiguous, expand
 from ..dims import Dim
 from ..dtypes import DType, Float32
-from ..errors import SizeError
 from .base import AnyTensor, Named, Number
 from .dispatch import operation
 from .settings import scalar
 from .symbolic import labelled, token
 
-_MOST_DIMS = 24
-"""NumPy and CuPy allow 64, and an operation's intermediate values may need more than its own."""
-
 
 def spec_of(dims: Sequence[object], dtype: type[DType], device: str) -> Spec:
     """The spec of a new tensor with sized dims, given one by one or as a tuple."""
-    shape = tuple(map(int, rules.spread(dims)))
-    if len(shape) > _MOST_DIMS:
-        raise SizeError(f"a tensor has at most {_MOST_DIMS} dims, not {len(shape)}. Merge some.")
-    return Spec(shape, dtype, backend_for(device).device)
+    return Spec(tuple(map(int, rules.spread(dims))), dtype, backend_for(device).device)
 
 
 @operation

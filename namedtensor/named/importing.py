@@ -10,7 +10,7 @@ from ..backends import Array, backend_for, dtype_of, numpy_dtype
 from ..core.expr import Spec
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
-from ..dtypes import DType, Float32, Integer
+from ..dtypes import DType, Float32, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .creation import spec_of
@@ -68,6 +68,8 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
     """`data` as an array of ours: native, aligned, and either a copy or marked as borrowed."""
     if isinstance(data, Named):
         raise DimError("the data has names already. Use clone(), rename() or astype().")
+    if type(data).__module__.partition(".")[0] == "xarray":
+        raise DimError("the data has names already. Use nt.from_xarray(data, *dims).")
     if type(data).__module__.partition(".")[0] == "cupy":
         source = backend_for(f"cuda:{data.device.id}")
         array = data
@@ -87,7 +89,11 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
 
 
 def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
-    if np.ma.is_masked(data) if type(data).__module__.startswith("numpy.ma") else False:
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    is_python = not hasattr(first, "__array__") and not isinstance(first, memoryview)
+    if not is_python and _has_masked(data):
         raise DTypeError("the array has masked elements. Choose their value with filled().")
     try:
         array = np.asarray(data)
@@ -95,14 +101,32 @@ def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
         raise SizeError(
             "the data is ragged: its rows differ in length. Pad them to one length."
         ) from None
+    if is_python and isinstance(first, int) and array.dtype != np.int64:
+        array = _exact_integers(data, dtype or Int64, otherwise=array)
     dtype_of(array.dtype)
-    first = data
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if dtype is None and array.dtype == np.float64 and not hasattr(first, "__array__"):
+    if is_python and dtype is None and array.dtype == np.float64:
         with np.errstate(over="ignore"):
             return array.astype(numpy_dtype(Float32))
     return array
+
+
+def _has_masked(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(map(_has_masked, data))
+    return isinstance(data, np.ndarray) and hasattr(data, "mask") and np.ma.is_masked(data)
+
+
+def _exact_integers(data: Any, dtype: type[DType], otherwise: Array) -> Array:
+    """Python ints beyond Int64, which NumPy would round or keep as objects."""
+    if otherwise.dtype == np.bool_:
+        return otherwise
+    exact = np.asarray(data, object)
+    if not all(isinstance(number, int) for number in exact.flat):
+        return otherwise
+    if not issubclass(dtype, Integer):
+        return exact.astype(np.float64)
+    require_representable((exact.min(), exact.max()), dtype)
+    return exact.astype(numpy_dtype(dtype))
 
 
 def require_representable(extremes: Sequence[float], dtype: type[DType]) -> None:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from typing import Any
 
 from ..core.expr import Spec
 from ..dims import Dim
+from ..errors import SizeError
 from ..rules import Dims, TensorType
+
+_MOST_DIMS = 24
+"""NumPy and CuPy allow 64, and an operation's intermediate values may need more than its own."""
 
 
 class Layout:
@@ -37,10 +42,20 @@ class Layout:
 _interned: weakref.WeakValueDictionary[object, Layout] = weakref.WeakValueDictionary()
 
 
+def _require_possible(spec: Spec) -> None:
+    if len(spec.shape) > _MOST_DIMS:
+        raise SizeError(
+            f"a tensor has at most {_MOST_DIMS} dims, not {len(spec.shape)}. Merge some."
+        )
+    if math.prod(filter(None, spec.shape)) >= 1 << 60:
+        raise SizeError(f"the sizes {spec.shape} make too many elements to address. Check them.")
+
+
 def layout_of(dims: Dims, spec: Spec, cut: bool = False) -> Layout:
     """The one layout with these properties."""
     key = dims, spec, cut
     layout = _interned.get(key)
     if layout is None:
+        _require_possible(spec)
         layout = _interned[key] = Layout(dims, spec, cut)
     return layout

@@ -1,6 +1,6 @@
 """Operations that take positions from a tensor of integers, or find positions in one."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Placing(Named):
     @operation
     def index_add(
         self, dim: DimLike, index: AnyTensor, values: Operand
-    ) -> Annotated[AnyTensor, rules.scatter]:
+    ) -> Annotated[AnyTensor, rules.index_add]:
         """A copy with `values` added at `x[dim, index]`. Repeats add up.
 
         >>> nt.zeros(Vocab(3)).index_add(Vocab, nt.tensor([0, 0, 2], Seq), 1.0).tolist()
@@ -74,10 +74,8 @@ class Placing(Named):
         >>> nt.tensor([2, 0, 2], Batch).bincount(Vocab(4)).tolist()
         [1, 0, 2, 0]
         """
-        counts, index = (
-            full(0, Spec((int(dim),), Int64, self.device)),
-            _positions_on(self, dim, "bincount"),
-        )
+        counts = full(0, Spec((int(dim),), Int64, self.device))
+        index = _positions_on(self, dim, "bincount")
         return labelled(scatter(counts, [index], constant(1, counts), add=True), (dim,))
 
     def nonzero(self, dim: DimLike, *, into: DimLike) -> Annotated[AnyTensor, rules.nonzero]:
@@ -94,7 +92,7 @@ class Placing(Named):
             return named_array(found, (into,))
 
     def trim_zeros(
-        self: AnyTensor, dim: DimLike, trim: Literal["f", "b", "fb"] = "fb"
+        self, dim: DimLike, trim: Literal["f", "b", "fb"] = "fb"
     ) -> Annotated[AnyTensor, rules.along]:
         """Cut the slices that are all zero off the front of `dim`, its back, or both.
 
@@ -106,6 +104,7 @@ class Placing(Named):
             size = self._layout.shape[axis(self, dim)]
             if trim not in ("f", "b", "fb"):
                 raise ValueError(f"trim is {trim!r}. Pass 'f' for the front, 'b' or 'fb'.")
-        used = np.flatnonzero(on_host(self.any(rules.without(self.dims, name_of(dim)))))
+        x = cast(AnyTensor, self)
+        used = np.flatnonzero(on_host(x.any(rules.without(self.dims, name_of(dim)))))
         first, last = (used[0], used[-1]) if used.size else (size, -1)
-        return self[dim, (first if "f" in trim else 0) : (last + 1 if "b" in trim else size)]
+        return x[dim, (first if "f" in trim else 0) : (last + 1 if "b" in trim else size)]

@@ -68,6 +68,7 @@ class Plan:
             if node.primitive is CAST
             and node.operands[0].device == HOST
             and issubclass(node.dtype, Integer)
+            and node.operands[0].dtype is not node.dtype
         ]
         self.plain = not (several or makes_leaf or self.integers)
         """There is nothing to do but call the function and return its one result."""

@@ -1,16 +1,17 @@
 """Random tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from .. import rules
 from ..composites import random as formulas
-from ..composites.sampling import FORMULAS
+from ..composites.sampling import formula_for
+from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..dims import Dim
 from ..distributions import Distribution, Integers, Poisson, Zipf
-from ..dtypes import DType, Float32, Float64, Floating, Int64, Integer
+from ..dtypes import DType, Float32, Floating, Int64, Integer
 from .base import AnyTensor, DimLike, Named, Number
 from .creation import spec_of
 from .dispatch import operation
@@ -102,20 +103,23 @@ def randn_like(
 @operation(name="random")
 def _sample(
     *dims: Dim,
-    kind: type,
+    formula: Callable[..., Expr],
     parameters: Sequence[Number],
     key: Named,
     dtype: type[DType],
     requires_grad: bool,
 ) -> AnyTensor:
-    spec, exact = spec_of(dims, dtype, key.device), Int64 if kind is Integers else Float64
-    settings = (expr(parameter, exact, key.device) for parameter in parameters)
-    return labelled(cast(FORMULAS[kind](expr(key), spec, *settings), dtype), rules.spread(dims))
+    settings = (expr(parameter, expr(parameter).dtype, key.device) for parameter in parameters)
+    drawn = formula(expr(key), spec_of(dims, dtype, key.device), *settings)
+    return labelled(cast(drawn, dtype), rules.spread(dims))
 
 
 def _token(distribution: object, call: str) -> rules.Array:
     """To a rule, a distribution is so many values of its dtype."""
-    if not isinstance(distribution, Distribution) or type(distribution) not in FORMULAS:
+    if (
+        not isinstance(distribution, Distribution)
+        or type(distribution).__module__ != Integers.__module__
+    ):
         raise TypeError(
             f"{call}(): expected a distribution, but got {rules.describe(distribution)}. "
             "Make one, as in nt.distributions.Normal(mean=0, std=1)."
@@ -145,12 +149,13 @@ def _drawn(
     if issubclass(dtype, Integer) and dtype is not Int64:
         with naming_the_call(call, *dims):
             require_representable(_extremes(distribution), dtype)
-    kind, parameters = type(distribution), tuple(vars(distribution).values())
+    exact = int if type(distribution) is Integers else float
+    formula, parameters = formula_for(distribution), tuple(map(exact, vars(distribution).values()))
     return (generator or default_generator()).draw(
         device,
         lambda key: _sample(
             *dims,
-            kind=kind,
+            formula=formula,
             parameters=parameters,
             key=key,
             dtype=dtype,

@@ -171,6 +171,7 @@ from .selection import (
     categorical as categorical,
     close as close,
     identical as identical,
+    index_add as index_add,
     nonzero as nonzero,
     one_hot as one_hot,
     running_total as running_total,

@@ -3,7 +3,7 @@
 from ..dtypes import Int64, Integer
 from ..errors import DimError
 from .arguments import as_dim, as_dims, as_dtype, as_sized_dims, as_tensor
-from .elementwise import compare, to_floating
+from .elementwise import compare, numeric, to_floating
 from .indexing import assign
 from .names import joined, remove, replace, require, require_same, unknown, without
 from .promotion import accumulated, promote, require_dtype, require_storable
@@ -66,6 +66,11 @@ def scatter(x: TensorType, dim: object, index: object, values: object) -> Tensor
     as_dim(dim)
     assign(x, (dim, as_tensor(index)), values)
     return x
+
+
+def index_add(x: TensorType, dim: object, index: object, values: object) -> TensorType:
+    """As `scatter`, where `x` is not Bool."""
+    return numeric(scatter(x, dim, index, values))
 
 
 def nonzero(x: TensorType, dim: object, *, into: object) -> TensorType:
