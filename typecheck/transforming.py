@@ -58,6 +58,16 @@ nt.vmap(leaky, x, over=Batch)  # error: vmap(over=Batch): the function returns [
 nt.vmap(mapped, x, over=Embed)  # static error: Argument 1 to "mapped" has incompatible
 
 
+@nt.by_name
+def in_any_order(a: NamedTensor[T, Embed, Time]) -> NamedTensor[T, Embed, Time]:
+    return a
+
+
+assert_type(
+    nt.vmap(in_any_order, xs.expand(Batch(2)), over=Batch), NamedTensor[Float32, Batch, Time, Embed]
+)
+
+
 def step(state: State, item: Vector) -> tuple[State, Vector]:
     return (state + linear(item)).tanh(), item
 

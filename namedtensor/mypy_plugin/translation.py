@@ -178,7 +178,11 @@ class Translator:
             expressions = self.checker.expr_checker
             expressions.type_context.append(None)
             try:
-                result, _ = expressions.check_call(callee, actuals, kinds, place)
+                # Only a call by name reaches the signature hook, which `by_name` needs.
+                function = get_proper_type(callee)
+                name = function.name if isinstance(function, types.CallableType) else None
+                called = expressions.transform_callee_type(name, callee, actuals, kinds, place)
+                result, _ = expressions.check_call(called, actuals, kinds, place)
             finally:
                 expressions.type_context.pop()
             return _only(self.tokens(result))
