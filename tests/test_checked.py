@@ -192,6 +192,21 @@ def test_the_decorators_stack_in_either_order(order):
         both(flipped.astype(Float64))
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("decorator", [nt.checked, nt.by_name])
+def test_inside_and_around_compile(decorator, frozen):
+    def double(a: "X") -> "X":
+        return a * 2
+
+    compile = nt.compile(frozen=frozen)
+    for f in (decorator(compile(double)), compile(decorator(double))):
+        for _ in range(3):
+            a = nt.randn(*(x if decorator is nt.checked else flipped).shape)
+            assert f(a).tolist() == (a * 2).tolist()
+        with pytest.raises(nt.DimError):
+            f(other)
+
+
 def test_a_generic_class_lends_its_dims():
     class Pool(Generic[D]):
         def __init__(self, over: D, keep=True):

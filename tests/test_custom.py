@@ -108,7 +108,8 @@ def test_jacobian_and_hessian_match_pytorch(wrap, device):
     (first, second), t = both(x), torch.tensor(x.numpy())
     assert first.dims == (Batch, Hidden, Twin[Batch], Embed)
     assert second.dims == (Batch, Embed, Twin[Batch], Twin[Embed])
-    np.testing.assert_allclose(first.numpy(), torch.func.jacrev(theirs)(t), atol=1e-12)
+    jacobian = torch.autograd.functional.jacobian(theirs, t)
+    np.testing.assert_allclose(first.numpy(), jacobian, atol=1e-12)
     hessian = torch.autograd.functional.hessian(lambda x: (theirs(x) ** 2).sum(), t)
     np.testing.assert_allclose(second.numpy(), hessian, atol=1e-12)
     assert x.grad is None

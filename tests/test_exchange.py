@@ -81,6 +81,8 @@ def test_xarray_keeps_names(device):
     assert theirs.dims == ("Batch", "Seq")
     for array in (theirs, theirs.T, theirs.rename(Seq="seq")):
         assert nt.from_xarray(array, Batch, Seq).tolist() == x.tolist()
+    with pytest.raises(nt.DimError, match="from_xarray"):
+        nt.tensor(theirs, Seq, Batch)
     theirs[:] = 0
     assert x.tolist() == sample().tolist()
     for dims in ([Batch], [Batch, Embed], [Batch, Seq, Embed]):

@@ -1,5 +1,7 @@
 """`nt.vmap` and `nt.scan`, against the loops that they stand for."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,24 @@ import namedtensor as nt
 from namedtensor import Float64, Int64, nn
 from namedtensor.core import batching
 from namedtensor.core.expr import Primitive
-from tests.dims import Batch, Channel, Col, Embed, Height, Hidden, Row, Sample, Seq, Time, Width
+from namedtensor.transforms.stacking import OneForEachExample
+from namedtensor.transforms.trees import tensors_in
+from tests import layer_cases
+from tests.cases import CASES
+from tests.dims import (
+    Batch,
+    Channel,
+    Col,
+    Embed,
+    Height,
+    Hidden,
+    Layer,
+    Row,
+    Sample,
+    Seq,
+    Time,
+    Width,
+)
 
 
 def close(a, b):
@@ -100,6 +119,53 @@ def test_vmap_inside_compile(name, frozen, device):
         x = randn(Batch(2), Seq(3), Embed(4), device=device)
         for pair in zip(compiled(x), step(x), strict=True):
             close(*pair)
+
+
+def agrees_with_the_loop(function, tensors, stacked):
+    """With the operands at the `stacked` positions replaced by themselves and a variation."""
+    tensors = [
+        nt.stack([x, x.flip(*x.dims)], Layer) if i in stacked else x for i, x in enumerate(tensors)
+    ]
+
+    def f(*xs):
+        return tensors_in(function(*(x.clone() for x in xs)))
+
+    ours = nt.vmap(f, *tensors, over=Layer)
+    slices = [f(*(x[Layer, i] if Layer in x.dims else x for x in tensors)) for i in range(2)]
+    for found, column in zip(ours, zip(*slices, strict=True), strict=True):
+        expected = nt.stack(column, Layer)
+        close(found, expected)
+        assert found.requires_grad == expected.requires_grad
+        if varying := [x for x in tensors if x.requires_grad and expected.requires_grad]:
+            rest = sum(x.sum() for x in varying)
+            grads = (nt.grad(y.sin().sum() + rest, wrt=varying) for y in (found, expected))
+            for pair in zip(*grads, strict=True):
+                close(*pair)
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.operands and not x.random], ids=str)
+def test_vmap_over_every_operation(case, device):
+    tensors = case.tensors(
+        case.arrays(dtype=Float64 if case.dtypes[2] else Int64), device, case.has_gradient
+    )
+    spelling = case.function(device=device)
+    for stacked in {range(1), range(1, len(tensors)) or range(1), range(len(tensors))}:
+        try:
+            agrees_with_the_loop(spelling, list(tensors.values()), stacked)
+        except OneForEachExample:
+            assert re.search(r"nonzero|trim_zeros|numpy|item|tolist|allclose|equal", case.code)
+
+
+@pytest.mark.parametrize("case", layer_cases.CASES, ids=lambda case: case.name)
+def test_vmap_over_every_layer(case, device):
+    layer = case.ours()
+    if isinstance(layer, nn.Module):
+        layer.astype(Float64).to(device).eval()
+    tensors = [
+        nt.tensor(values, *dims, device=device, requires_grad=values.dtype.kind == "f")
+        for values, dims in case.arrays()
+    ]
+    agrees_with_the_loop(layer, tensors, [0])
 
 
 def test_vmap_batches_every_differentiable_primitive_but_one():
@@ -197,6 +263,15 @@ def test_scan_equals_the_loop(wrap, reverse, device):
     expected = carry[0], ys, *nt.grad((ys**2).sum() + carry[0].sum(), wrt=(x, h))
     for pair in zip(wrap(by_scan)(x, h), expected, strict=True):
         close(*pair)
+
+
+def test_a_carry_may_be_a_dict_in_any_order():
+    def step(carry, x):
+        return {"count": carry["count"] + 1, "total": carry["total"] + x}, None
+
+    start = {"total": nt.zeros(Embed(2)), "count": nt.zeros()}
+    last, _ = nt.scan(step, start, nt.ones(Time(3), Embed(2)) * 2, over=Time)
+    assert (last["total"].tolist(), last["count"].item()) == ([6, 6], 3)
 
 
 def test_a_long_scan():

@@ -9,8 +9,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
 
 from .. import rules
 from ..dims import Dim, Twin, is_dim, twin
@@ -19,24 +18,21 @@ from ..named.base import Named
 from ..rules import Dims, Name
 
 
-@dataclass(frozen=True)
-class TensorPattern:
+class TensorPattern(NamedTuple):
     """`NamedTensor[dtype, *dims]`. The dtype is a class or a TypeVar."""
 
     dtype: Any
     dims: Dims
 
 
-@dataclass(frozen=True)
-class NamePattern:
+class NamePattern(NamedTuple):
     """`type[D]`, or a sized `D`."""
 
     dim: Name
     sized: bool
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(NamedTuple):
     """A container of `kind`: a tuple with a pattern for each item, or any with one for all."""
 
     kind: type
@@ -44,8 +40,7 @@ class Items:
     repeats: bool
 
 
-@dataclass(frozen=True)
-class Either:
+class Either(NamedTuple):
     """A union. `others` are the classes of its members that hold no tensor."""
 
     options: tuple[Pattern, ...]

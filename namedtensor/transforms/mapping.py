@@ -86,7 +86,7 @@ def scan(
         carry, y = returned if is_pair else (None, None)
         if not (outputs and is_pair and _forms(tensors_in(carry)) == forms):
             _judge(transforms.scan, returned, (first, *tensors_in(xs)), over)
-            carry = _like(carry, starts, over)
+            carry = _like(_keyed_like(carry, first), starts, over)
         model = model if outputs else y
         outputs.append(_outputs(y, model, over))
     with naming_the_call("scan", over=over):
@@ -124,6 +124,15 @@ def _slices(xs: tuple[object, ...], size: Dim) -> list[Any]:
 class _Source:
     def __init__(self, slices: Iterator[AnyTensor]) -> None:
         self.slices = slices
+
+
+def _keyed_like(tree: Any, model: Any) -> Any:
+    """`tree` with the keys of its dicts in the order of `model`'s, so that tensors pair up."""
+    if type(tree) is type(model) is dict and tree.keys() == model.keys():
+        return {key: _keyed_like(tree[key], item) for key, item in model.items()}
+    if type(tree) in (tuple, list) and type(tree) is type(model) and len(tree) == len(model):
+        return type(tree)(map(_keyed_like, tree, model))
+    return tree
 
 
 def _like(carry: Any, starts: Sequence[AnyTensor], over: DimLike) -> Any:
