@@ -175,8 +175,8 @@ def _wait(request: Any, most: float = float("inf")) -> None:
 @functools.cache
 def connect() -> Link | None:
     """The link to the other ranks, or None if no launcher started any."""
-    launched = next((int(os.environ[name]) for name in _LAUNCHERS if name in os.environ), 1)
-    if launched == 1 and "PMIX_RANK" not in os.environ:
+    launched = next((int(os.environ[name]) for name in _LAUNCHERS if name in os.environ), 0)
+    if launched == 1 or not (launched or "PMIX_RANK" in os.environ):
         return None
     try:
         from mpi4py import MPI

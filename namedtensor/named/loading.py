@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends import backend_for, dtype_of, numpy_dtype
+from ..compiler.recording.interrupts import Uninterrupted
 from ..core.values import Value, rebind, value_of
 from ..dims import listed
 from ..dtypes import DType, Floating
@@ -136,8 +137,9 @@ def load(
             differs = f"differs from {first}, but the two are one shared tensor here"
             problems.append((key, CheckpointError(differs)))
     _refuse(call, problems)
-    for key, value in loaded.values():
-        rebind(targets[key], value)
+    with Uninterrupted():
+        for key, value in loaded.values():
+            rebind(targets[key], value)
 
 
 def _refuse(call: str, problems: Sequence[tuple[str, NamedTensorError]]) -> None:

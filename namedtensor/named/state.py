@@ -6,14 +6,16 @@ Moving it, updating it and loading into it all give the same object another valu
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..compiler.recording.interrupts import Uninterrupted
 from ..compiler.recording.watcher import Watcher
 from ..core.function import Function
 from ..core.interceptor import Interceptor
 from ..core.mode import recording, thread, watch
-from ..core.values import Cell, Leaf, rebind, run_replacing
+from ..core.values import Cell, Leaf, Value, rebind, run_replacing
 from ..dtypes import DType
 from .base import AnyTensor, new_leaf
 from .layout import layout_of
@@ -76,14 +78,16 @@ def follow(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
         convert(changes)
 
 
-def rewrite(function: Function, cells: Sequence[Cell]) -> None:
-    """Call a function on what some cells hold, and rebind the first ones to its results.
+def rewrite(function: Function, cells: Sequence[Cell], count: int) -> Sequence[Value]:
+    """Call a function on what some cells hold, and rebind the first `count` to its first results.
 
     It is `in_place` without names or a tape, so it serves for gradients, and costs little a cell.
     """
-    values = run_replacing(function, cells, len(function.graph.outputs))
-    for cell, value in zip(cells, values, strict=False):
-        rebind(cell, value)
+    with contextlib.nullcontext() if thread.mode.recorder else Uninterrupted():
+        values = run_replacing(function, cells, count)
+        for cell, value in zip(cells[:count], values, strict=False):
+            rebind(cell, value)
+    return values
 
 
 def frozen_recording() -> Watcher | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 from typing_extensions import override
@@ -19,6 +19,7 @@ from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
 from ..named.showing import VIEWS
 from ..named.state import Stateful, clear_gradients, convert
+from ..rules import Layer
 
 T = TypeVar("T", bound=Named)
 
@@ -167,43 +168,69 @@ class Module(Stateful):
 
 
 _SEQUENCES = (list, tuple, collections.deque)
-_PLAIN = frozenset([bool, int, float, str, type(None)])
 
 
-def _items(holder: Any) -> Iterable[tuple[object, Any]]:
-    if isinstance(holder, Module):
-        return holder._members()
-    if isinstance(holder, _SEQUENCES):
-        return enumerate(holder)
-    if isinstance(holder, int | type):
-        return ()
-    if isinstance(holder, Mapping):
-        return holder.items()
-    if dataclasses.is_dataclass(holder):
-        return [(f.name, getattr(holder, f.name, None)) for f in dataclasses.fields(holder)]
+def _fields(holder: Any) -> Iterable[tuple[str, object]]:
+    return [(field.name, getattr(holder, field.name, None)) for field in dataclasses.fields(holder)]
+
+
+def _nothing(holder: object) -> tuple[()]:
     return ()
+
+
+class _Openers(dict[type, Callable[[Any], Iterable[tuple[object, Any]]] | None]):
+    """For each class, how to list what an instance holds, or None if it is of no interest.
+
+    Training steps ask for `parameters()`, so this is decided once.
+    """
+
+    def __missing__(self, kind: type) -> Any:
+        opener: Any = None
+        if issubclass(kind, Module):
+            opener = kind._members
+        elif issubclass(kind, Named | Stateful):
+            opener = _nothing
+        elif kind is Layer:
+            pass  # Every built-in layer has one, and it holds only dims.
+        elif issubclass(kind, _SEQUENCES):
+            opener = enumerate
+        elif issubclass(kind, Mapping):
+            opener = kind.items
+        elif dataclasses.is_dataclass(kind):
+            opener = _fields
+        if len(self) > 1024:
+            self.clear()
+        self[kind] = opener
+        return opener
+
+
+_OPENERS = _Openers()
+
+
+def _items(holder: object) -> Iterable[tuple[object, Any]]:
+    return (_OPENERS[type(holder)] or _nothing)(holder)
 
 
 def _contents(root: object) -> list[tuple[str, Any, bool]]:
     """Every parameter, buffer and stateful object within, with its key and whether it is saved."""
     found: list[tuple[str, Any, bool]] = []
+    _collect(root, "", True, (id(root),), found)
+    return found
 
-    def visit(holder: object, prefix: str, saved: bool, above: tuple[int, ...]) -> None:
-        for name, held in _items(holder):
-            if type(held) in _PLAIN or id(held) in above:
-                continue
-            key = f"{prefix}{name}"
-            is_saved = saved and not (isinstance(holder, Module) and key[len(prefix)] == "_")
-            if isinstance(held, Named):
-                if type(held._edge) is not list:
-                    found.append((key, held, is_saved))
-                continue
+
+def _collect(holder: object, prefix: str, saved: bool, above: tuple[int, ...], found: Any) -> None:
+    hides = isinstance(holder, Module)
+    for name, held in _items(holder):
+        if _OPENERS[type(held)] is None or id(held) in above:
+            continue
+        key = f"{prefix}{name}"
+        is_saved = saved and not (hides and key[len(prefix)] == "_")
+        if not isinstance(held, Named):
             if isinstance(held, Stateful):
                 found.append((key, held, is_saved))
-            visit(held, key + ".", is_saved, (*above, id(held)))
-
-    visit(root, "", True, (id(root),))
-    return found
+            _collect(held, key + ".", is_saved, (*above, id(held)), found)
+        elif type(held._edge) is not list:
+            found.append((key, held, is_saved))
 
 
 def _is_setting(held: object) -> bool:

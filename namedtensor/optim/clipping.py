@@ -15,12 +15,12 @@ from ..core.function import Function
 from ..core.primitives.casts import cast, convert, widen
 from ..core.primitives.pointwise import sqrt, where
 from ..core.primitives.reductions import total
-from ..core.values import rebind, run_replacing, value_of, variable_of
+from ..core.values import value_of, variable_of
 from ..dtypes import Float32, Float64
 from ..named.base import AnyTensor, tensor_of
 from ..named.creation import zeros
 from ..named.layout import Layout, layout_of
-from ..named.state import with_gradients
+from ..named.state import rewrite, with_gradients
 from ..named.tensor import NamedTensor
 from .arguments import amount, distinct_leaves, one_device
 
@@ -61,7 +61,5 @@ def clip_grad_norm(parameters: Iterable[AnyTensor], max_norm: float) -> NamedTen
         return zeros(device=given[0].device)
     function, layout = _clipper(tuple([x._layout for x in tensors]))
     leaves: list[Any] = [x._edge for x in tensors]
-    *scaled, norm = run_replacing(function, [*leaves, variable_of(value_of(limit))], len(leaves))
-    for leaf, value in zip(leaves, scaled, strict=True):
-        rebind(leaf, value)
+    norm = rewrite(function, [*leaves, variable_of(value_of(limit))], len(leaves))[-1]
     return tensor_of(layout, norm)

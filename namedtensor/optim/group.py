@@ -115,7 +115,7 @@ class Group:
             for x in parameters
         ]
         self._leaves: list[Any] = []
-        self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell]]] = {}
+        self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell], int]] = {}
         self.lr = lr
 
     @property
@@ -164,7 +164,7 @@ class Group:
             call = self._calls[present] = self._call(present)
         rewrite(*call)
 
-    def _call(self, present: Sequence[bool]) -> tuple[Function, list[Cell]]:
+    def _call(self, present: Sequence[bool]) -> tuple[Function, list[Cell], int]:
         positions = tuple(i for i, is_present in enumerate(present) if is_present)
         written = [
             self._steps,
@@ -176,7 +176,8 @@ class Group:
             *(x.spec for x in leaves),
             self._lr._layout.spec,
         )
-        return _step(self._name, self._formula, positions, specs), [*written, *leaves, self._lr]
+        function = _step(self._name, self._formula, positions, specs)
+        return function, [*written, *leaves, self._lr], len(written)
 
     def _tensors(self) -> dict[str, AnyTensor]:
         self._follow()

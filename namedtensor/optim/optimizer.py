@@ -21,7 +21,7 @@ class Optimizer(Stateful):
     """The base of `SGD`, `Adam` and `AdamW`."""
 
     # With slots, assigning to a setting that nothing would read is an error.
-    __slots__ = ("__weakref__", "_groups", "_leader", "_schedule", "_shares")
+    __slots__ = ("__weakref__", "_groups", "_leader", "_schedules", "_shares")
 
     def __init__(self, parameters: Parameters, lr: float, formula: Formula) -> None:
         call = f"{type(self).__name__}()"
@@ -44,7 +44,8 @@ class Optimizer(Stateful):
         leading = lr if lr and lr in rates else max(rates)
         self._leader = self._groups[rates.index(leading)]
         self._shares = [rate / leading if leading else 1.0 for rate in rates]
-        self._schedule: object = None
+        self._schedules = 0
+        """How many have been made for it. It follows the last."""
 
     @property
     def groups(self) -> tuple[Group, ...]:

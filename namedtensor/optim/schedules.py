@@ -54,7 +54,7 @@ class Schedule(Stateful):
     Each group's peak is the rate that it has when the schedule is made.
     """
 
-    __slots__ = ("_counts", "_optimizer", "_peaks", "_shape")
+    __slots__ = ("_counts", "_number", "_optimizer", "_peaks", "_shape")
 
     def __init__(
         self, optimizer: Optimizer, curve: Callable[..., Expr], warmup: int, *settings: float
@@ -68,13 +68,13 @@ class Schedule(Stateful):
         self._shape: tuple[Any, ...] = (curve, warmup, *settings)
         self._peaks = [group._lr.clone() for group in optimizer.groups]
         self._counts: list[AnyTensor] = [zeros(dtype=Int64, device=x.device) for x in self._peaks]
-        optimizer._schedule = self
+        self._number = optimizer._schedules = optimizer._schedules + 1
         self._move(0)
 
     def step(self) -> None:
         """Count a step, and give the optimizer its next learning rate."""
-        watch(self._optimizer, "_schedule")
-        if self._optimizer._schedule is not self:
+        watch(self._optimizer, "_schedules")
+        if self._optimizer._schedules != self._number:
             raise ValueError(
                 f"{type(self).__name__}.step(): the optimizer has been given a newer schedule, and "
                 "follows one at a time. To warm up and then decay, pass warmup= to the decay."
