@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+import re
 import warnings
 
 import numpy as np
@@ -303,12 +304,12 @@ def operations_in(code):
                 yield f"__{OPERATORS[type(op).__name__]}__"
 
 
-def test_every_operation_has_a_row():
+def public_operations():
     """An operation is whatever public function or method is annotated to give named tensors."""
     public = {f"nt.{name}": each for name, each in vars(nt).items() if inspect.isfunction(each)}
     for name, member in inspect.getmembers(nt.NamedTensor):
         public[name] = getattr(member, "fget", member)
-    operations = {
+    return {
         name
         for name, function in public.items()
         if str(getattr(function, "__module__", "")).startswith("namedtensor.named.")
@@ -318,7 +319,17 @@ def test_every_operation_has_a_row():
             for word in ("base.Named", "AnyTensor", "Annotated[bool", "rules.indexing.assign")
         )
     }
+
+
+def test_every_operation_has_a_row():
+    operations = public_operations()
     assert len(operations) > 150
     covered = {name for case in CASES for name in operations_in(case.code)}
     # These take another library's objects, and `test_exchange.py` has their cases.
     assert operations - covered == {"nt.from_dlpack", "nt.from_xarray"}
+
+
+def test_every_operation_is_in_the_manual():
+    page = (static.ROOT / "docs" / "operations.md").read_text(encoding="utf-8")
+    spelt = set(re.findall(r"(?:nt\.)?\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    assert {name for name in public_operations() - spelt if not name.startswith("__")} == set()
