@@ -67,10 +67,13 @@ def judge(line, reports, bindings, is_known):
     if any("could not check" in error.message for error in errors):
         return "FAULT IN THE PLUGIN"
     if errors and not refusals:
-        return "WRONGLY REJECTED"
+        # The line runs, but which dim it contracts changes with the binding.
+        is_unprovable = bindings[0] and "cannot tell which dim" in errors[0].message
+        return "unprovable" if is_unprovable else "WRONGLY REJECTED"
     if errors:
         worded = [error.message for error in errors if error.code in static.CODES]
-        is_same = bindings[0] or not worded or str(refusals[0]) in worded
+        # With two mistakes in a line, mypy may see only the second if an operand is unknown.
+        is_same = bindings[0] or not is_known or not worded or str(refusals[0]) in worded
         return "rejected" if is_same else "DIFFERENT WORDS"
     if refusals:
         # In generic code, `expect` is how to assert what cannot be proved.
@@ -88,6 +91,10 @@ def judge(line, reports, bindings, is_known):
     return "exact"
 
 
+def _is_inexact(verdict):
+    return verdict.startswith("error") or INEXACT.search(verdict)
+
+
 def compare(written):
     """A count of the verdicts, and a description of each disagreement."""
     source = PREAMBLE.splitlines()
@@ -101,7 +108,7 @@ def compare(written):
         types = {name: ", ".join(of) for name, of in program.parameters.items()}
         for at, line in enumerate(program.lines, start):
             operands = {name: types[name] for name in re.findall(r"\b[pv]\d+\b", line.code)}
-            is_known = not INEXACT.search(" ".join(operands.values()))
+            is_known = not any(map(_is_inexact, operands.values()))
             verdict = judge(line, reports[at], program.bindings, is_known)
             said = types[line.target] = static.verdict(reports[at])
             tally[verdict] += 1
