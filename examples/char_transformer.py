@@ -1,7 +1,7 @@
 """Train a character-level transformer on a text, and sample from it.
 
 It has rotary embeddings and grouped-query attention. With --checkpoint, a run that was stopped
-continues exactly where it last saved.
+continues exactly where it last saved. Under `mpiexec -n 2`, the ranks share each batch.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from typing import TypeVarTuple
 from tqdm import tqdm
 
 import namedtensor as nt
-from namedtensor import Dim, Float32, Int64, NamedTensor, nn, optim
+from namedtensor import Dim, Float32, Int64, NamedTensor, distributed, nn, optim
 
 
 class Batch(Dim): ...
@@ -48,7 +48,7 @@ B = TypeVarTuple("B")
 Chars = NamedTensor[Int64, Batch, Seq]
 Stream = NamedTensor[Float32, Batch, Seq, Embed]
 
-BATCH, CONTEXT = Batch(16), Seq(64)
+BATCH, CONTEXT = Batch(24), Seq(64)
 STEPS_BETWEEN_SAVES = 100
 
 
@@ -102,9 +102,12 @@ class Transformer(nn.Module):
         return self.predict(x)
 
 
-def loss_on_a_batch(model: Transformer, text: NamedTensor[Int64, Text]) -> NamedTensor[Float32]:
-    """How well the model predicts each next character of some random passages."""
+def loss_on_a_batch(
+    model: Transformer, text: NamedTensor[Int64, Text], world: distributed.World
+) -> NamedTensor[Float32]:
+    """How well the model predicts each next character of this rank's random passages."""
     starts = nt.randint(BATCH, low=0, high=text.size(Text) - CONTEXT, device=text.device)
+    starts = world.shard(starts, Batch)
     start, offset = nt.broadcast(starts, nt.arange(CONTEXT, device=text.device))
     places = start + offset
     return nn.cross_entropy(model(text[Text, places]), text[Text, places + 1], over=Char)
@@ -113,6 +116,7 @@ def loss_on_a_batch(model: Transformer, text: NamedTensor[Int64, Text]) -> Named
 def train(
     model: Transformer, text: NamedTensor[Int64, Text], steps: int, checkpoint: Path | None
 ) -> None:
+    world = distributed.init(text.device)
     optimizer = optim.AdamW(model.parameters(), lr=3e-3)
     schedule = optim.Cosine(optimizer, steps, warmup=steps // 20)
     done = nt.zeros(dtype=Int64)
@@ -128,20 +132,22 @@ def train(
 
     @nt.compile
     def step() -> NamedTensor[Float32]:
-        loss = loss_on_a_batch(model, text)
+        loss = loss_on_a_batch(model, text, world)
         optimizer.zero_grad()
         loss.backward()
+        world.average_gradients(model.parameters())
         optim.clip_grad_norm(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
         return loss
 
-    progress = tqdm(range(int(done) + 1, steps + 1), "training", steps, initial=int(done))
+    remaining = range(int(done) + 1, steps + 1)
+    progress = tqdm(remaining, "training", steps, initial=int(done), disable=world.rank > 0)
     for number in progress:
         progress.set_postfix(loss=f"{step():.3f}", refresh=False)
         done += 1
         if checkpoint and (number % STEPS_BETWEEN_SAVES == 0 or number == steps):
-            nt.save(checkpoint, state)
+            world.save(checkpoint, state)
 
 
 def sample(model: Transformer, chars: Chars, count: int) -> Chars:
@@ -160,22 +166,26 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=300, help="how many characters to write")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
+    world = distributed.init(args.device)
 
     source = args.text.read_text("utf-8") if args.text else "\n".join(topics.values())
     if len(source) // 10 <= CONTEXT:
         parser.error(f"the text needs {10 * (CONTEXT + 1)} characters or more")
     alphabet = sorted(set(source))
     numbers = {char: number for number, char in enumerate(alphabet)}
-    text = nt.tensor([numbers[char] for char in source], Text, device=args.device)
+    text = nt.tensor([numbers[char] for char in source], Text, device=world.device)
     training, held_out = text[Text, : -(len(source) // 10)], text[Text, -(len(source) // 10) :]
 
     nt.seed(0)
     model = Transformer(Char(len(alphabet)), Embed(128), Group(2), Heads(2), depth=3)
-    train(model.to(args.device), training, args.steps, args.checkpoint)
+    train(model.to(world.device), training, args.steps, args.checkpoint)
 
     model.eval().freeze()
-    losses = nt.stack([loss_on_a_batch(model, held_out) for _ in range(10)], Batch)
-    print(f"held-out loss: {losses.mean():.3f} nats a character\n")
+    losses = nt.stack([loss_on_a_batch(model, held_out, world) for _ in range(10)], Batch)
+    loss = world.mean(losses.mean())
+    if world.rank > 0:
+        return
+    print(f"held-out loss: {loss:.3f} nats a character\n")
     prompt = held_out[Text, :CONTEXT].rename(Text, Seq).unsqueeze(Batch)
     written = sample(model, prompt, args.sample)[Batch, 0]
     print("".join(alphabet[number] for number in written.tolist()))

@@ -62,6 +62,23 @@ def test_a_rank_that_stops_ends_the_job(job, words):
     assert status != 0 and words in output, output
 
 
+@pytest.mark.slow
+def test_the_character_transformer_resumes_on_other_ranks(tmp_path):
+    (text := tmp_path / "text.txt").write_text("abcd" * 300)
+    arguments = [text, "--sample", 1, "--checkpoint", tmp_path / "run"]
+    for ranks in (2, 3):
+        example = "examples/char_transformer.py"
+        output, status = launch(ranks, example, *arguments, "--steps", 2 * ranks)
+        assert (status, output.count("held-out loss")) == (0, 1), output
+    assert (
+        nt.Checkpoint(tmp_path / "run")
+        .tensor("optimizer.groups.0.steps", Seq, by_position=True)
+        .max()
+        .item()
+        == 6
+    )
+
+
 def test_a_launcher_that_mpi_cannot_see_is_refused():
     pytest.importorskip("mpi4py")
     ended = subprocess.run(

@@ -60,12 +60,12 @@ def test_char_transformer_resumes_bit_for_bit(tmp_path, monkeypatch, device):
         example.train(model, text, 6, checkpoint)
         return model.state_dict()
 
-    def save_and_stop(*arguments, save=nt.save):
+    def save_and_stop(*arguments, save=nt.distributed.World.save):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(nt, "save", save_and_stop)
+        patch.setattr(nt.distributed.World, "save", save_and_stop)
         trained(0, path)
     straight, resumed = trained(0, None), trained(1, path)
     assert all(nt.equal(straight[key], resumed[key]) for key in straight)
