@@ -62,6 +62,12 @@ def test_an_ignored_row_may_be_fully_masked(loss, device):
     assert gradient == [[0, 0], [-0.5, 0.5]]
 
 
+def test_max_pooling_gives_no_gradient_to_its_padding(device):
+    pool = nn.MaxPool2d(PLANE, kernel=3, stride=1, padding=1)
+    found = value_and_gradient(pool, [[-INF, -INF, -INF, 2.0]], *PLANE, device=device)
+    assert found == ([[-INF, -INF, 2, 2]], [[2, 0, 0, 2]])
+
+
 def test_a_half_precision_mean_does_not_overflow(device):
     x = nt.ones(Batch(70_000), Vocab(2), dtype=Float16, device=device)
     labels = nt.zeros(Batch(70_000), dtype=nt.UInt8, device=device)

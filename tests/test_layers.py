@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import pytest
 import namedtensor as nt
 from namedtensor import BFloat16, Float16, Float32, Float64, Floating, nn
 
+from .dims import Channel
 from .gradients import check_gradients
-from .layer_cases import CASES, LONG
+from .layer_cases import CASES, LONG, conv2d, pools
 
 every = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -136,3 +138,22 @@ def test_compiled_equals_eager(case, device):
         return [*step(), *step(), *state().values()]
 
     assert_close(run(nt.compile), run(lambda step: step), 2e-5)
+
+
+def random_sliding_cases(count):
+    rng = random.Random(0)
+
+    def pair(low, high):
+        return rng.randint(low, high), rng.randint(low, high)
+
+    for _ in range(count):
+        groups, kernel, stride = rng.choice([1, 2, 4]), pair(1, 3), pair(1, 4)
+        sliding = {"kernel": kernel, "stride": stride}
+        outputs = Channel(groups * rng.randint(1, 2))
+        yield conv2d(outputs, **sliding, padding=pair(0, 3), dilation=pair(1, 2), groups=groups)
+        yield from pools(**sliding, padding=tuple(rng.randint(0, k // 2) for k in kernel))
+
+
+def test_random_kernels_match_pytorch(device):
+    for case in random_sliding_cases(20):
+        test_matches_pytorch(case, True, device)

@@ -8,7 +8,7 @@ from ..core.primitives.reductions import total
 from ..core.primitives.sources import positions
 from ..core.primitives.views import differentiated
 from .activations import sigmoid
-from .softmax import _mass, _peak, softmax, sparsemax
+from .softmax import mass_of, peak_of, softmax, sparsemax
 
 
 def huber(error: Expr, delta: Expr) -> Expr:
@@ -51,13 +51,13 @@ def _cross_entropy_gradient(
 @differentiated(_cross_entropy_gradient)
 def cross_entropy(logits: Expr, labels: Expr, smoothing: Expr | None, axis: int) -> Expr:
     """Minus the log-probability of each label, mixed with that of every class by `smoothing`."""
-    peak = _peak(logits, (axis,))
+    peak = peak_of(logits, (axis,))
     shifted = logits - peak
     score = _at(logits, labels, axis) - peak
     if smoothing is not None:
         average = total(shifted, (axis,), keep=True) / logits.shape[axis]
         score = score * (1 - smoothing) + average * smoothing
-    return log(_mass(shifted, (axis,))) - score
+    return log(mass_of(shifted, (axis,))) - score
 
 
 def _sparsemax_gradient(grad: Expr, out: Expr, logits: Expr, labels: Expr, axis: int) -> Expr:

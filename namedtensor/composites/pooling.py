@@ -16,7 +16,7 @@ from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, maximum, not_equal, where
 from ..core.primitives.sources import full, positions
 from ..core.primitives.views import differentiated, expand, reshape
-from ..dtypes import Int32, Int64
+from ..dtypes import Bool, Int32, Int64
 
 _MOST_TAPS = 16
 """A kernel with more positions is applied one axis at a time, to keep the graph small."""
@@ -73,10 +73,16 @@ def _max_gradient(
     grad: Expr, out: Expr, x: Expr, axes: Shape, kernel: Shape, geometry: Geometry
 ) -> Expr:
     windows = _Windows(x, axes, kernel, geometry)
-    *others, (last, _) = enumerate(windows.read(-math.inf))
+    wins = [equal(tap, out) | not_equal(tap, tap) for tap in windows.read(-math.inf)]
+    if any(geometry.padding):
+        # Padding ties with a window that is all minus infinity, and must not take its gradient.
+        plane = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+        real = _Windows(full(True, Spec(plane, Bool, x.device)), axes, kernel, geometry).read(False)
+        wins = list(map(operator.and_, wins, real))
+    *others, (last, _) = enumerate(wins)
     winner = full(last, Spec((), Int32, x.device))
-    for number, tap in reversed(others):
-        winner = where(equal(tap, out) | not_equal(tap, tap), number, winner)
+    for number, won in reversed(others):
+        winner = where(won, number, winner)
     return windows.spread(grad, winner if others else None)
 
 

@@ -11,7 +11,7 @@ from ..core.primitives.sources import constant, positions
 from ..core.primitives.views import differentiated
 
 
-def _peak(x: Expr, axes: tuple[int, ...]) -> Expr:
+def peak_of(x: Expr, axes: tuple[int, ...]) -> Expr:
     """What to subtract before `exp`: the maximum, or 0 where there is nothing above -inf."""
     if not x.size:
         return constant(0, x)
@@ -19,15 +19,15 @@ def _peak(x: Expr, axes: tuple[int, ...]) -> Expr:
     return where(equal(peak, -math.inf), 0, peak)
 
 
-def _mass(shifted: Expr, axes: tuple[int, ...]) -> Expr:
+def mass_of(shifted: Expr, axes: tuple[int, ...]) -> Expr:
     """The sum of `exp`. The peak alone gives 1, so only a fully masked row is raised to 1."""
     return maximum(total(exp(shifted), axes, keep=True), 1)
 
 
 @differentiated(lambda grad, out, x, axes: out * (grad - total(grad * out, axes, keep=True)))
 def _shares(x: Expr, axes: tuple[int, ...]) -> Expr:
-    shifted = x - _peak(x, axes)
-    return exp(shifted) * (1 / _mass(shifted, axes))
+    shifted = x - peak_of(x, axes)
+    return exp(shifted) * (1 / mass_of(shifted, axes))
 
 
 def softmax(x: Expr, axis: int) -> Expr:
@@ -38,15 +38,15 @@ def softmax(x: Expr, axis: int) -> Expr:
 @differentiated(lambda grad, out, x, axis: grad - exp(out) * total(grad, (axis,), keep=True))
 def log_softmax(x: Expr, axis: int) -> Expr:
     """The logarithm of `softmax`, without underflow."""
-    shifted = x - _peak(x, (axis,))
-    return shifted - log(_mass(shifted, (axis,)))
+    shifted = x - peak_of(x, (axis,))
+    return shifted - log(mass_of(shifted, (axis,)))
 
 
 # `exp(x - out)` would be quicker, but is wrong once `out` is too large to hold the logarithm.
 @differentiated(lambda grad, out, x, axes: grad * _shares(x, axes))
 def logsumexp(x: Expr, axes: tuple[int, ...]) -> Expr:
     """`log(sum(exp(x)))`, with the axes kept at size 1."""
-    peak = _peak(x, axes)
+    peak = peak_of(x, axes)
     peak = where(equal(peak, math.inf), 0, peak)
     return peak + log(total(exp(x - peak), axes, keep=True))
 
@@ -62,7 +62,7 @@ def sparsemax(x: Expr, axis: int) -> Expr:
     """The nearest probabilities along `axis` (Martins and Astudillo, 2016), or zeros if masked."""
     if not x.size:
         return x
-    shifted = x - _peak(x, (axis,))
+    shifted = x - peak_of(x, (axis,))
     counts = cast(positions(x.shape, axis, x.device) + 1, x.dtype)
     # The k largest would sum to 1 above one level for each k, and the highest level is the one.
     levels = (cumsum(sort(shifted, axis, descending=True), axis) - 1) / counts

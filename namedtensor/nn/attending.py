@@ -152,23 +152,16 @@ def _multi_head(
 ) -> Annotated[AnyTensor, sequences.multi_head]:
     (embed, heads, over), (in_weight, in_bias, out_weight, out_bias) = layer.args, weights
     source = x if memory is None else memory
-    matrices = stored(in_weight, (embed, twin(embed)), x)
-    size = matrices.shape[1]
+    stacked = stored(in_weight, (embed, twin(embed)), x)
+    size = stacked.shape[1]
     require_sizes(x, [embed(size)])
     require_sizes(source, [embed(size)], "the memory")
-    thirds = [size] * 3
-    biases = [None] * 3 if in_bias is None else split(stored(in_bias, (embed,), x), 0, thirds)
-    square = rules.Layer((embed, embed))
+    matrices = [labelled(third, (embed, twin(embed))) for third in split(stacked, 0, [size] * 3)]
+    biases = [None] * 3 if in_bias is None else in_bias.split(embed, 3)
+    square, split_heads = rules.Layer((embed, embed)), (heads(count), _Head(size // count))
     q, k, v = (
-        projected(
-            square,
-            y,
-            labelled(weight, (embed, twin(embed))),
-            None if b is None else labelled(b, (embed,)),
-        ).unflatten(embed, into=(heads(count), _Head(size // count)))
-        for y, weight, b in zip(
-            (x, source, source), split(matrices, 0, thirds), biases, strict=True
-        )
+        projected(square, *each).unflatten(embed, into=split_heads)
+        for each in zip((x, source, source), matrices, biases, strict=True)
     )
     key = sequences.key_of(token(x), token(source), over)
     mixed = _attention(
