@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import rules
 from ..core.expr import SCALAR_SPECS
-from ..core.values import value_of
+from ..core.values import Value
 from ..dims import Dim, DimMeta
 from ..dtypes import DTypeMeta
 from .base import Named, Number, Operand
@@ -23,7 +23,7 @@ _NUMBERS = {
 }
 _HUGE_INT = Layout((), SCALAR_SPECS[float], token=rules.INT)
 
-OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), str, rules.Layer})
+OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), type(...), str, rules.Layer})
 """The types of the settings that equal nothing of another type, and so are keys as they are."""
 
 
@@ -46,18 +46,19 @@ def as_number(value: Any) -> Named | None:
     number._layout, number._edge = _NUMBERS[kind], None
     if kind is int and not -(1 << 63) <= value < 1 << 63:
         number._layout, value = _HUGE_INT, float(value)
-    number._value = value_of(value)
+    number._value = held = Value()
+    held.data = value
     return number
 
 
 def split(argument: Any, takes_numbers: bool, operands: list[Named]) -> object:
     """The part of the key for one argument. Its operands are appended to `operands`."""
+    if type(argument) in OWN_KEYS:
+        return argument
     if isinstance(argument, Named):
         operands.append(argument)
         return argument._layout
-    if type(argument) in OWN_KEYS:
-        return argument
-    if isinstance(argument, tuple | list):
+    if isinstance(argument, (tuple, list)):
         return tuple([split(item, takes_numbers, operands) for item in argument])
     if takes_numbers:
         if type(argument) is slice:

@@ -84,6 +84,8 @@ class _Operation(Planner):
             result._layout = plan.layout
             if len(operands) == 2:
                 apply_binary(plan.function, operands[0], operands[1], result)
+            elif len(operands) == 1:
+                apply_unary(plan.function, operands[0], result)
             else:
                 apply(plan.function, operands, (result,))
             return result, plan
@@ -103,7 +105,7 @@ def _general(operation: _Operation) -> Callable[..., Any]:
 
 
 def _method(operation: _Operation) -> Callable[..., Any]:
-    """A shortcut for one tensor and nothing but bare dims, which are their own key."""
+    """A shortcut for one tensor and settings that are their own key, such as bare dims."""
     plans: dict[object, Plan] = {}
 
     def method(self: Named, *args: Any, **kwargs: Any) -> Any:
@@ -113,7 +115,7 @@ def _method(operation: _Operation) -> Callable[..., Any]:
             plan = None
         if plan is None:
             result, plan = operation.call((self, *args), kwargs)
-            if plan and plan.plain and not kwargs and all(isinstance(x, type) for x in args):
+            if plan and plan.plain and not kwargs and OWN_KEYS.issuperset(map(type, args)):
                 _remember(plans, (self._layout, args), plan)
             return result
         result = Named._concrete()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..core.primitives.sources import full
 from ..core.primitives.views import permute
 from ..dtypes import Integer
 from ..errors import DeviceError, DTypeError, NamedTensorError
-from .arguments import Signature, rule_of, substitute
+from .arguments import OWN_KEYS, Signature, rule_of, substitute
 from .base import Named, new_leaf, tensor_of
 from .layout import Layout, layout_of
 from .symbolic import expr, labelled, token
@@ -28,18 +27,39 @@ from .symbolic import expr, labelled, token
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
     """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
-    return rules.evaluate(rule, name, token(args), {k: token(v) for k, v in kwargs.items()})
+    return _verdict(rule, name, tuple(kwargs), *map(_seen, (*args, *kwargs.values())))
 
 
-@contextlib.contextmanager
-def naming_the_call(name: str, *args: object, **kwargs: object) -> Iterator[None]:
+def _seen(argument: object) -> object:
+    """The token of an argument, found quickly for the commonest."""
+    if type(argument) in OWN_KEYS:
+        return argument
+    if isinstance(argument, Named):
+        return argument._layout.token
+    return rules.tokens.tokenize(token(argument))
+
+
+@functools.lru_cache(4096)
+def _verdict(rule: rules.Rule, name: str, keywords: tuple[str, ...], *tokens: object) -> Any:
+    count = len(tokens) - len(keywords)
+    options = dict(zip(keywords, tokens[count:], strict=True))
+    return rules.evaluate(rule, name, tokens[:count], options)
+
+
+class naming_the_call:
     """Begin the message of any error inside with the call, as a rule's error does."""
-    try:
-        yield
-    except (NamedTensorError, ValueError, IndexError) as error:
-        call = rules.describe_call(name, token(args), {k: token(v) for k, v in kwargs.items()})
-        error.args = (f"{call}: {error}",)
-        raise
+
+    def __init__(self, name: str, *args: object, **kwargs: object) -> None:
+        self._call = name, args, kwargs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, NamedTensorError | ValueError | IndexError):
+            name, args, kwargs = self._call
+            call = rules.describe_call(name, token(args), {k: token(v) for k, v in kwargs.items()})
+            error.args = (f"{call}: {error}",)
 
 
 class Plan:

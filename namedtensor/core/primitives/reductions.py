@@ -3,12 +3,25 @@
 import operator
 from collections.abc import Callable, Iterable
 
-from ...backends import Backend, numpy_dtype
-from ...dtypes import Int64
+from ...backends import Array, Backend, numpy_dtype
+from ...dtypes import Float32, Float64, Int64
 from ..expr import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
 from .pointwise import equal, not_equal, where
 from .views import expand, reshape
+
+_LONGEST_PLAIN_SUM = 4096
+
+
+def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) -> Kernel:
+    """NumPy sums pairwise only where memory is contiguous, and one by one elsewhere."""
+    exact = backend.reducer("sum", axes, keep, numpy_dtype(Float64))
+
+    def run(x: Array) -> Array:
+        is_pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
+        return reduce(x) if is_pairwise else exact(x).astype(x.dtype)
+
+    return run
 
 
 class Reduction(Primitive):
@@ -17,7 +30,11 @@ class Reduction(Primitive):
     def __init__(self, name: str, gradient: Callable[[Expr, Expr, Expr, Shape], Expr]) -> None:
         def kernel(backend: Backend, expr: Expr) -> Kernel:
             axes, keep = expr.params
-            return backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
+            reduce = backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
+            is_long = expr.operands[0].size > _LONGEST_PLAIN_SUM * expr.size
+            if name == "sum" and expr.dtype is Float32 and expr.device == "cpu" and is_long:
+                return _without_drift(reduce, backend, axes, keep)
+            return reduce
 
         def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
             axes = out.params[0]
