@@ -36,6 +36,5 @@ def _seeded():
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
     public = {name: value for name, value in vars(nt).items() if name[0].isupper()}
-    layers = {name: getattr(nt, name) for name in ("nn", "optim") if hasattr(nt, name)}
-    doctest_namespace.update(public | layers | {"nt": nt})
+    doctest_namespace.update(public, nt=nt, nn=nt.nn, optim=nt.optim)
     doctest_namespace.update({name: x for name, x in vars(dims).items() if name[0].isupper()})

@@ -1,13 +1,11 @@
 """Tensors whose dimension names and dtype are their type."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from . import (
     display as display,
-    distributed as distributed,
     distributions as distributions,
-    nn as nn,
-    optim as optim,
     rules as rules,
 )
 from .backends import cuda_available as cuda_available
@@ -128,3 +126,13 @@ from .transforms.compile import Compiled as Compiled, compile as compile
 from .transforms.differentiating import custom_grad as custom_grad, jacobian as jacobian
 from .transforms.mapping import scan as scan, vmap as vmap
 from .transforms.operations import operation as operation
+
+if TYPE_CHECKING:
+    from . import distributed as distributed, nn as nn, optim as optim
+else:
+
+    def __getattr__(name):
+        # These are a sixth of the time to import, and mypy's plugin needs none of them.
+        if name in ("distributed", "nn", "optim"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
