@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import override
 
 from .base import Array, Backend
+from .pool import Lease
 
 _REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -16,6 +17,10 @@ _REDUCERS: dict[str, np.ufunc] = {
     "max": np.maximum,
     "min": np.minimum,
 }
+
+
+def _is_root(array: object) -> bool:
+    return type(array) is np.ndarray and (array.flags.owndata or type(array.base) is Lease)
 
 
 class Cpu(Backend):
@@ -43,14 +48,10 @@ class Cpu(Backend):
         flags = array.flags
         if not (flags.writeable and flags.forc):
             return False
-        if array.base is None:
-            return bool(flags.owndata)
+        if array.base is None or type(array.base) is Lease:
+            return _is_root(array)
         # Every view refers to its root, so a root with one reference has no other view.
-        return (
-            type(array.base) is np.ndarray
-            and array.base.flags.owndata
-            and sys.getrefcount(array.base) == 2
-        )
+        return _is_root(array.base) and sys.getrefcount(array.base) == 2
 
     @override
     def reducer(

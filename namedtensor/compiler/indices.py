@@ -139,4 +139,4 @@ def compose(outer: Index, inner: Index) -> Index | None:
             period, size, stride = period * turns, size // turns, stride * turns
     if min(low) < 0 or any(top >= size for top, size in zip(high, sizes, strict=True)):
         return None  # One digit would carry into the next.
-    return _canonical(sum(a * b for a, b in zip(first, strides, strict=True)), modes)
+    return _canonical(outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), modes)

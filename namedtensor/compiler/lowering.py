@@ -28,6 +28,11 @@ class Program(NamedTuple):
 @functools.cache
 def target_for(device: str) -> Target | None:
     """The target that generates code for a device, if there is one."""
+    if device == "cpu":
+        from .cpu.machine import host
+        from .cpu.target import CpuTarget
+
+        return CpuTarget(host())
     return None
 
 

@@ -17,8 +17,7 @@ def split(step: Step, target: Target) -> list[Step]:
     if not isinstance(step, Kernel) or step.rows is None or step.revisits:
         return [step]
     reductions = [x for x in step.terms if isinstance(x.op, Reduction)]
-    length = target.part_length(step)
-    if not reductions or step.row_length < 2 * length:
+    if not reductions or step.row_length < 2 * (length := target.part_length(step)):
         return [step]
     loops, rows = step.loops, step.rows
     cut = len(loops) - 1

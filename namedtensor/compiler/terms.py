@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..core.expr import Primitive
 from ..core.primitives.reductions import Reduction
 from ..core.primitives.sources import FULL, IOTA
-from ..dtypes import DType
+from ..dtypes import DType, Int64, UInt64
 from .indices import Index, compose
 
 
@@ -155,10 +155,13 @@ _COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "erf"), 16)
 _COSTS |= dict.fromkeys(("sin", "cos", "tan"), 40)
 
 
+def operation_cost(op: Primitive | None, dtype: type[DType]) -> int:
+    """Roughly how many additions an operation is worth."""
+    if op is None or op is LOAD or op is FULL:
+        return 0
+    return 12 if op.name == "mul" and dtype in (Int64, UInt64) else _COSTS.get(op.name, 1)
+
+
 def cost(terms: Iterable[Term]) -> int:
-    """Roughly how many additions the arithmetic of these terms is worth."""
-    return sum(
-        _COSTS.get(x.op.name, 12 if x.op.name == "mul" and x.dtype.bits == 64 else 1)
-        for x in terms
-        if x.op is not LOAD and x.op is not FULL
-    )
+    """The cost of the operations of these terms, not counting those of their operands."""
+    return sum([operation_cost(x.op, x.dtype) for x in terms])

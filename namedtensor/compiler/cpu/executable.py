@@ -1,0 +1,149 @@
+"""A schedule as a table for the workers to walk, and the Python that surrounds each walk."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backends import Array, backend_for, numpy_dtype
+from ...backends.pool import allocator
+from ...core.interpreter import quiet
+from ...core.primitives.views import inverse
+from ..indices import picked
+from ..steps import Area, Call, Check, Place, Schedule, Step, View
+from ..terms import Buffer
+from . import kernels, products
+from .builder import Variable
+from .kernels import Launch
+from .machine import Machine, compiled
+from .workers import MISMATCH, STEP_WORDS, team, this_thread, thread_count
+
+_CYCLES_TO_SHARE = 4000
+"""The least work that is worth a task, given the time that it takes to pass one between cores."""
+_TASKS_EACH = 8
+
+
+class Executable:
+    """Runs a schedule. The walk is handed a tuple: inputs, numbers, results, and the arena."""
+
+    def __init__(self, schedule: Schedule, machine: Machine) -> None:
+        self._schedule = schedule
+        inputs, numbers = len(schedule.inputs), len(schedule.numbers)
+        self._firsts = {Area.INPUT: 0, Area.NUMBER: inputs, Area.RESULT: inputs + numbers}
+        self._arena_item = inputs + numbers + len(schedule.results)
+        self._slots: dict[int, int] = {}
+        self._numbers = [(position, numpy_dtype(dtype)) for position, dtype in schedule.numbers]
+        owners = {Place(Area.INPUT, i): view for i, view in enumerate(schedule.inputs) if view}
+        for view in schedule.outputs:
+            owners.setdefault(schedule.places[view.buffer], view)
+        self._owners = owners
+        self._allocators = [_allocator(owners[schedule.places[x]]) for x in schedule.results]
+        if schedule.arena_bytes:
+            self._allocators.append(allocator((schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
+        self._outputs = [self._finder(view) for view in schedule.outputs]
+        threads = thread_count()
+        self._launches = [self._launch(step, machine, threads) for step in schedule.steps]
+        self._table = self._tabulated(threads)
+        self._address = self._table.ctypes.data
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The outputs, or None if the inputs' strides are not the schedule's."""
+        numbers = [np.array(inputs[position], dtype) for position, dtype in self._numbers]
+        items = (*inputs, *numbers, *[allocate() for allocate in self._allocators])
+        workers = team()
+        outcome = workers.walk(workers.address, self._address, items, this_thread.scratch)
+        if outcome == MISMATCH:
+            return None
+        if outcome:
+            self._raise(self._schedule.steps[outcome - 1], items)
+        if len(self._outputs) == 1:
+            return self._outputs[0](items)
+        return tuple([find(items) for find in self._outputs])
+
+    def _item(self, place: Place) -> int:
+        area, position = place
+        return self._arena_item if area is Area.ARENA else self._firsts[area] + position
+
+    def _locate(self, buffer: Buffer) -> tuple[int, int]:
+        place = self._schedule.places[buffer]
+        slot = self._slots.setdefault(self._item(place), len(self._slots))
+        return slot, place.position if place.area is Area.ARENA else 0
+
+    def _launch(self, step: Step, machine: Machine, threads: int) -> Launch:
+        if isinstance(step, Check):
+            count, limit = step.values.buffer.size, step.node.params[0]
+            return Launch(_check_source(), [*self._locate(step.values.buffer), limit], count, 0)
+        if isinstance(step, Call):
+            return products.launch(step, machine, self._locate, threads)
+        return kernels.launch(step, machine, self._locate)
+
+    def _tabulated(self, threads: int) -> np.ndarray[Any, Any]:
+        inputs = self._schedule.inputs
+        for view in self._schedule.outputs:
+            self._locate(view.buffer)  # An input that is handed back must have its strides too.
+        head = [len(self._slots)]
+        for item in self._slots:
+            view = inputs[item] if item < len(inputs) else None
+            axes = [i for i, size in enumerate(view.shape) if size > 1] if view else []
+            axes = axes if view and view.buffer.size else []
+            head += [item, len(axes)]
+            for axis in axes if view else ():
+                head += [axis, _byte_strides(view)[axis]]  # type: ignore[arg-type]
+        head.append(len(self._launches))
+        start = len(head) + STEP_WORDS * len(self._launches)
+        arguments = [number for launch in self._launches for number in launch.arguments]
+        table = np.empty(start + len(arguments), np.int64)
+        address = table.ctypes.data + 8 * start
+        for source, own, units, cycles, _ in self._launches:
+            tasks = min(units, cycles // _CYCLES_TO_SHARE, _TASKS_EACH * threads)
+            tasks = (
+                1 if threads == 1 else tasks - tasks % threads if threads < tasks < units else tasks
+            )
+            head += [compiled(source), address, units, tasks]
+            address += 8 * len(own)
+        table[:] = head + arguments
+        return table
+
+    def _finder(self, view: View) -> Callable[[tuple[Any, ...]], Array]:
+        """A function that gives a dense view, from the tuple that the walk was handed."""
+        place = self._schedule.places[view.buffer]
+        item, owner = self._item(place), self._owners.get(place)
+        shape, axes = picked(view.shape, view.order), inverse(view.order)
+        if place.area is Area.ARENA:
+            span, dtype = (
+                slice(place.position, place.position + view.buffer.nbytes),
+                numpy_dtype(view.buffer.dtype),
+            )
+            return lambda items: items[item][span].view(dtype).reshape(shape).transpose(axes)
+        if owner is not None and owner[1:] == view[1:]:
+            return lambda items: items[item]
+        return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
+
+    def _raise(self, step: Step, items: tuple[Any, ...]) -> None:
+        assert isinstance(step, Check)
+        check = step.node.primitive.kernel(backend_for("cpu"), step.node)
+        quiet().run(check, self._finder(step.values)(items))
+        raise AssertionError("a check failed in generated code, but not in its own kernel")
+
+
+def _byte_strides(view: View) -> tuple[int, ...]:
+    return tuple(stride * view.buffer.dtype.bits // 8 for stride in view.strides)
+
+
+def _allocator(view: View) -> Callable[[], Array]:
+    return allocator(view.shape, numpy_dtype(view.buffer.dtype), _byte_strides(view))
+
+
+@functools.cache
+def _check_source() -> str:
+    code = kernels.step_function()
+    arguments, slots, first, last, _ = code.parameters
+    slot, offset, limit = (arguments.at(i).load() for i in range(3))
+    values, largest = slots.at(slot).load("ptr").at(offset, "i8"), Variable(code.constant(0))
+    with code.loop(first, last) as i:
+        largest.set(code.intrinsic("umax", largest.get(), values.at(i).load()))
+    code.leave(1, code.binary("icmp uge", largest.get(), limit))
+    return code.source()

@@ -1,0 +1,114 @@
+"""The CPU's answers to the scheduler."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from typing_extensions import override
+
+from ...core.expr import Expr, Shape
+from ...core.primitives.casts import CAST
+from ...core.primitives.contraction import CONTRACT
+from ...dtypes import HALVES, Float16, Float32, Float64
+from ..indices import dense_strides
+from ..steps import Call, Kernel, Schedule, View
+from ..target import Target
+from ..terms import Buffer
+from .convolution import EXPANSIONS
+from .executable import Executable
+from .kernels import LONGEST_ROW
+from .machine import Machine
+from .operations import COMBINERS, forms
+from .products import matrices
+
+_SHARED_BY = 4
+"""An operand of this many products is transposed once for all, and not by each."""
+
+
+class CpuTarget(Target):
+    """Generates code for a processor. Its calls are matrix products, which it generates too."""
+
+    longest_row = LONGEST_ROW
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    @override
+    def fuses(self, node: Expr) -> bool:
+        source = node.operands[-1].dtype
+        if Float16 in (source, node.dtype) and self.machine.is_x86 and not self.machine.has("f16c"):
+            return False
+        if node.primitive is CAST:
+            # Going through Float32 would round twice.
+            return (source, node.dtype) != (Float64, Float16)
+        return source not in HALVES and COMBINERS.get(node.primitive, node.primitive) in forms(
+            source
+        )
+
+    @override
+    def calls(self, node: Expr) -> bool:
+        if node.primitive is not CONTRACT or node.dtype not in (Float32, Float64):
+            return False
+        a, b, out = node.params
+        rows, columns = (
+            math.prod(n for label, n in zip(out, node.shape, strict=True) if label not in other)
+            for other in (b, a)
+        )
+        depth = math.prod(n for x, n in zip(a, node.operands[0].shape, strict=True) if x not in out)
+        return min(rows, columns, depth) > 1
+
+    @override
+    def expand(self, node: Expr) -> Expr:
+        return EXPANSIONS[node.primitive](node) if node.primitive in EXPANSIONS else node
+
+    @override
+    def operand_orders(
+        self, node: Expr, operands: Sequence[View], uses: Sequence[int]
+    ) -> Sequence[Shape | None]:
+        *labels, out = node.params
+        last = out[self.result_order(node, operands, None)[-1]]
+        orders: list[Shape | None] = []
+        for view, own, count in zip(operands, labels, uses, strict=True):
+            shared = count >= _SHARED_BY and last in own and view.strides[own.index(last)] != 1
+            moved = tuple(sorted(view.order, key=lambda axis: own[axis] == last))
+            orders.append(moved if shared else None)
+        return orders
+
+    @override
+    def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
+        a, b, out = node.params
+        free = [i for i, x in enumerate(out) if (x in a) != (x in b) and node.shape[i] > 1]
+        last = a if out[free[-1]] in a else b
+        orders = [
+            tuple(sorted(range(node.rank), key=lambda i: (i in free) * (1 + (out[i] in side))))
+            for side in (last, b if last is a else a)
+        ]
+        if wanted is not None and [i for i in wanted if node.shape[i] > 1][-1] in free:
+            orders.insert(0, wanted)
+        lanes = self.machine.vector_bytes * 8 // node.dtype.bits
+
+        def filled(order: Shape) -> float:
+            """The share of the lanes that do useful work, where half is good enough."""
+            result = View(
+                Buffer(node.size, node.dtype), node.shape, dense_strides(node.shape, order)
+            )
+            return min(1, matrices(node, operands, result, ()).columns.size / lanes)
+
+        return max(orders, key=filled)
+
+    @override
+    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+        before, after = (
+            matrices(call.node, call.operands, call.result, indices).columns
+            for indices in ((), epilogue.indices)
+        )
+        in_order = all(index.stride(1) in (0, 1) for index in epilogue.indices)
+        return in_order and after.size >= min(before.size, 64)
+
+    @override
+    def part_length(self, kernel: Kernel) -> int:
+        return 1 << 12 if kernel.loops[-1].reduced else max(64, (1 << 13) // kernel.loops[-1].size)
+
+    @override
+    def build(self, schedule: Schedule) -> Callable[..., Any]:
+        return Executable(schedule, self.machine)

@@ -1,0 +1,111 @@
+"""A kernel as a template, which decides its code, and arguments, which hold all its numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...backends import numpy_dtype
+from ...core.expr import Primitive, Shape
+from ...core.interpreter import quiet
+from ...core.primitives.pointwise import floor_div, fmod, remainder, shift_right
+from ...core.primitives.sources import FULL, IOTA
+from ...dtypes import HALVES, DType, Integer
+from ..indices import Index
+from ..steps import Kernel
+from ..terms import LOAD, Address, Buffer, Term
+
+Locator: TypeAlias = Callable[[Buffer], tuple[int, int]]
+"""Gives a buffer's slot in the run's list of pointers, and its offset in bytes from there."""
+
+_LITERALS = (0, 1, -1, math.inf, -math.inf)
+_QUICKER_BY_A_LITERAL = (floor_div, fmod, remainder, shift_right)
+
+
+class Pattern(NamedTuple):
+    """How an access moves with each loop: by 0, by 1, or else (None) by one of the arguments."""
+
+    steps: tuple[int | None, ...]
+    arguments: int
+
+
+class Node(NamedTuple):
+    """A term, or a store, whose operands are its jumps' amounts and then its value.
+
+    The arguments of an access are its slot, its offset in bytes, and two for each jump.
+    """
+
+    op: Primitive | None
+    dtype: type[DType]
+    operands: tuple[int, ...]
+    arguments: int = 0
+    pattern: Pattern | None = None
+    literal: str | None = None
+    """The `repr` of a constant that is part of the code, which keeps the two zeros apart."""
+    adds: bool = False
+
+
+class Template(NamedTuple):
+    """What a kernel does at each position. Its arguments begin with the size of each loop."""
+
+    nodes: tuple[Node, ...]
+    stores: tuple[Node, ...]
+
+
+def abstract(
+    kernel: Kernel, sizes: Shape, periods: Sequence[int], locate: Locator
+) -> tuple[Template, list[int]]:
+    """The template and the arguments of a kernel that runs in these loops."""
+    arguments = list(sizes)
+    patterns: dict[object, Pattern] = {}
+    numbered = {x: i for i, x in enumerate(kernel.terms)}
+    divisors = {
+        x.operands[1]
+        for x in numbered
+        if x.op in _QUICKER_BY_A_LITERAL and issubclass(x.dtype, Integer)
+    }
+
+    def passed(*numbers: int) -> int:
+        arguments.extend(numbers)
+        return len(arguments) - len(numbers)
+
+    def pattern(index: Index) -> Pattern:
+        if index.modes not in patterns:
+            strides = [index.stride(period) for period in periods]
+            steps = tuple(stride if stride in (0, 1) else None for stride in strides)
+            patterns[index.modes] = Pattern(steps, passed(*strides))
+        return patterns[index.modes]
+
+    def access(op: Primitive | None, address: Address, operands: Sequence[Term]) -> Node:
+        buffer, at, jumps = address
+        slot, offset = locate(buffer)
+        offset += at.offset * buffer.dtype.bits // 8
+        first = passed(slot, offset, *(number for jump in jumps for number in jump))
+        return Node(op, buffer.dtype, tuple([numbered[x] for x in operands]), first, pattern(at))
+
+    def node(x: Term) -> Node:
+        if x.op is LOAD:
+            return access(LOAD, x.params, x.operands)
+        if x.op is IOTA:
+            return Node(IOTA, x.dtype, (), passed(x.params.offset), pattern(x.params))
+        if x.op is not FULL:
+            return Node(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
+        if (x.params[0] in _LITERALS and x.dtype not in HALVES) or x in divisors:
+            return Node(FULL, x.dtype, (), literal=repr(x.params[0]))
+        return Node(FULL, x.dtype, (), passed(_bits(x.params[0], x.dtype)))
+
+    nodes = tuple(map(node, numbered))
+    stores = tuple(
+        access(None, store.address, (*store.amounts, store.value))._replace(adds=store.adds)
+        for store in kernel.stores
+    )
+    return Template(nodes, stores), arguments
+
+
+def _bits(number: float, dtype: type[DType]) -> int:
+    """The argument whose first bytes hold a number."""
+    stored = quiet().run(np.full, 8, number, numpy_dtype(dtype))
+    return int(stored.view(np.int64)[0])

@@ -1,0 +1,226 @@
+"""The code of a matrix product: packing the right operand, and multiplying strips of rows by it.
+
+Rows, batches and the summed axes are all reached through tables of offsets, so the same code
+serves any strides, any number of axes and the overlapping windows of a convolution.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from .builder import BYTES, Code, Value, Variable
+from .elementary import fma
+from .kernels import step_function
+
+STRIP = 6
+"""The rows in a strip: as many as leave registers for a row of the right operand."""
+
+PACKED_BYTES = 1 << 19
+"""The room for packed columns in a thread's scratch memory. The sums come after it."""
+
+_UNROLLED = 4
+
+
+class Plan(NamedTuple):
+    """The arguments of `product`. Offsets are in bytes, and tables and functions are addresses.
+
+    A unit is a block of rows by a block of columns. Units count through the batch, then the parts
+    that the rows are cut into, then the blocks of columns, then the blocks of rows in a part.
+    """
+
+    left_slot: int
+    left_offset: int
+    right_slot: int
+    right_offset: int
+    left_batches: int
+    right_batches: int
+    left_rows: int
+    left_depths: int
+    right_depths: int
+    rows: int
+    columns: int
+    depth: int
+    row_block: int
+    column_block: int
+    depth_block: int
+    parts: int
+    row_blocks: int
+    column_blocks: int
+    column_stride: int
+    panel: int
+    """The columns that a strip takes at a time."""
+    pack: int
+    """Null where the right operand is read as it is, `depth_stride` bytes to a row."""
+    depth_stride: int
+    whole_strip: int
+    last_strip: int
+    epilogue: int
+
+
+_ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_depths", "right_depths"}
+_ADDRESSES |= {"pack", "whole_strip", "last_strip", "epilogue"}
+
+
+@functools.cache
+def product(kind: str) -> str:
+    """The step. The epilogue's own arguments follow the plan."""
+    code, size = step_function(), BYTES[kind]
+    arguments, slots, first, last, scratch = code.parameters
+    plan = {
+        name: arguments.at(i).load("ptr" if name in _ADDRESSES else "i64")
+        for i, name in enumerate(Plan._fields)
+    }
+    left, right = (
+        slots.at(plan[f"{side}_slot"]).load("ptr").at(plan[f"{side}_offset"], "i8")
+        for side in ("left", "right")
+    )
+    packed, sums = scratch.at(64, "i8"), scratch.at(64 + PACKED_BYTES, "i8")
+    packs = plan["pack"].to("i64", "ptrtoint").differs(0)
+    several = plan["depth"] > plan["depth_block"]
+    panel, sum_stride = plan["panel"], plan["column_block"] * size
+
+    def block(name: str, start: Value, total: str) -> Value:
+        return code.intrinsic("smin", plan[name], plan[total] - start)
+
+    with code.loop(first, last) as unit:
+        key, row_block = unit // plan["row_blocks"], unit % plan["row_blocks"]
+        rest, column = key // plan["column_blocks"], key % plan["column_blocks"]
+        batch, part = rest // plan["parts"], rest % plan["parts"]
+        top = (part * plan["row_blocks"] + row_block) * plan["row_block"]
+        bottom, column = top + block("row_block", top, "rows"), column * plan["column_block"]
+        width = block("column_block", column, "columns")
+        panels = (width + panel - 1) // panel
+        a = left.at(plan["left_batches"].at(batch).load(), "i8")
+        b = right.at(plan["right_batches"].at(batch).load() + column * plan["column_stride"], "i8")
+        with code.loop(0, plan["depth"], plan["depth_block"]) as k:
+            depth, depths = block("depth_block", k, "depth"), plan["right_depths"].at(k)
+            # The first word of scratch memory, zero as a step begins, says what is packed there.
+            with code.when(packs & (several | scratch.load().differs(key + 1))):
+                stride = plan["column_stride"]
+                code.call(plan["pack"], [packed, b, depths, depth, width, stride, panel], "i64")
+                scratch.store(key + 1)
+            source = code.select(packs, packed, b.at(depths.load(), "i8"))
+            down = code.select(packs, panel * size, plan["depth_stride"])
+            across = code.select(packs, depth, 1) * panel * size
+            with code.loop(top, bottom, STRIP) as row:
+                height = code.intrinsic("smin", bottom - row, STRIP)
+                strip = code.select(height.equals(STRIP), plan["whole_strip"], plan["last_strip"])
+                out = sums.at(code.select(several, (row - top) * sum_stride, 0), "i8")
+                operands = [a, plan["left_rows"].at(row), plan["left_depths"].at(k), depth, source]
+                code.call(strip, [*operands, down, across, panels, out, sum_stride, k], "i64")
+                with code.when((k + depth).equals(plan["depth"])):
+                    own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
+                    place = [start, start + height, column, column + width]
+                    code.call(plan["epilogue"], [own, slots, *place, out, sum_stride], "i64")
+    return code.source()
+
+
+@functools.cache
+def strip(kind: str, lanes: int, height: int, registers: int) -> str:
+    """Multiplies `height` rows by panels that are `registers` vectors wide, into `out`."""
+    code = Code("ptr", "ptr", "ptr", "i64", "ptr", "i64", "i64", "i64", "ptr", "i64", "i64")
+    left, rows, depths, depth, right, down, across, panels, out, out_stride, adds = code.parameters
+    starts = [left.at(rows.at(i).load(), "i8") for i in range(height)]
+    places = [(i, j) for i in range(height) for j in range(registers)]
+    with code.loop(0, panels) as panel:
+        sums = {place: Variable(code.constant(0, kind).spread(lanes)) for place in places}
+        cursor = Variable(right.at(panel * across, "i8"))
+
+        def accumulate(k: Value) -> None:
+            offset, here = depths.at(k).load(), cursor.get()
+            row = [here.at(j * lanes, kind).load(kind, lanes) for j in range(registers)]
+            for i, start in enumerate(starts):
+                factor = start.at(offset, "i8").load(kind).spread(lanes)
+                for j in range(registers):
+                    sums[i, j].set(fma(factor, row[j], sums[i, j].get()))
+            cursor.set(here.at(down, "i8"))
+
+        unrolled = depth & -_UNROLLED
+        with code.loop(0, unrolled, _UNROLLED) as k:
+            for ahead in range(_UNROLLED):
+                accumulate(k + ahead)
+        with code.loop(unrolled, depth) as k:
+            accumulate(k)
+        corner = out.at(panel * (registers * lanes), kind)
+        targets = {(i, j): corner.at(out_stride * i, "i8").at(j * lanes, kind) for i, j in places}
+        with code.when(adds.differs(0)):
+            for place, total in sums.items():
+                total.set(total.get() + targets[place].load(kind, lanes))
+        for place, total in sums.items():
+            targets[place].store(total.get())
+    return code.source()
+
+
+def _pack_function() -> Code:
+    """Copies `width` columns, `stride` bytes apart, to panels that are `depth` rows each."""
+    return Code("ptr", "ptr", "ptr", "i64", "i64", "i64", "i64")
+
+
+@functools.cache
+def pack_rows(kind: str, panel: int) -> str:
+    """The packing for columns that are next to each other."""
+    code = _pack_function()
+    packed, right, depths, depth, width, _, _ = code.parameters
+    whole = width & -panel
+    with code.loop(0, depth) as k:
+        row, target = right.at(depths.at(k).load(), "i8"), packed.at(k * panel, kind)
+        with code.loop(0, whole, panel) as j:
+            target.at(j * depth, kind).store(row.at(j, kind).load(kind, panel))
+        with code.when(whole < width):
+            rest = row.at(whole, kind).load(kind, panel, code.first_lanes(width - whole, panel))
+            target.at(whole * depth, kind).store(rest)
+    return code.source()
+
+
+@functools.cache
+def pack_columns(kind: str, panel: int, side: int, transposes: bool) -> str:
+    """The packing for any other columns. It `transposes` squares if each column is contiguous."""
+    code = _pack_function()
+    packed, right, depths, depth, width, stride, _ = code.parameters
+    with code.loop(0, (width + (panel - 1)) & -panel, side) as j:
+        # Columns past the end repeat the last, and their results are never read.
+        starts = [
+            right.at(code.intrinsic("smin", j + i, width - 1) * stride, "i8") for i in range(side)
+        ]
+        target = packed.at((j & -panel) * depth + (j & panel - 1), kind)
+        squares = depth & -side if transposes else code.constant(0)
+        if transposes:
+            with code.loop(0, squares, side) as k:
+                offset = depths.at(k).load()
+                square = _transposed([x.at(offset, "i8") for x in starts], kind)
+                for i, row in enumerate(square):
+                    target.at((k + i) * panel, kind).store(row)
+        with code.loop(squares, depth) as k:
+            offset = depths.at(k).load()
+            row = code.vector([x.at(offset, "i8").load(kind) for x in starts], side)
+            target.at(k * panel, kind).store(row)
+    return code.source()
+
+
+def _transposed(starts: list[Value], kind: str) -> list[Value]:
+    """A square's columns. It is loaded in 16-byte pieces, since shuffles within those are cheap."""
+    side, piece = len(starts), min(len(starts), 16 // BYTES[kind])
+    columns = []
+    for first in range(0, side, piece):
+        rows = []
+        for i in range(piece):
+            row, *more = (x.at(first, kind).load(kind, piece) for x in starts[i::piece])
+            rows.append(row.shuffled(range(side), more[0]) if more else row)
+        half = piece // 2
+        for _ in range(piece.bit_length() - 1):
+            rows = [
+                rows[i].shuffled(
+                    [
+                        base + n + j + other
+                        for base in range(0, side, piece)
+                        for j in range(half)
+                        for other in (0, side)
+                    ],
+                    rows[i + half],
+                )
+                for i in range(half)
+                for n in (0, half)
+            ]
+        columns += rows
+    return columns
