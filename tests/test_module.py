@@ -52,6 +52,13 @@ def test_slots_are_attributes_too():
     assert list(Slotted(weight()).eval().state_dict()) == ["scale"]
 
 
+def test_a_positional_tensor_is_a_buffer():
+    model, other = Net(), Net()
+    model.table, other.table = nt.Tensor([1.0, 2.0]), nt.Tensor([0.0, 0.0])
+    other.astype(nt.Float64).load_state_dict(model.state_dict())
+    assert other.table.dtype is nt.Float64 and other.table.numpy().tolist() == [1, 2]
+
+
 def test_conversion_keeps_objects_sharing_and_gradients(device):
     model = Everything()
     own, before = model.own, model.own.numpy()

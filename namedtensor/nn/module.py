@@ -18,6 +18,7 @@ from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
 from ..named.showing import VIEWS
+from ..named.positional import Tensor
 from ..named.state import Stateful, clear_gradients, convert
 from ..rules import Layer
 
@@ -174,6 +175,10 @@ def _fields(holder: Any) -> Iterable[tuple[str, object]]:
     return [(field.name, getattr(holder, field.name, None)) for field in dataclasses.fields(holder)]
 
 
+def _values(positional: Tensor[Any]) -> Iterable[tuple[str, object]]:
+    return [("values", positional._named)]
+
+
 def _nothing(holder: object) -> tuple[()]:
     return ()
 
@@ -190,6 +195,8 @@ class _Openers(dict[type, Callable[[Any], Iterable[tuple[object, Any]]] | None])
             opener = kind._members
         elif issubclass(kind, Named | Stateful):
             opener = _nothing
+        elif issubclass(kind, Tensor):
+            opener = _values
         elif kind is Layer:
             pass  # Every built-in layer has one, and it holds only dims.
         elif issubclass(kind, _SEQUENCES):
