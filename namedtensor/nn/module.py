@@ -17,8 +17,8 @@ from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
-from ..named.showing import VIEWS
 from ..named.positional import Tensor
+from ..named.showing import VIEWS
 from ..named.state import Stateful, clear_gradients, convert
 from ..rules import Layer
 
