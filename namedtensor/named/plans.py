@@ -27,7 +27,9 @@ from .symbolic import expr, labelled, token
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
     """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
-    return _verdict(rule, name, tuple(kwargs), *map(_seen, (*args, *kwargs.values())))
+    # A function is new on every call, and remembering it would keep its tensors alive.
+    verdict = _verdict.__wrapped__ if rules.Function in map(type, args) else _verdict
+    return verdict(rule, name, tuple(kwargs), *map(_seen, (*args, *kwargs.values())))
 
 
 def _seen(argument: object) -> object:

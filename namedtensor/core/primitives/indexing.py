@@ -108,10 +108,14 @@ def update(base: Expr, windows: Mapping[int, Window], values: Expr, add: bool = 
 
 
 def _gather(backend: Backend, expr: Expr) -> Kernel:
-    if len(expr.operands) == 2:
-        # `take` is quicker, but would first copy the whole of a table that is not row-major.
-        return lambda x, index: x.take(index, 0) if x.flags.c_contiguous else _pick(x, index)
-    return _pick
+    return _take if len(expr.operands) == 2 else _pick
+
+
+def _take(x: Array, index: Array) -> Array:
+    # `take` is quicker, but would first copy the whole of a table that is not row-major.
+    if x.flags.c_contiguous:
+        return x.take(index, 0)
+    return x.T.take(index.T, -1).T if x.flags.f_contiguous else _pick(x, index)
 
 
 def _pick(x: Array, *indices: Array) -> Array:
