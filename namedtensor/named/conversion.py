@@ -74,7 +74,7 @@ class Conversion(Named):
             check(rules.export, "numpy", self, *dims)
             order = check(rules.permute, "numpy", self, *dims).dims
             array = array.transpose([self.dims.index(dim) for dim in order])
-        return array.copy() if copy else backend_for("cpu").borrow(array)  # type: ignore[no-any-return]
+        return array.copy() if copy else backend_for("cpu").borrow(array)
 
     def item(self) -> Any:
         """The only element, as a Python number."""

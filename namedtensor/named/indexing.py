@@ -60,7 +60,8 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
 
     Integers and starts are then inputs of the plan, so one plan serves every position.
     """
-    sizes, resolved = x._layout.sizes, []
+    sizes = x._layout.sizes
+    resolved: list[Any] = []
     try:
         for dim, index in zip(key[::2], key[1::2], strict=True):
             size = sizes[dim] if isinstance(dim, type) else x._layout.shape[axis(x, dim)]
