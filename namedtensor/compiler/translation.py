@@ -104,6 +104,9 @@ class Translation:
         for node in graph.nodes:
             self._views[node] = self._translated(node)
         self.outputs = [self._dense(self._views[x]) for x in graph.outputs]
+        for i, view in enumerate(self.outputs):
+            if view.buffer in self.numbers.values():  # Their memory lasts for one run only.
+                self.outputs[i] = self._copy(view, view.order)
         checks = [task for task in self.tasks if isinstance(task.step, Check)]
         self.goals = checks + self._writing(view.buffer for view in self.outputs)
         """The tasks that matter for their own sake."""
