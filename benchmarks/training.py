@@ -1,0 +1,192 @@
+"""Whole training steps, and decoding, beside PyTorch and JAX.
+
+    python benchmarks/training.py
+    python benchmarks/training.py --only gpt odd-cnn --with compiled torch --explain
+
+Each contender has its own process. They take turns in short bursts, stopped meanwhile so that no
+idle thread spins on another's time, and each figure is its best burst. A peer runs both as it comes
+and with glibc's allocator tuned, and the faster counts. All must compute the same losses.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import os
+import platform
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from workloads import ODD_SIZES, WORKLOADS
+
+CONTENDERS = {
+    "compiled": ("namedtensor", "compiled"),
+    "frozen": ("namedtensor", "frozen"),
+    "uncompiled": ("namedtensor", "uncompiled"),
+    "torch": ("torch", "eager"),
+    "torch.compile": ("torch", "compiled"),
+    "jax": ("jax", "jit"),
+    "products": ("blas", "products"),
+}
+PEERS = ("torch", "torch.compile", "jax")
+TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+CHECKED_STEPS, TOLERANCE, BURST_SECONDS = 8, 1e-3, 0.25
+
+
+def workloads_for(device):
+    return WORKLOADS[device.partition(":")[0]] | ODD_SIZES
+
+
+def resident_megabytes():
+    """The most memory that the process has had. Linux counts in kilobytes, and macOS in bytes."""
+    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return most / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+def serve(name, contender, device):
+    """The child: report on the first steps, and then time a burst for each line read."""
+    library, mode = CONTENDERS[contender]
+    module = importlib.import_module(f"workloads.with_{library}")
+    runner = module.prepare(workloads_for(device)[name], mode, device)
+    before, start = resident_megabytes(), time.perf_counter()
+    losses = [float(runner.step(0))]
+    first = time.perf_counter() - start
+    losses += [float(runner.step(i)) for i in range(1, CHECKED_STEPS)]
+    print(json.dumps({"first": first, "losses": losses, "explain": runner.explain()}), flush=True)
+    done, count = CHECKED_STEPS, 1
+    for _ in sys.stdin:
+        float(runner.step(done))
+        start = time.perf_counter()
+        for i in range(done + 1, done + 1 + count):
+            loss = runner.step(i)
+        float(loss)
+        seconds = (time.perf_counter() - start) / count
+        done, count = done + 1 + count, math.ceil(BURST_SECONDS / seconds)
+        report = {"seconds": seconds, "memory": resident_megabytes() - before, "steps": done}
+        print(json.dumps(report), flush=True)
+
+
+class Child:
+    def __init__(self, name, contender, device, settings, cache):
+        self.contender, self.tuned = contender, bool(settings)
+        self.process = subprocess.Popen(
+            [sys.executable, __file__, "--device", device, "--serve", name, contender],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | settings | {"TORCHINDUCTOR_CACHE_DIR": cache},
+        )
+        self.report, self.seconds = self._answer(), math.inf
+
+    def _answer(self):
+        line = self.process.stdout.readline()
+        if not line:
+            raise SystemExit(f"{self.contender} failed")
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def burst(self):
+        self.process.send_signal(signal.SIGCONT)
+        print(file=self.process.stdin, flush=True)
+        self.report |= self._answer()
+        self.seconds = min(self.seconds, self.report["seconds"])
+
+    def close(self):
+        self.process.send_signal(signal.SIGCONT)
+        self.process.communicate()
+
+
+def measure(name, contenders, device, bursts):
+    """For each contender its first report, with the best time of any of its settings."""
+    children = []
+    # The first torch.compile finds this empty, so that its first call is a cold one.
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            for contender in contenders:
+                tunable = contender in PEERS and device == "cpu"
+                for settings in [{}, TUNED_MALLOC] if tunable else [{}]:
+                    children.append(Child(name, contender, device, settings, cache))
+            for _ in range(bursts):
+                for child in children:
+                    child.burst()
+        finally:
+            for child in children:
+                child.close()
+    found = {}
+    for child in children:
+        report = found.setdefault(child.contender, child.report | {"seconds": math.inf})
+        report["seconds"] = min(report["seconds"], child.seconds)
+    return found
+
+
+def disagreement(found):
+    """The largest relative difference between two contenders' losses at one step."""
+    steps = zip(*(x["losses"] for name, x in found.items() if name != "products"), strict=True)
+    gaps = [(max(x) - min(x)) / abs(x[0]) if math.isfinite(sum(x)) else math.inf for x in steps]
+    return max(gaps, default=0)
+
+
+def show(name, found):
+    peers = [found[peer]["seconds"] for peer in PEERS if peer in found]
+    eager, fastest = found.get("torch", {}).get("seconds", math.nan), min(peers, default=math.nan)
+    print(f"\n{name:16}{'ms':>9}{'x torch':>9}{'x fastest':>11}{'first call, s':>15}{'peak MB':>9}")
+    for contender, report in found.items():
+        seconds = report["seconds"]
+        print(
+            f"  {contender:14}{seconds * 1e3:9.3f}{eager / seconds:9.2f}{fastest / seconds:11.2f}"
+            f"{report['first']:15.2f}{report['memory']:9.0f}"
+        )
+    print(
+        f"  the first {CHECKED_STEPS} losses differ by at most {disagreement(found):.0e}",
+        flush=True,
+    )
+
+
+def processor():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    vectors = [x for x in ("avx512f", "avx2") if x in facts.get("flags", "").split()][:1]
+    name = facts.get("model name", platform.processor())
+    return ", ".join([name, *vectors, f"{os.cpu_count()} cores"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="such as mlp or odd-gpt")
+    parser.add_argument("--with", nargs="+", dest="contenders", choices=CONTENDERS)
+    parser.add_argument("--bursts", type=int, default=10)
+    parser.add_argument("--explain", action="store_true", help="list our compiled kernels")
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        return serve(*args.serve, args.device)
+    known = workloads_for(args.device)
+    names = args.only or [name for name in known if name not in ODD_SIZES]
+    if unknown := set(names) - known.keys():
+        parser.error(f"there is no workload {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    contenders = args.contenders or [
+        x for x in CONTENDERS if x != "products" or args.device == "cpu"
+    ]
+    print(f"{processor()}; device {args.device}. Peak memory is the rise after the model is built.")
+    if "AMD" in processor() and args.device == "cpu":
+        print(
+            "PyTorch's MKL does not use its fastest code on AMD: with AVX-512 it runs at half speed."
+        )
+    for name in names:
+        found = measure(name, contenders, args.device, args.bursts)
+        show(name, found)
+        if args.explain:
+            print(next(iter(found.values()))["explain"])
+        if disagreement(found) > TOLERANCE:
+            raise SystemExit(f"the losses differ: { {k: x['losses'] for k, x in found.items()} }")
+
+
+if __name__ == "__main__":
+    main()

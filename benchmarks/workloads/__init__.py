@@ -1,0 +1,215 @@
+"""The workloads of `training.py`, written once for each library.
+
+Each library's module has `MODES`, and `prepare(workload, mode, device)`, which gives a `Runner`.
+All start from the same weights and batches, which are drawn here, with PyTorch's names and layouts.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LEARNING_RATE, WEIGHT_DECAY = 1e-3, 1e-2
+BATCHES = 4
+
+
+class Runner(NamedTuple):
+    step: Callable[[int], Any]
+    """Starts the nth step, and gives its loss, which `float` waits for."""
+    explain: Callable[[], str] = str
+
+
+def _layer(name, *shape):
+    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+
+
+def _linear_products(rows, inputs, outputs, first=False):
+    """(batch, rows, depth, columns) of a layer's product and those of its gradients."""
+    backward = [] if first else [(1, rows, outputs, inputs)]
+    return [(1, rows, inputs, outputs), (1, outputs, rows, inputs), *backward]
+
+
+class Training:
+    """Forward, cross-entropy, backward and AdamW."""
+
+    def weights(self):
+        random, found = np.random.default_rng(0), {}
+        for name, shape in self.shapes().items():
+            bound = 1 / math.sqrt(math.prod(shape[1:])) if shape[1:] else 0.05
+            found[name] = random.uniform(-bound, bound, shape).astype("f4")
+            found[name] += "ln_" in name and name.endswith("weight")
+        return found
+
+    def batches(self):
+        random = np.random.default_rng(1)
+        return [self.batch_from(random) for _ in range(BATCHES)]
+
+    def batch_from(self, random):
+        x = random.standard_normal((self.batch, *self.sample), "f4")
+        return x, random.integers(0, self.classes, self.batch)
+
+
+@dataclass(frozen=True)
+class Mlp(Training):
+    batch: int = 128
+    inputs: int = 784
+    hidden: int = 512
+    classes: int = 10
+
+    @property
+    def sample(self):
+        return (self.inputs,)
+
+    def shapes(self):
+        first, second = (self.hidden, self.inputs), (self.hidden, self.hidden)
+        last = _layer("head", self.classes, self.hidden)
+        return _layer("first", *first) | _layer("second", *second) | last
+
+    def products(self):
+        return [
+            *_linear_products(self.batch, self.inputs, self.hidden, first=True),
+            *_linear_products(self.batch, self.hidden, self.hidden),
+            *_linear_products(self.batch, self.hidden, self.classes),
+        ]
+
+
+@dataclass(frozen=True)
+class Gpt(Training):
+    batch: int = 16
+    length: int = 64
+    vocab: int = 512
+    width: int = 128
+    heads: int = 4
+    layers: int = 4
+
+    def _maps(self):
+        width = self.width
+        square = dict.fromkeys(("query", "key", "value", "mix"), (width, width))
+        return square | {"up": (4 * width, width), "down": (width, 4 * width)}
+
+    def shapes(self):
+        shapes = {"tokens.weight": (self.vocab, self.width), "places": (self.length, self.width)}
+        for i in range(self.layers):
+            for name, shape in {
+                **self._maps(),
+                "ln_1": (self.width,),
+                "ln_2": (self.width,),
+            }.items():
+                shapes |= _layer(f"blocks.{i}.{name}", *shape)
+        return shapes | _layer("ln_f", self.width) | _layer("head", self.vocab, self.width)
+
+    def batch_from(self, random):
+        return tuple(random.integers(0, self.vocab, (2, self.batch, self.length)))
+
+    def products(self):
+        rows, stack, head = (
+            self.batch * self.length,
+            self.batch * self.heads,
+            self.width // self.heads,
+        )
+        block = [(stack, self.length, head, self.length)] * 2
+        block += [(stack, self.length, self.length, head)] * 4
+        for outputs, inputs in self._maps().values():
+            block += _linear_products(rows, inputs, outputs)
+        return block * self.layers + _linear_products(rows, self.width, self.vocab)
+
+
+@dataclass(frozen=True)
+class Cnn(Training):
+    """Two padded 3x3 convolutions, each with ReLU and 2x2 max pooling, and a linear layer."""
+
+    batch: int = 64
+    side: int = 28
+    narrow: int = 32
+    wide: int = 64
+    classes: int = 10
+
+    @property
+    def sample(self):
+        return (1, self.side, self.side)
+
+    def shapes(self):
+        convolutions = _layer("first", self.narrow, 1, 3, 3) | _layer(
+            "second", self.wide, self.narrow, 3, 3
+        )
+        return convolutions | _layer("head", self.classes, self.wide * (self.side // 4) ** 2)
+
+    def products(self):
+        return [
+            *_linear_products(self.batch * self.side**2, 9, self.narrow, first=True),
+            *_linear_products(self.batch * (self.side // 2) ** 2, 9 * self.narrow, self.wide),
+            *_linear_products(self.batch, self.wide * (self.side // 4) ** 2, self.classes),
+        ]
+
+
+@dataclass(frozen=True)
+class Gru(Training):
+    """Each library's own GRU, where it has one, and a linear layer on the last state."""
+
+    batch: int = 16
+    length: int = 32
+    inputs: int = 64
+    hidden: int = 64
+    classes: int = 10
+
+    @property
+    def sample(self):
+        return (self.length, self.inputs)
+
+    def shapes(self):
+        gates, shapes = 3 * self.hidden, _layer("head", self.classes, self.hidden)
+        for name, size in (("ih", self.inputs), ("hh", self.hidden)):
+            shapes |= {f"gru.weight_{name}_l0": (gates, size), f"gru.bias_{name}_l0": (gates,)}
+        return shapes
+
+    def products(self):
+        rows, gates = self.batch * self.length, 3 * self.hidden
+        each_step = [(1, self.batch, self.hidden, gates), (1, self.batch, gates, self.hidden)]
+        return [
+            *_linear_products(rows, self.inputs, gates, first=True),
+            *each_step * self.length,
+            (1, gates, rows, self.hidden),
+        ]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """One token from distilgpt2, with a cache of keys and values. Its "loss" is the top logit."""
+
+    length: int = 64
+    layers: int = 6
+    heads: int = 12
+    width: int = 768
+    vocab: int = 50257
+
+    def weights(self):
+        """As published, so linear layers are [in, out]."""
+        from huggingface_hub import hf_hub_download
+        from safetensors.numpy import load_file
+
+        file = load_file(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
+        return {k.removeprefix("transformer."): x for k, x in file.items() if x.ndim < 3}
+
+    def tokens(self):
+        return np.random.default_rng(1).integers(0, self.vocab, self.length)
+
+    def products(self):
+        width = self.width
+        maps = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+        return [(1, 1, *shape) for shape in [*maps * self.layers, (width, self.vocab)]]
+
+
+WORKLOADS = {
+    "cpu": {"mlp": Mlp(), "gpt": Gpt(), "cnn": Cnn(), "gru": Gru(), "decoding": Decoding()},
+    "cuda": {"mlp": Mlp(), "gpt": Gpt(length=128, vocab=4096, width=256)},
+}
+
+ODD_SIZES = {
+    "odd-mlp": Mlp(batch=77, inputs=301, hidden=1003, classes=37),
+    "odd-gpt": Gpt(batch=3, length=203, vocab=1001, width=180, heads=5, layers=2),
+    "odd-cnn": Cnn(batch=19, side=45, narrow=21, wide=50, classes=7),
+    "odd-gru": Gru(batch=45, length=50, inputs=23, hidden=150, classes=5),
+}
+"""Run only when named."""

@@ -1,0 +1,195 @@
+"""The workloads in namedtensor."""
+
+import functools
+
+import namedtensor as nt
+from namedtensor import Dim, nn, optim
+
+from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gru, Mlp, Runner
+
+MODES = {
+    "compiled": nt.compile,
+    "frozen": functools.partial(nt.compile, frozen=True),
+    "uncompiled": lambda function: function,
+}
+
+
+class Batch(Dim): ...
+
+
+class Seq(Dim): ...
+
+
+class Key(Dim): ...
+
+
+class Embed(Dim): ...
+
+
+class Hidden(Dim): ...
+
+
+class Heads(Dim): ...
+
+
+class Head(Dim): ...
+
+
+class Role(Dim): ...
+
+
+class Label(Dim): ...
+
+
+class Channel(Dim): ...
+
+
+class Height(Dim): ...
+
+
+class Width(Dim): ...
+
+
+class MlpModel(nn.Module):
+    dims = (Batch, Embed)
+
+    def __init__(self, w):
+        self.first = nn.Linear(Embed(w.inputs), Hidden(w.hidden))
+        self.second = nn.Linear(Hidden(w.hidden), Hidden(w.hidden))
+        self.head = nn.Linear(Hidden(w.hidden), Label(w.classes))
+
+    def __call__(self, x):
+        return self.head(self.second(self.first(x).relu()).relu())
+
+
+class Block(nn.Module):
+    def __init__(self, w):
+        embed, split = Embed(w.width), (Heads(w.heads), Head(w.width // w.heads))
+        self.ln_1, self.ln_2 = nn.LayerNorm(embed), nn.LayerNorm(embed)
+        self.query, self.key, self.value = (nn.Linear(embed, split) for _ in range(3))
+        self.mix = nn.Linear(split, embed)
+        self.up = nn.Linear(embed, Hidden(4 * embed))
+        self.down = nn.Linear(Hidden(4 * embed), embed)
+
+    def __call__(self, x):
+        h = self.ln_1(x)
+        q, k, v = self.query(h), self.key(h), self.value(h)
+        x = x + self.mix(nn.attention(q, k, v, query=Seq, key=Seq, over=Head, causal=True))
+        return x + self.down(self.up(self.ln_2(x)).gelu())
+
+
+class GptModel(nn.Module):
+    dims = (Batch, Seq)
+
+    def __init__(self, w):
+        embed = Embed(w.width)
+        self.tokens = nn.Embedding(Label(w.vocab), embed)
+        self.places = nn.parameter(nt.zeros(Seq(w.length), embed))
+        self.blocks = [Block(w) for _ in range(w.layers)]
+        self.ln_f, self.head = nn.LayerNorm(embed), nn.Linear(embed, Label(w.vocab))
+
+    def __call__(self, ids):
+        x = self.tokens(ids) + self.places
+        for block in self.blocks:
+            x = block(x)
+        return self.head(self.ln_f(x))
+
+
+class CnnModel(nn.Module):
+    dims = (Batch, Channel, Height, Width)
+
+    def __init__(self, w):
+        plane, side = (Height, Width), w.side // 4
+        self.first = nn.Conv2d(Channel(1), Channel(w.narrow), over=plane, padding=1)
+        self.second = nn.Conv2d(Channel(w.narrow), Channel(w.wide), over=plane, padding=1)
+        self.pool = nn.MaxPool2d(over=plane, kernel=2)
+        self.head = nn.Linear((Channel(w.wide), Height(side), Width(side)), Label(w.classes))
+
+    def __call__(self, x):
+        return self.head(self.pool(self.second(self.pool(self.first(x).relu())).relu()))
+
+
+class GruModel(nn.Module):
+    dims = (Batch, Seq, Embed)
+
+    def __init__(self, w):
+        self.gru = nn.GRU(Embed(w.inputs), Hidden(w.hidden), over=Seq)
+        self.head = nn.Linear(Hidden(w.hidden), Label(w.classes))
+
+    def __call__(self, x):
+        return self.head(self.gru(x)[0][Seq, -1])
+
+
+MODELS = {Mlp: MlpModel, Gpt: GptModel, Cnn: CnnModel, Gru: GruModel}
+
+
+def prepare(workload, mode, device):
+    if isinstance(workload, Decoding):
+        return decoder(workload, MODES[mode], device)
+    model, weights = MODELS[type(workload)](workload), workload.weights()
+    own = model.state_dict().items()
+    model.load_state_dict({k: nt.tensor(weights[k].reshape(x.shape), *x.dims) for k, x in own})
+    optimizer = optim.AdamW(
+        model.to(device).parameters(), lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY
+    )
+    batches = [
+        [nt.tensor(x, *model.dims[: x.ndim], device=device) for x in batch]
+        for batch in workload.batches()
+    ]
+
+    @MODES[mode]
+    def step(x, y):
+        loss = nn.cross_entropy(model(x), y, over=Label)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return Runner(lambda i: step(*batches[i % len(batches)]), getattr(step, "explain", str))
+
+
+def decoder(w, compile, device):
+    published, heads, head = w.weights(), Heads(w.heads), Head(w.width // w.heads)
+    wte = nt.tensor(published.pop("wte.weight"), Label, Embed, device=device)
+    wpe = nt.tensor(published.pop("wpe.weight"), Key, Embed, device=device)
+
+    def layer(name, *dims):
+        weight = nt.tensor(published.pop(f"{name}.weight"), *dims, device=device)
+        return weight, nt.tensor(published.pop(f"{name}.bias"), dims[-1], device=device)
+
+    def linear(name, *dims):
+        weight, bias = layer(name, *dims)
+        return lambda x: x @ weight + bias
+
+    def norm(name):
+        weight, bias = layer(name, Embed)
+        return lambda x: nn.layer_norm(x, over=Embed, weight=weight, bias=bias)
+
+    blocks = [
+        (
+            *(norm(f"h.{i}.ln_{n}") for n in (1, 2)),
+            *(linear(f"h.{i}.{name}", Embed, Hidden) for name in ("attn.c_attn", "mlp.c_fc")),
+            *(linear(f"h.{i}.{name}.c_proj", Hidden, Embed) for name in ("attn", "mlp")),
+            *(nt.zeros(heads, Key(w.length), head, device=device) for _ in range(2)),
+        )
+        for i in range(w.layers)
+    ]
+    ln_f, slots = norm("ln_f"), nt.arange(Key(w.length), device=device)
+
+    @compile
+    def step(token, place):
+        x, visible = wte[Label, token] + wpe[Key, place], slots <= place
+        for ln_1, ln_2, split, up, mix, down, keys, values in blocks:
+            q, k, v = split(ln_1(x)).unflatten(Hidden, into=(Role(3), heads, head)).unbind(Role)
+            keys[Key, place], values[Key, place] = k, v
+            scores = nt.where(visible, nt.dot(keys, q, over=Head) * head**-0.5, float("-inf"))
+            mixed = nt.dot(scores.softmax(Key), values, over=Key)
+            x = x + mix(mixed.flatten(Heads, Head, into=Hidden))
+            x = x + down(up(ln_2(x)).gelu("tanh"))
+        return (wte @ ln_f(x)).max(Label)
+
+    inputs = [
+        (nt.tensor(int(token), device=device), nt.tensor(place, device=device))
+        for place, token in enumerate(w.tokens())
+    ]
+    return Runner(lambda i: step(*inputs[i % w.length]), getattr(step, "explain", str))

@@ -1,0 +1,135 @@
+"""The workloads in PyTorch, with its fused AdamW, its own attention and GRU, and channels last."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gru, Mlp, Runner
+
+MODES = {"eager": lambda function: function, "compiled": torch.compile}
+
+
+class MlpModel(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.first, self.second = nn.Linear(w.inputs, w.hidden), nn.Linear(w.hidden, w.hidden)
+        self.head = nn.Linear(w.hidden, w.classes)
+
+    def forward(self, x):
+        return self.head(self.second(self.first(x).relu_()).relu_())
+
+
+class Block(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.heads = w.heads
+        self.ln_1, self.ln_2 = nn.LayerNorm(w.width), nn.LayerNorm(w.width)
+        self.query, self.key, self.value, self.mix = (nn.Linear(w.width, w.width) for _ in range(4))
+        self.up, self.down = nn.Linear(w.width, 4 * w.width), nn.Linear(4 * w.width, w.width)
+
+    def forward(self, x):
+        h, maps = self.ln_1(x), (self.query, self.key, self.value)
+        q, k, v = (f(h).unflatten(-1, (self.heads, -1)).transpose(1, 2) for f in maps)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.mix(mixed.transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(self.ln_2(x))))
+
+
+class GptModel(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.tokens = nn.Embedding(w.vocab, w.width)
+        self.places = nn.Parameter(torch.zeros(w.length, w.width))
+        self.blocks = nn.Sequential(*(Block(w) for _ in range(w.layers)))
+        self.ln_f, self.head = nn.LayerNorm(w.width), nn.Linear(w.width, w.vocab)
+
+    def forward(self, ids):
+        return self.head(self.ln_f(self.blocks(self.tokens(ids) + self.places)))
+
+
+class CnnModel(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.first = nn.Conv2d(1, w.narrow, 3, padding=1)
+        self.second = nn.Conv2d(w.narrow, w.wide, 3, padding=1)
+        self.head = nn.Linear(w.wide * (w.side // 4) ** 2, w.classes)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x):
+        x = F.max_pool2d(self.first(x).relu_(), 2)
+        return self.head(F.max_pool2d(self.second(x).relu_(), 2).flatten(1))
+
+
+class GruModel(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.gru = nn.GRU(w.inputs, w.hidden, batch_first=True)
+        self.head = nn.Linear(w.hidden, w.classes)
+
+    def forward(self, x):
+        gru = self.gru
+        if not torch.compiler.is_compiling():
+            return self.head(gru(x)[1][0])
+        # torch.compile leaves nn.GRU uncompiled, so it gets the steps spelt out.
+        h = x.new_zeros(len(x), gru.hidden_size)
+        for projected in F.linear(x, gru.weight_ih_l0, gru.bias_ih_l0).unbind(1):
+            a, b = projected.chunk(3, 1), F.linear(h, gru.weight_hh_l0, gru.bias_hh_l0).chunk(3, 1)
+            new = (a[2] + (a[0] + b[0]).sigmoid() * b[2]).tanh()
+            h = new + (a[1] + b[1]).sigmoid() * (h - new)
+        return self.head(h)
+
+
+MODELS = {Mlp: MlpModel, Gpt: GptModel, Cnn: CnnModel, Gru: GruModel}
+
+
+def prepare(workload, mode, device):
+    if isinstance(workload, Decoding):
+        return decoder(workload, mode, device)
+    model = MODELS[type(workload)](workload).to(device)
+    model.load_state_dict({k: torch.from_numpy(x) for k, x in workload.weights().items()})
+    optimizer = torch.optim.AdamW(
+        model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
+    )
+    batches = [[torch.from_numpy(x).to(device) for x in batch] for batch in workload.batches()]
+
+    @MODES[mode]
+    def loss_of(x, y):
+        return F.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+    def step(i):
+        loss = loss_of(*batches[i % len(batches)])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return Runner(step)
+
+
+def decoder(w, mode, device):
+    p = {k: torch.tensor(x, device=device) for k, x in w.weights().items()}
+    shape = (1, w.heads, w.length, w.width // w.heads)
+    caches = [[torch.zeros(shape, device=device) for _ in range(2)] for _ in range(w.layers)]
+    slots = torch.arange(w.length, device=device)
+
+    def linear(x, name):
+        return torch.addmm(p[f"{name}.bias"], x, p[f"{name}.weight"])
+
+    def norm(x, name):
+        return F.layer_norm(x, (w.width,), p[f"{name}.weight"], p[f"{name}.bias"])
+
+    @MODES[mode]
+    def forward(token, place):
+        x, visible = p["wte.weight"][token] + p["wpe.weight"][place], (slots <= place)[None]
+        for i, (keys, values) in enumerate(caches):
+            packed = linear(norm(x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn")
+            q, k, v = packed.view(3, 1, w.heads, 1, -1)
+            keys[:, :, place], values[:, :, place] = k, v
+            mixed = F.scaled_dot_product_attention(q, keys, values, visible)
+            x = x + linear(mixed.view(1, -1), f"h.{i}.attn.c_proj")
+            hidden = linear(norm(x, f"h.{i}.ln_2"), f"h.{i}.mlp.c_fc")
+            x = x + linear(F.gelu(hidden, approximate="tanh"), f"h.{i}.mlp.c_proj")
+        return F.linear(norm(x, "ln_f"), p["wte.weight"]).max()
+
+    inputs = [torch.tensor([[t], [i]], device=device).unbind() for i, t in enumerate(w.tokens())]
+    return Runner(torch.inference_mode()(lambda i: forward(*inputs[i % w.length])))
