@@ -35,12 +35,11 @@ class Cuda(Backend):
 
     @override
     def upload(self, array: Array) -> Array:
-        with cupy.cuda.Device(self.index):
-            return cupy.asarray(array)
+        return self.bind(cupy.asarray)(array)
 
     @override
     def download(self, array: Array) -> np.ndarray[Any, Any]:
-        return np.asarray(array.get())
+        return np.asarray(self.bind(array.get)())
 
     @override
     def borrow(self, array: Array) -> Array:
@@ -94,14 +93,33 @@ class Cuda(Backend):
 
     @override
     def bind(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        index, device, stream = (
+            self.index,
+            cupy.cuda.runtime.getDevice,
+            cupy.cuda.get_current_stream,
+        )
+
         def on_device(*arrays: Array) -> Any:
-            if cupy.cuda.runtime.getDevice() == self.index:
+            if device() == index and not stream(index).ptr:
                 return kernel(*arrays)
-            with cupy.cuda.Device(self.index):
-                return kernel(*arrays)
+            with cupy.cuda.Device(index):
+                return _on_default_stream(kernel, arrays)
 
         return on_device
 
     @override
     def synchronize(self) -> None:
-        cupy.cuda.Device(self.index).synchronize()
+        self.bind(cupy.cuda.Stream.null.synchronize)()
+
+
+def _on_default_stream(kernel: Callable[..., Any], arrays: tuple[Array, ...]) -> Any:
+    """All our work is on one stream, so that memory can be reused at once. The caller's waits."""
+    ours, theirs = cupy.cuda.Stream.null, cupy.cuda.get_current_stream()
+    if not theirs.ptr:
+        return kernel(*arrays)
+    ours.wait_event(theirs.record())
+    try:
+        with ours:
+            return kernel(*arrays)
+    finally:
+        theirs.wait_event(ours.record())

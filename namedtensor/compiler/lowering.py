@@ -33,7 +33,9 @@ def target_for(device: str) -> Target | None:
         from .cpu.target import CpuTarget
 
         return CpuTarget(host())
-    return None
+    from .cuda.target import CudaTarget
+
+    return CudaTarget(device)
 
 
 def lower(

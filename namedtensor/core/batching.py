@@ -191,7 +191,9 @@ def one_by_one(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
             reshape(window(x.expr, here), x.expr.shape[1:]) if x.stacked else x.expr
             for x in operands
         )
-        result = update(result, here, node.with_operands(arrays), add=True)
+        # Adding has the cheaper gradient, but would not keep bits that are no number.
+        adds = node.primitive.gradient is not None
+        result = update(result, here, node.with_operands(arrays), adds)
     return result
 
 

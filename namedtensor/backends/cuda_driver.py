@@ -1,0 +1,145 @@
+"""Launching kernels and graphs through the driver, at half the cost of going through CuPy."""
+
+import ctypes
+import functools
+import struct
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from .cuda_libraries import Queue
+
+_OUT_OF_MEMORY, _NOT_READY = 2, 600
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_PORTABLE_AND_MAPPED, _NON_BLOCKING, _RELAXED, _REPLACE = 3, 1, 2, 1
+
+
+class _Configuration(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+class Driver:
+    """One GPU, in the context that CuPy uses."""
+
+    def __init__(self, index: int) -> None:
+        self._cuda: Any = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        device = self._made("cuDeviceGet", index, kind=c_int)
+        context = self._made("cuDevicePrimaryCtxRetain", device)
+        major, minor = (
+            self._made("cuDeviceGetAttribute", attribute, device, kind=c_int).value
+            for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
+        )
+        self.architecture: int = 10 * major + minor
+        self.enter: Callable[[], int] = functools.partial(self._cuda.cuCtxSetCurrent, context)
+        """Call this first: a thread has no context until it is given one."""
+
+    def _check(self, status: int, doing: str) -> None:
+        if status == _OUT_OF_MEMORY:
+            raise MemoryError(f"the GPU ran out of memory in {doing}.")
+        if status:
+            text = c_char_p()
+            self._cuda.cuGetErrorString(status, byref(text))
+            raise RuntimeError(f"{doing} failed with CUDA error {status}: {text.value!r}")
+
+    def _call(self, name: str, *arguments: object) -> None:
+        self._check(getattr(self._cuda, name)(*arguments), name)
+
+    def _made(self, name: str, *arguments: object, kind: Any = c_void_p) -> Any:
+        result = kind()
+        self._call(name, byref(result), *arguments)
+        return result
+
+    def load(self, code: bytes, name: str) -> c_void_p:
+        """The kernel of this name in compiled code. It stays loaded."""
+        return self._made(
+            "cuModuleGetFunction", self._made("cuModuleLoadData", code), name.encode()
+        )  # type: ignore[no-any-return]
+
+    def launcher(
+        self, kernel: c_void_p, blocks: int, threads: int, count: int, constants: Sequence[int]
+    ) -> Queue:
+        """For a kernel whose one argument is `count` words that vary, and then the constants."""
+        words = (c_uint64 * (count + max(len(constants), 1)))(*[0] * count, *constants)
+        configuration = _Configuration((blocks, 1, 1), (threads, 1, 1))
+        arguments = byref(configuration), kernel, (c_void_p * 1)(ctypes.addressof(words)), None
+        fill, launch = struct.Struct(f"{count}Q").pack_into, self._cuda.cuLaunchKernelEx
+
+        def queue(pointers: Sequence[int], stream: int) -> None:
+            fill(words, 0, *pointers)
+            configuration.stream = stream
+            if status := launch(*arguments):
+                self._check(status, "launching a kernel")
+
+        return queue
+
+    def shared_integer(self) -> c_int:
+        """An integer in main memory, which kernels can write at the same address."""
+        return c_int.from_address(
+            self._made("cuMemHostAlloc", c_size_t(8), _PORTABLE_AND_MAPPED).value
+        )
+
+    def is_busy(self) -> bool:
+        """Whether the default stream has work left."""
+        status: int = self._cuda.cuStreamQuery(None)
+        self._check(0 if status == _NOT_READY else status, "waiting for the GPU")
+        return bool(status)
+
+    @functools.cached_property
+    def _stream(self) -> Any:
+        # It is never destroyed, as cuDNN keeps the last stream that it saw.
+        return self._made("cuStreamCreate", _NON_BLOCKING)
+
+    def capture(
+        self, steps: Iterable[tuple[Callable[[int], None], Sequence[int]]]
+    ) -> Callable[[], None]:
+        """A function that queues a graph on the default stream.
+
+        Each step queues its work on the stream that it is given, and follows some earlier steps.
+        """
+        stream, graph = self._stream, c_void_p()
+        ends: list[list[int]] = []
+        leaves: set[int] = set()
+
+        def follow(earlier: Iterable[int]) -> None:
+            nodes = list({node: None for step in earlier for node in ends[step]})
+            array, count = (c_void_p * len(nodes))(*nodes), c_size_t(len(nodes))
+            self._call("cuStreamUpdateCaptureDependencies", stream, array, count, _REPLACE)
+
+        self._call("cuStreamBeginCapture_v2", stream, _RELAXED)
+        try:
+            for queue, earlier in steps:
+                follow(earlier)
+                queue(stream.value)
+                leaves = leaves.difference(earlier) | {len(ends)}
+                ends.append(self._last_nodes())
+            follow(leaves)
+        finally:
+            status = self._cuda.cuStreamEndCapture(stream, byref(graph))
+        self._check(status, "capturing a graph")
+        try:
+            ready = self._made("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        finally:
+            self._cuda.cuGraphDestroy(graph)
+        launch = self._cuda.cuGraphLaunch
+
+        def replay() -> None:
+            if status := launch(ready, None):
+                self._check(status, "launching a graph")
+
+        weakref.finalize(replay, self._cuda.cuGraphExecDestroy, ready).atexit = False
+        return replay
+
+    def _last_nodes(self) -> list[int]:
+        nodes, count = ctypes.POINTER(c_void_p)(), c_size_t()
+        wanted = byref(c_int()), None, None, byref(nodes), byref(count)
+        self._call("cuStreamGetCaptureInfo_v2", self._stream, *wanted)
+        return nodes[: count.value]

@@ -1,0 +1,140 @@
+"""The one template behind pointwise kernels, reductions, and kernels that revisit their rows.
+
+A row that its lanes cover at once stays in registers from pass to pass. A longer one is read again.
+Threads beyond the end work on the last position and discard the result, so no load is conditional.
+"""
+
+from collections.abc import Sequence
+
+from ...core.primitives.reductions import Reduction
+from ..steps import Kernel, Store
+from ..terms import LOAD, Term, walk
+from .scalars import applied, c_type, neutral
+from .tiling import tiling_of
+from .writing import Context, Launch, Point, Writer, literal
+
+
+class Rows(Writer):
+    """Writes any kernel but a scatter that may hit an element twice."""
+
+    def __init__(self, kernel: Kernel, context: Context) -> None:
+        self.tiling = tiling = tiling_of(kernel)
+        super().__init__(kernel, context, tiling.width)
+        self._abreast = 1 if tiling.along else tiling.width
+        """How many rows a thread has a share in."""
+        self._reductions = [x for x in kernel.terms if isinstance(x.op, Reduction)]
+        self._loops = kernel.row_length > tiling.stretch
+        self._begin()
+        self._cached = [] if self._loops else self._items("0")
+
+    def _begin(self) -> None:
+        _, along, lanes, slots, _, _ = self.tiling
+        inner = lanes if along else slots
+        slot, lane = (f"threadIdx.x {sign} {inner}" for sign in ("/%" if along else "%/"))
+        self._lane = self.let("i32", lane)
+        row = self.let(self.int, f"(({self.int})blockIdx.x * {slots} + {slot}) * {self._abreast}")
+        count = self.constant("rows", self.kernel.size // self.kernel.row_length)
+        self._inside = self.let("bool", f"{row} < {count}")
+        if lanes == 1:
+            self.lines.append(f"if (!{self._inside}) return;")
+        else:
+            row = self.let(self.int, f"{self._inside} ? {row} : 0")
+        self._row = self.point(row)
+        if self._reductions and lanes > 1:
+            size = max(x.dtype.bits for x in self._reductions) * self._abreast * lanes * slots // 64
+            self.lines.append(f"__shared__ i64 shared[{size}];")
+
+    def _items(self, start: str) -> list[tuple[Point, str]]:
+        """The positions that a lane takes from one stretch, and whether each is in the row."""
+        length, tiling = self.kernel.row_length, self.tiling
+        step, items = tiling.width // self._abreast, []
+        for item in range(tiling.items):
+            at = self.let(self.int, f"{start} + ({self._lane} + {item * tiling.lanes}) * {step}")
+            surely = item < tiling.items - 1 and not self._loops
+            inside = "true"
+            if length % tiling.stretch and not surely:
+                inside = self.let("bool", f"{at} < {self.constant('length', length)}")
+                at = self.let(self.int, f"{inside} ? {at} : 0")
+            items.append((self.point(at, self._row), inside))
+        return items
+
+    def written(self) -> Launch:
+        """The kernel: its passes, the last of which stores, and then each row's own stores."""
+        kernel = self.kernel
+        by_row = [x for x in kernel.stores if kernel.row_length == 1 or kernel.once_a_row(x)]
+        by_position = [x for x in kernel.stores if x not in by_row]
+        depth = max([kernel.passes[x] for x in self._reductions], default=0)
+        last = max([depth, *(kernel.passes[x.value] + 1 for x in by_position)])
+        for number in range(1, last + 1):
+            reductions = [x for x in self._reductions if kernel.passes[x] == number]
+            self._pass(reductions, by_position if number == last else [])
+        statements = [self._stored(x, self._row, self._abreast) for x in by_row]
+        if statements:
+            self.lines.append(f"if ({self._inside} && !{self._lane}) {{ {' '.join(statements)} }}")
+        names = dict.fromkeys(x.op.name for x in kernel.terms if x.operands and x.op is not LOAD)
+        name = "_".join(["nt", *list(names)[:8]])
+        return self.launch(name, self.tiling.blocks, self.tiling.threads)
+
+    def _stored(self, store: Store, at: Point, count: int) -> str:
+        values = [self.value(store.value, at, i) for i in range(count)]
+        if store.adds:
+            targets = [self.element(store.address, store.amounts, at, i) for i in range(count)]
+            dtype = store.value.dtype
+            values = [
+                self.let(c_type(dtype), applied("add", dtype, (f"*{target}", value)))
+                for target, value in zip(targets, values, strict=True)
+            ]
+        return self.storing(store, at, values)
+
+    def _pass(self, reductions: Sequence[Term], stores: Sequence[Store]) -> None:
+        totals = {x: self._accumulator(x) for x in reductions}
+        items = self._cached
+        if self._loops:
+            roots = [x.operands[0] for x in reductions] + [store.value for store in stores]
+            for x in walk(roots, set(self._reductions)):
+                if x not in self.moves_in_row:
+                    self.values(x, self._row)
+            length, stretch = self.constant("length", self.kernel.row_length), self.tiling.stretch
+            self.lines.append("#pragma unroll 1")
+            self.lines.append(
+                f"for ({self.int} start = 0; start < {length}; start += {stretch}) {{"
+            )
+            items = self._items("start")
+        for at, inside in items:
+            for x, total in totals.items():
+                self._accumulate(x, total, self.values(x.operands[0], at), inside)
+        statements = [
+            f"if ({self._inside} && {inside}) {{ {self._stored(store, at, self.width)} }}"
+            for at, inside in items
+            for store in stores
+        ]
+        self.lines += statements + ["}"] * self._loops
+        for x, total in totals.items():
+            self._share(x, total)
+            self._row.known.update({(x, i): f"{total}[{i}]" for i in range(self._abreast)})
+
+    def _accumulator(self, x: Term) -> str:
+        name, start = f"v{len(self.lines)}", literal(neutral(x.op.name, x.dtype), x.dtype)
+        self.lines.append(f"{c_type(x.dtype)} {name}[] = {{{', '.join([start] * self._abreast)}}};")
+        return name
+
+    def _accumulate(self, x: Term, total: str, values: list[str], inside: str) -> None:
+        def combined(a: str, b: str) -> str:
+            return applied(x.op.name, x.dtype, (a, b))
+
+        while len(values) > self._abreast:
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [self.let(c_type(x.dtype), combined(a, b)) for a, b in pairs]
+        steps = [f"{total}[{i}] = {combined(f'{total}[{i}]', y)};" for i, y in enumerate(values)]
+        self.lines.append(f"if ({inside}) {{ {' '.join(steps)} }}")
+
+    def _share(self, x: Term, total: str) -> None:
+        tiling, c_name = self.tiling, c_type(x.dtype)
+        if tiling.lanes > 1:
+            low = 0 if tiling.along else tiling.slots.bit_length() - 1
+            high = low + tiling.lanes.bit_length() - 1
+            step = applied(x.op.name, x.dtype, ("x", "y"))
+            self.lines.append(
+                f"share<{low}, {high}, {tiling.threads}>({total}, ({c_name} *)shared, "
+                f"[]({c_name} x, {c_name} y) -> {c_name} {{ return {step}; }});"
+            )

@@ -1,0 +1,65 @@
+"""Attention and its gradient as single steps, for a device whose library has them.
+
+    q  [batch, heads, queries, width]
+    k  [batch, key heads, keys, width]         consecutive heads share a key head
+    v  [batch, key heads, keys, values]
+
+Each gives several arrays, so its result is flat and holds them end to end, with axes `STORED`.
+Their one param is whether attention is causal. `composites.attention` differentiates them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ...backends import Backend
+from ...errors import DeviceError
+from ..expr import Expr, Primitive, Shape
+from .indexing import Window, window
+from .views import permute, reshape
+
+STORED = (0, 2, 1, 3)
+"""Heads lie inside positions, so merging them afterwards copies nothing."""
+
+
+def _only_compiled(backend: Backend, expr: Expr) -> NoReturn:
+    raise DeviceError(
+        f"attention on {expr.device!r} is in a compiled function that also uses another GPU. "
+        "Compile the work of each GPU on its own."
+    )
+
+
+ATTEND = Primitive("attend", _only_compiled)
+"""operands: q, k, v. It gives the result, and then the bits of each row's Float32 log-sum-exp."""
+
+ATTEND_GRADIENT = Primitive("attend_gradient", _only_compiled)
+"""operands: q, k, v, all that `ATTEND` gave, and the result's gradient. It gives their three."""
+
+
+def statistics_shape(q: Shape) -> Shape:
+    """That of the log-sum-exps."""
+    return (*q[:3], 1)
+
+
+def _unpacked(flat: Expr, shapes: Sequence[Shape]) -> list[Expr]:
+    arrays, start = [], 0
+    for shape in shapes:
+        part = window(flat, {0: Window(start, math.prod(shape))})
+        arrays.append(permute(reshape(part, (shape[axis] for axis in STORED)), STORED))
+        start += part.size
+    return arrays
+
+
+def attend(q: Expr, k: Expr, v: Expr, causal: bool) -> tuple[Expr, Expr]:
+    """The result, and what `attend_gradient` needs. The arrays are in half precision."""
+    shape = (*q.shape[:3], v.shape[3])
+    size = math.prod(shape) + 2 * math.prod(statistics_shape(q.shape))
+    flat = Expr(ATTEND, (q, k, v), (causal,), (size,), q.dtype, q.device)
+    return _unpacked(flat, [shape])[0], flat
+
+
+def attend_gradient(q: Expr, k: Expr, v: Expr, kept: Expr, grad: Expr, causal: bool) -> list[Expr]:
+    """The gradients of q, k and v."""
+    shape = (q.size + k.size + v.size,)
+    flat = Expr(ATTEND_GRADIENT, (q, k, v, kept, grad), (causal,), shape, q.dtype, q.device)
+    return _unpacked(flat, [q.shape, k.shape, v.shape])
