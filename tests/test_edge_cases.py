@@ -223,3 +223,23 @@ def test_broadcasting_makes_no_intermediate():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < whole / 10
+
+
+def test_large_remainders_and_tangents_are_accurate_at_every_scale(device):
+    source = np.random.default_rng(0)
+    a, b = (
+        source.standard_normal((2, 200_000)) * 10.0 ** source.uniform(-6, 6, (2, 200_000))
+    ).astype("f4")
+    a[:8], b[:8] = [0.0, -0.0, 6, -6, INF, 1, 1, NAN], [1, 1, 3, 3, 1, -INF, 0, 1]
+    x, y = nt.tensor(a, Seq, device=device), nt.tensor(b, Seq, device=device)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(x.fmod(y).numpy(), np.fmod(a, b))
+        np.testing.assert_array_equal((x % y).numpy(), a % b)
+        np.testing.assert_array_equal((x // y).numpy(), a // b)
+        np.testing.assert_allclose(x.tan().numpy(), np.tan(a.astype("f8")), rtol=4 * 2.0**-23)
+
+
+def test_many_distinct_doubles_are_ranked(device):
+    values = np.random.default_rng(0).standard_normal((3, 1000))
+    x = nt.tensor(values, Batch, Seq, device=device)
+    assert x.argsort(Seq, descending=True).tolist() == np.argsort(-values).tolist()

@@ -78,7 +78,7 @@ def with_gradients(case, sizes, device):
     def step(**tensors):
         nt.seed(0)
         results = results_of(function(**tensors))
-        if case.has_gradient:
+        if case.has_gradient and results[0].requires_grad:
             source = np.random.default_rng(0)
             sum((y * noise_like(y, source)).sum() for y in results if y.requires_grad).backward()
         return results, {name: x.grad for name, x in tensors.items() if x.grad is not None}
@@ -215,6 +215,37 @@ def test_large_values(case, device):
     assert_close(case, results, reference(case, arrays, LARGE), slack=20)
 
 
+@pytest.mark.slow
+@rows(lambda case: case.operands and not case.random)
+def test_every_order_gives_the_same_large_values_and_gradients(case, device):
+    arrays, step = large_arrays(case), with_gradients(case, LARGE, device)
+
+    def outcome(store):
+        tensors = {name: store(x) for name, x in case.tensors(arrays, device).items()}
+        leaves = {
+            name: nt.nn.parameter(tensors[name]) for name in case.varying if case.has_gradient
+        }
+        results, grads = step(**tensors | leaves)
+        return [*results, *grads.values()]
+
+    expected = outcome(lambda x: x)
+    for layout in range(3):
+        found = outcome(lambda x, layout=layout: list(stored_differently(x))[layout])
+        assert_same(found, expected, 1e-3)
+
+
+@pytest.mark.slow
+@rows(lambda case: case.varying)
+def test_compiled_equals_eager_in_every_dtype(case, device):
+    step = with_gradients(case, SMALL, device)
+    for dtype in filter(case.result_dtype, CONCRETE):
+        arrays, learns = case.arrays(dtype=dtype), case.has_gradient and dtype in TOLERANCE
+        results, grads = step(**case.tensors(arrays, device, learns))
+        fused, fused_grads = nt.compile(step)(**case.tensors(arrays, device, learns))
+        tolerance = 2 * TOLERANCE.get(results[0].dtype, 0)
+        assert_same([*fused, *fused_grads.values()], [*results, *grads.values()], tolerance)
+
+
 @pytest.mark.parametrize("sizes", [SMALL, LARGE], ids=["small", "large"])
 @rows(lambda case: case.torch and not case.random)
 def test_values_and_gradients_are_pytorchs(case, sizes, device):
@@ -235,6 +266,7 @@ def test_values_and_gradients_are_pytorchs(case, sizes, device):
     for y, wanted in zip(results, expected, strict=True):
         if y.requires_grad:
             wanted.backward(torch.tensor(noise_like(y, source).numpy()), retain_graph=True)
+    assert bool(grads) == case.has_gradient
     assert_close(case, grads.values(), [theirs[name].grad.numpy() for name in grads], slack)
     assert not any(
         x.grad.any() for name, x in theirs.items() if x.grad is not None and name not in grads

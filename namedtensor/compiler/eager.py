@@ -11,10 +11,10 @@ from ..core.interpreter import backend_of, interpret
 from ..core.primitives.casts import CAST
 from ..core.primitives.contraction import CONTRACT
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
-from ..core.primitives.indexing import GATHER, SCATTER
+from ..core.primitives.indexing import SCATTER
 from ..core.primitives.pointwise import BOUNDED, Pointwise
 from ..core.primitives.reductions import ArgReduction, Reduction
-from ..dtypes import HALVES
+from ..dtypes import HALVES, Bool
 
 _WORTH_A_KERNEL = 1 << 17
 """Work, in additions of an element, that takes NumPy several times as long as our call does."""
@@ -36,6 +36,8 @@ def _work(node: Expr) -> int:
     if isinstance(primitive, Pointwise) or primitive is CAST:
         halves = node.dtype in HALVES or node.operands[0].dtype in HALVES
         return _EACH_CALL + node.size * (8 if halves else _WEIGHTS.get(primitive.name, 1))
+    if isinstance(primitive, Reduction) and node.dtype is Bool:
+        return _EACH_CALL
     if isinstance(primitive, Reduction | ArgReduction):
         return _EACH_CALL + node.operands[0].size + node.size * _EACH_ROW
     if primitive is CONTRACT:
@@ -45,8 +47,9 @@ def _work(node: Expr) -> int:
     if primitive in (CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT):
         return 16 * sum(x.size for x in (node, *node.operands))
     if primitive is SCATTER:
-        return 8 * node.operands[1].size
-    return node.size if primitive is GATHER else node.operands[1].size if primitive.in_place else 0
+        return 8 * max(x.size for x in node.operands[1:])
+    # A gather alone gains nothing: NumPy's is as quick on a leading axis, and quicker on others.
+    return node.operands[1].size if primitive.in_place else 0
 
 
 class _Fusing(Engine):

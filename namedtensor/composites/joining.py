@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from ..core.expr import Expr, Shape
-from ..core.primitives.indexing import Window, gather, update, window
+from ..core.primitives.casts import copied
+from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.sources import full
-from ..core.primitives.views import expand, move_axis, reshape, with_gradient
+from ..core.primitives.views import expand, reshape, with_gradient
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -56,14 +57,12 @@ def flip(x: Expr, axes: Iterable[int]) -> Expr:
     return window(x, {axis: Window(size - 1, size, -1) for axis, size in sizes.items()})
 
 
-def take(x: Expr, axis: int, index: Expr) -> Expr:
-    """The slices of `x` along `axis` at the positions in a vector, which are in range."""
-    return move_axis(gather(move_axis(x, axis, 0), [index]), 0, axis)
-
-
 def repeated(x: Expr, axis: int, outer: int, inner: int) -> Expr:
     """Each element `inner` times in a row, and all of that `outer` times."""
     size = x.shape[axis]
     spaced = reshape(x, resized(x.shape, axis, 1, size, 1))
     spread = expand(spaced, resized(x.shape, axis, outer, size, inner))
-    return reshape(spread, resized(x.shape, axis, outer * size * inner))
+    # NumPy is slow to copy short runs, so let that be a step which can be fused.
+    return reshape(
+        copied(spread) if inner > 1 else spread, resized(x.shape, axis, outer * size * inner)
+    )

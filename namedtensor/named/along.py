@@ -6,13 +6,11 @@ from .. import rules
 from ..composites import joining, softmax
 from ..core.primitives import sequential
 from ..core.primitives.indexing import gather
-from ..core.primitives.pointwise import remainder
-from ..core.primitives.sources import iota
 from ..dims import Dim, name_of
+from ..dtypes import Int64
 from ..errors import SizeError
 from .base import AnyTensor, DimLike, DimsLike, Named, Number
 from .dispatch import operation
-from .settings import scalar
 from .symbolic import axes, axis, expr, floats, labelled
 
 
@@ -95,10 +93,8 @@ class Along(Named):
         >>> nt.tensor([1, 2, 3], Seq).roll(Seq, 1).tolist()
         [3, 1, 2]
         """
-        x, position = expr(self), axis(self, dim)
-        places = iota((x.shape[position],), x.device)
-        sources = remainder(places - scalar(shift, places), max(places.size, 1))
-        return labelled(joining.take(x, position, sources), self.dims)
+        places = expr(shift, Int64, self.device)
+        return labelled(sequential.roll(expr(self), axis(self, dim), places), self.dims)
 
     @operation
     def flip(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.flip]:

@@ -131,7 +131,8 @@ def _exact_integers(data: Any, dtype: type[DType], otherwise: Array) -> Array:
 
 def require_representable(extremes: Sequence[float], dtype: type[DType]) -> None:
     """Refuse values that would wrap around in an integer dtype."""
-    info = np.iinfo(numpy_dtype(dtype))
+    count = 1 << dtype.bits
+    lowest = -count // 2 if dtype.signed else 0
     for extreme in extremes:
-        if not info.min - 1 < extreme < info.max + 1:
+        if not lowest - 1 < extreme < lowest + count:
             raise DTypeError(f"{extreme} does not fit in {dtype}. Use a wider dtype.")

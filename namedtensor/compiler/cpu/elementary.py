@@ -26,7 +26,7 @@ _FORMATS = {
         127,
         (0.693359375, -2.12194440e-4),
         (-104, 89),
-        (0.5, 0.166666668, 0.0416663541, 0.00833327394, 0.0013941051, 0.000199137003),
+        (0.5, 0.166665187, 0.0416662044, 0.00836890946, 0.00139505934),
         4,
     ),
     "double": _Format(
@@ -40,25 +40,27 @@ _FORMATS = {
     ),
 }
 
-# Minimax fits: erf(x) / x - 1 in x**2 up to 1, and log(erfc(x)) in x - 1 from there to 4.
-_ERF_NEAR = (
-    0.128379166,
-    -0.376126271,
-    0.112836002,
-    -0.0268544446,
-    0.00518953534,
-    -0.000802084128,
-    7.88911953e-05,
+# Minimax fits of y / x in x**2, where the function is y / sqrt(1 + y**2).
+_ERF = (
+    1.12837916,
+    0.342222601,
+    0.0804573367,
+    0.0126533544,
+    0.00137962263,
+    0.000146160754,
+    6.28304037e-06,
+    2.05386318e-06,
+    -1.37176337e-07,
+    1.35932908e-08,
 )
-_ERF_FAR = (
-    -1.84960552,
-    -2.63896658,
-    -0.843118939,
-    -0.0415124268,
-    0.00995122842,
-    -0.00192805233,
-    0.00025521854,
-    -1.64407286e-05,
+_TANH = (
+    1,
+    0.166666605,
+    0.00833346116,
+    0.000198334758,
+    2.77386079e-06,
+    2.32969403e-08,
+    2.28685787e-10,
 )
 
 
@@ -78,48 +80,57 @@ def _at_most(x: Value, limit: float) -> Value:
     return x.code.select(x > limit, limit, x)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """The integer n and the small p for which exp(x) is 2**n * (1 + p)."""
+def _clamped(x: Value, limit: float) -> Value:
+    return _at_most(x.code.select(x < -limit, -limit, x), limit)
+
+
+def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
+    """For exp(x) = 2**n * (1 + p): an integer whose low bits are `n + bias`, and the small p."""
     form = _FORMATS[x.kind]
     # Adding this rounds to an integer, and leaves it in the low bits.
-    magic = x.code.constant(1.5 * 2.0**form.fraction_bits, x.kind)
+    magic = 1.5 * 2.0**form.fraction_bits + bias
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
-    whole = shifted.to(form.integer) - magic.to(form.integer)
-    return whole, fma(_polynomial(r, form.exp_series), r * r, r)
-
-
-def _power_of_two(n: Value, kind: str) -> Value:
-    form = _FORMATS[kind]
-    return ((n + form.bias) << form.fraction_bits).to(kind)
+    return shifted.to(form.integer), fma(_polynomial(r, form.exp_series), r * r, r)
 
 
 def exp(x: Value) -> Value:
     """e to the power of `x`."""
-    low, high = _FORMATS[x.kind].exp_range
+    form = _FORMATS[x.kind]
+    (low, high), shift = form.exp_range, form.fraction_bits
     # Masked logits are common, and some processors take a hundred cycles to underflow.
     vanishes = x < low
-    n, p = _reduced(x.code.select(vanishes, 0, _at_most(x, high)))
-    half = n >> 1  # Two factors reach infinity and the subnormal numbers.
-    first = _power_of_two(half, x.kind)
-    return x.code.select(vanishes, 0, fma(p, first, first) * _power_of_two(n - half, x.kind))
+    n, p = _reduced(x.code.select(vanishes, 0, _at_most(x, high)), 2 * form.bias)
+    # Two factors, each with half of n, reach infinity and the subnormal numbers.
+    half = n << shift - 1 & 2 * form.bias + 1 << shift
+    first, second = half.to(x.kind), ((n << shift) - half).to(x.kind)
+    return x.code.select(vanishes, 0, fma(p, first, first) * second)
 
 
 def _moderate_expm1(x: Value) -> Value:
-    n, p = _reduced(x)
-    scale = _power_of_two(n, x.kind)
+    form = _FORMATS[x.kind]
+    n, p = _reduced(x, form.bias)
+    scale = (n << form.fraction_bits).to(x.kind)
     return fma(p, scale, scale - 1)
 
 
 def expm1(x: Value) -> Value:
     """`exp(x) - 1`."""
-    near = _moderate_expm1(_at_most(x.code.select(x < -40, -40, x), 40))
-    return x.code.select(x > 40, exp(x), x.code.intrinsic("copysign", near, x))
+    near = x.code.intrinsic("copysign", _moderate_expm1(_clamped(x, 40)), x)
+    return x.code.select(x > 40, exp(x), near)
+
+
+def _squashed(x: Value, coefficients: Sequence[float]) -> Value:
+    """An S-shaped function in one piece. The last step damps the polynomial's rounding errors."""
+    y = x * _polynomial(x * x, coefficients)
+    return y / x.code.intrinsic("sqrt", fma(y, y, 1))
 
 
 def tanh(x: Value) -> Value:
     """The hyperbolic tangent."""
+    if x.kind == "float":
+        return _squashed(_clamped(x, 11), _TANH)
     size = _at_most(x.code.intrinsic("fabs", x), 20)
     grown = _moderate_expm1(size + size)
     return x.code.intrinsic("copysign", grown / (grown + 2), x)
@@ -157,10 +168,7 @@ def erf(x: Value) -> Value:
         lanes = [x] if x.lanes == 1 else [x.shuffled([lane]) for lane in range(x.lanes)]
         results = [code.call("erf", [lane], x.kind) for lane in lanes]
         return results[0] if x.lanes == 1 else code.vector(results, x.lanes)
-    size = _at_most(code.intrinsic("fabs", x), 4)
-    near = fma(_polynomial(size * size, _ERF_NEAR), size, size)
-    far = -_moderate_expm1(_polynomial(size - 1, _ERF_FAR))
-    return code.intrinsic("copysign", code.select(size > 1, far, near), x)
+    return _squashed(_clamped(x, 4.5), _ERF)
 
 
 def sine(x: Value, name: str) -> Value:
@@ -181,4 +189,24 @@ def sine(x: Value, name: str) -> Value:
     far = code.intrinsic("fabs", x) > 1e6
     with code.when(code.any(far)):
         result.set(code.select(far, code.intrinsic(name, x), result.get()))
+    return result.get()
+
+
+def tan(x: Value) -> Value:
+    """The tangent."""
+    return x.code.intrinsic("tan", x) if x.kind == "double" else sine(x, "sin") / sine(x, "cos")
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """The remainder of truncated division. For Float32, Float64 is exact unless `a / b` is huge."""
+    code = a.code
+    if a.kind == "double":
+        return code.binary("frem", a, b)
+    dividend, divisor = a.to("double", "fpext"), b.to("double", "fpext")
+    quotient = code.intrinsic("trunc", dividend / divisor)
+    rest = fma(-quotient, divisor, dividend).to("float", "fptrunc")
+    far = (code.intrinsic("fabs", quotient) > 2.0**26) | rest.differs(rest)
+    result = Variable(code.intrinsic("copysign", rest, a))
+    with code.when(code.any(far)):
+        result.set(code.select(far, code.binary("frem", a, b), result.get()))
     return result.get()

@@ -49,13 +49,13 @@ def _rounds_down(rest: Value, divisor: Value) -> Value:
 
 
 def _real_remainder(a: Value, b: Value) -> Value:
-    code, rest = a.code, a.code.binary("frem", a, b)
+    code, rest = a.code, elementary.fmod(a, b)
     zero = code.intrinsic("copysign", 0, b)
     return code.select(rest.equals(0), zero, code.select(_rounds_down(rest, b), rest + b, rest))
 
 
 def _real_floor_div(a: Value, b: Value) -> Value:
-    code, rest = a.code, a.code.binary("frem", a, b)
+    code, rest = a.code, elementary.fmod(a, b)
     quotient = (a - rest) / b
     quotient = code.select(_rounds_down(rest, b), quotient - 1, quotient)
     floored = code.intrinsic("floor", quotient)
@@ -111,11 +111,12 @@ _REAL: dict[Primitive, Form] = _ANY | {
     p.power: _intrinsic("pow"),
     p.floor_div: _real_floor_div,
     p.remainder: _real_remainder,
-    p.fmod: _instruction("frem"),
+    p.fmod: elementary.fmod,
+    p.tan: elementary.tan,
     p.maximum: _real_extreme(Value.__gt__),
     p.minimum: _real_extreme(Value.__lt__),
     p.absolute: _intrinsic("fabs"),
-    **{x: _intrinsic(x.name) for x in (p.floor, p.ceil, p.rint, p.sqrt, p.tan)},
+    **{x: _intrinsic(x.name) for x in (p.floor, p.ceil, p.rint, p.sqrt)},
     **{x: getattr(elementary, x.name) for x in (p.exp, p.expm1, p.log, p.log1p, p.tanh, p.erf)},
     p.sin: lambda x: elementary.sine(x, "sin"),
     p.cos: lambda x: elementary.sine(x, "cos"),

@@ -1,4 +1,6 @@
-"""Primitives in which each element depends on its whole row: running sums and sorting."""
+"""Primitives in which each element depends on its whole row: running sums, rolling, sorting."""
+
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,8 @@ from .sources import full, positions
 # A longer running sum in Float32 drifts by more than a few units in the last place.
 _LONGEST_FLOAT32_SUM = 1024
 
-# Below this many elements, packing costs more than the quicker sort saves.
-_FEWEST_TO_PACK = 2048
+# Below this many elements, the way to a quicker sort costs more than it saves.
+_FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048
 
 
 def _cumsum(backend: Backend, expr: Expr) -> Kernel:
@@ -39,6 +41,31 @@ def cumsum(x: Expr, axis: int, backwards: bool = False) -> Expr:
     return narrow(Expr(CUMSUM, (wide,), (axis, backwards), *wide.spec), x.dtype)
 
 
+def _roll(backend: Backend, expr: Expr) -> Kernel:
+    (axis,), xp = expr.params, backend.xp
+    size = expr.shape[axis]
+
+    def by_copying(x: Array, shift: Array) -> Array:
+        rolled, cut = np.empty_like(x), int(shift) % size
+        source, target = x.swapaxes(0, axis), rolled.swapaxes(0, axis)
+        target[cut:], target[:cut] = source[: size - cut], source[size - cut :]
+        return rolled
+
+    def without_reading(x: Array, shift: Array) -> Array:
+        return x.take((xp.arange(size) - shift % size) % size, axis)
+
+    return by_copying if expr.device == "cpu" else without_reading
+
+
+ROLL = Primitive("roll", _roll, lambda grad, out, x, shift: roll(grad, out.params[0], -shift))
+"""operands: the array, and an Int64 shift of rank 0. params: the axis."""
+
+
+def roll(x: Expr, axis: int, shift: Expr) -> Expr:
+    """`x` moved `shift` places on along `axis`, wrapping round. A gather is four times slower."""
+    return Expr(ROLL, (x, shift), (axis,), *x.spec) if x.size else x
+
+
 def _ranks(x: Array) -> Array:
     """Int32 in the order of the values, where the zeros tie and NaN comes last."""
     if x.dtype.kind != "f":
@@ -61,6 +88,15 @@ def _packed_argsort(x: Array, descending: bool, count: int) -> Array:
     return keys & 0xFFFFFFFF
 
 
+def _stable_argsort(xp: Any, x: Array) -> Array:
+    if xp is np and x.size >= _FEWEST_TO_TRY_UNSTABLE and x.dtype.itemsize > 2:
+        # The unstable sort is several times quicker, and the same unless values tie.
+        ordered = np.sort(x)
+        if (ordered[..., :-1] < ordered[..., 1:]).all():
+            return x.argsort()
+    return xp.argsort(x, kind="stable")
+
+
 def _argsort(backend: Backend, expr: Expr) -> Kernel:
     (axis, descending), (operand,), xp = expr.params, expr.operands, backend.xp
     size, count = operand.shape[axis], expr.shape[axis]
@@ -72,9 +108,9 @@ def _argsort(backend: Backend, expr: Expr) -> Kernel:
         if packs:
             order = _packed_argsort(rows, descending, count)
         elif descending:
-            order = size - 1 - xp.argsort(rows[..., ::-1], kind="stable")[..., ::-1][..., :count]
+            order = size - 1 - _stable_argsort(xp, rows[..., ::-1])[..., ::-1][..., :count]
         else:
-            order = xp.argsort(rows, kind="stable")[..., :count]
+            order = _stable_argsort(xp, rows)[..., :count]
         return order.swapaxes(axis, -1)
 
     return run
