@@ -592,8 +592,6 @@ class Overloads:
         """`clip`, except that the gradient on a bound is 0. """
     @overload
     def hard_tanh(self: NamedTensor[Any, *S], min_val: Number = ..., max_val: Number = 1.0) -> NamedTensor[Any, *S]: ...
-    def index_add(self: Self, dim: DimLike, index: AnyTensor, values: Operand) -> Self:
-        """A copy with `values` added at `x[dim, index]`. Repeats add up. """
     def isfinite(self: NamedTensor[Any, *S]) -> NamedTensor[Bool, *S]:
         """Whether each element is neither NaN nor infinite. """
     def isinf(self: NamedTensor[Any, *S]) -> NamedTensor[Bool, *S]:
