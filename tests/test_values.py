@@ -80,6 +80,30 @@ def test_a_write_never_reaches_a_recorded_gradient(x, write):
     assert weight.grad.tolist() == VALUES
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, nt.compile, nt.compile(frozen=True)])
+def test_a_write_to_a_gradient_is_kept(x, write, wrap):
+    weight = nt.ones_like(x, requires_grad=True)
+    (weight * x).sum().backward()
+    expected, step = x.clone(), wrap(lambda: write(weight.grad))
+    for _ in range(3):
+        step()
+        write(expected)
+        assert weight.grad.tolist() == expected.tolist()
+    assert x.tolist() == VALUES
+
+
+def test_an_earlier_gradient_is_a_snapshot(x):
+    weight = nt.ones_like(x, requires_grad=True)
+    (weight * x).sum().backward()
+    earlier = weight.grad
+    earlier.mul_(4).div_(2)
+    (weight * x).sum().backward()
+    with pytest.raises(nt.WriteError):
+        earlier.add_(1)
+    assert nt.equal(earlier, 2 * x)
+    assert nt.equal(weight.grad, 3 * x)
+
+
 def test_a_write_never_reaches_a_later_constant(write, device):
     for make in (nt.zeros, nt.ones, nt.eye):
         before = make(Batch(2), Seq(3), device=device).tolist()
@@ -241,3 +265,18 @@ def test_python_integers_are_never_rounded():
     for data in ([2**63 + 1, 1], [2**63 + 1, -1], [2**70]):
         with pytest.raises(nt.DTypeError, match="does not fit in Int64"):
             nt.tensor(data, Seq)
+
+
+def test_the_gradient_of_filling_a_cache_is_right_and_reuses_its_memory():
+    base = nt.ones(Row(300), Embed(256), requires_grad=True)
+    row, weights = nt.ones(Embed(256), requires_grad=True), nt.randn(Row(300), Embed(256))
+    cache, expected = base.clone(), weights.numpy(copy=True)
+    for i in range(200):
+        cache[Row, i] = row * i
+    with mock.patch.object(Cpu, "owns", autospec=True, side_effect=Cpu.owns) as owns:
+        cache.backward(weights)
+    assert owns.call_count >= 199
+    np.testing.assert_array_equal(weights.numpy(), expected)
+    np.testing.assert_allclose(row.grad.numpy(), np.arange(200) @ expected[:200], atol=0.02)
+    expected[:200] = 0
+    np.testing.assert_array_equal(base.grad.numpy(), expected)

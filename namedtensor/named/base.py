@@ -16,8 +16,10 @@ from .layout import Layout
 class Named(Variable):
     """A variable with a layout. Every instance is a `NamedTensor`."""
 
-    __slots__ = ("_layout",)
+    __slots__ = ("_gradient_of", "_layout")
     _layout: Layout
+    _gradient_of: Leaf
+    """Set only on what `x.grad` returns, so that a write to it reaches the gradient."""
     _concrete: ClassVar[Any]
     """`NamedTensor` itself, which the topics that it is made of cannot import."""
 

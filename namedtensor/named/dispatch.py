@@ -23,7 +23,8 @@ from ..core.tape import apply, apply_binary, apply_unary
 from ..core.values import Leaf, Variable, rebind
 from ..errors import WriteError
 from .arguments import OWN_KEYS, as_number, split
-from .base import AnyTensor, Named, Number, Operand, new_leaf
+from .base import AnyTensor, Named, Number, Operand, new_leaf, tensor_of
+from .layout import layout_of
 from .plans import Plan, Planner
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -180,8 +181,16 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
 
         @functools.wraps(body)
         def write(target: Any, *args: Any, **kwargs: Any) -> Any:
-            if or_new and target._layout.cut:
-                return operation.call((target, *args), kwargs)[0]
+            if isinstance(target, Named) and target._layout.cut:
+                leaf = getattr(target, "_gradient_of", None)
+                if leaf is not None and leaf._value is target._value:
+                    gradient = tensor_of(layout_of(target.dims, leaf.spec), leaf._value)
+                    write(gradient, *args, **kwargs)
+                    rebind(leaf, gradient._value)
+                    rebind(target, gradient._value)
+                    return target
+                if or_new:
+                    return operation.call((target, *args), kwargs)[0]
             operands: list[Named] = []
             plan = operation.find((target, *args), kwargs, operands)
             assert plan is not None, "a body cannot write to a tensor"

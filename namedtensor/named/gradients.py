@@ -30,6 +30,7 @@ class Gradients(Named):
         """What `backward` has added up for this tensor, with its dims and dtype, or None.
 
         Only a tensor made with `requires_grad=True` collects one. Set it to None to start again.
+        Writes such as `x.grad.mul_(0.5)` reach it. A later `backward` never changes one you hold.
         """
         edge = self._edge
         if type(edge) is not Leaf:
@@ -37,8 +38,10 @@ class Gradients(Named):
         watch(edge, "_value")
         if edge._value is None:
             return None
-        # Cut, since a write to it would change this handle only, and not the gradient.
-        return tensor_of(layout_of(self.dims, edge.spec, cut=True), edge._value)  # type: ignore[return-value]
+        # Cut, so that it refuses writes once the gradient has moved on, and they would be lost.
+        gradient = tensor_of(layout_of(self.dims, edge.spec, cut=True), edge._value)
+        gradient._gradient_of = edge
+        return gradient  # type: ignore[return-value]
 
     @grad.setter
     def grad(self, gradient: Self | None) -> None:
