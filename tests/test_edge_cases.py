@@ -243,3 +243,20 @@ def test_many_distinct_doubles_are_ranked(device):
     values = np.random.default_rng(0).standard_normal((3, 1000))
     x = nt.tensor(values, Batch, Seq, device=device)
     assert x.argsort(Seq, descending=True).tolist() == np.argsort(-values).tolist()
+
+
+@pytest.mark.parametrize("size", [4, 200_000])
+@pytest.mark.parametrize("wrap", [lambda f: f, nt.compile], ids=["eager", "compiled"])
+def test_the_last_repeat_wins_however_the_operands_are_stored(size, wrap, device):
+    def backwards(x):
+        return x.flip().contiguous().flip()
+
+    base, scatter = (
+        nt.zeros(Vocab(1), device=device),
+        wrap(lambda x, *rest: x.scatter(Vocab, *rest)),
+    )
+    for shape in ((Seq(size),), (Batch(2), Seq(size))):
+        values = nt.rand(*shape, device=device)
+        index = nt.zeros_like(values, dtype=nt.Int64)
+        for stored in itertools.product((index, backwards(index)), (values, backwards(values))):
+            assert scatter(base, *stored).item() == values.numpy().ravel()[-1]

@@ -222,10 +222,12 @@ def test_every_order_gives_the_same_large_values_and_gradients(case, device):
 
     def outcome(store):
         tensors = {name: store(x) for name, x in case.tensors(arrays, device).items()}
-        leaves = {
-            name: nt.nn.parameter(tensors[name]) for name in case.varying if case.has_gradient
-        }
-        results, grads = step(**tensors | leaves)
+        for name in case.varying if case.has_gradient else ():
+            x = tensors[name]  # Borrowed, since a copy would be stored in the plain way.
+            tensors[name] = nt.tensor(
+                x.numpy(), *x.dims, device=device, copy=False, requires_grad=True
+            )
+        results, grads = step(**tensors)
         return [*results, *grads.values()]
 
     expected = outcome(lambda x: x)

@@ -11,6 +11,8 @@ from typing_extensions import override
 from .base import Array, Backend
 from .pool import Lease
 
+_FEWEST_TO_FLATTEN = 512
+
 _REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -73,8 +75,13 @@ class Cpu(Backend):
     @override
     def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:
         if not add:
-            base[indices] = values
-        elif base.flags.c_contiguous and base.size:
+            # NumPy writes in the order of memory, which is the order of repeats only when flat.
+            indices = np.broadcast_arrays(*indices)
+            grid, rest = indices[0].shape, base.shape[len(indices) :]
+            if len(grid) > 1:
+                values = np.broadcast_to(values, grid + rest).reshape(indices[0].size, *rest)
+            base[tuple(index.ravel() if grid else index for index in indices)] = values
+        elif base.flags.c_contiguous and base.size > _FEWEST_TO_FLATTEN:
             # `add.at` is several times faster on one flat index than on rows.
             rows = np.ravel_multi_index(indices, base.shape[: len(indices)])
             width = math.prod(base.shape[len(indices) :])

@@ -54,7 +54,12 @@ def pad(x: Expr, axis: int, before: int, after: int, value: Expr) -> Expr:
 def flip(x: Expr, axes: Iterable[int]) -> Expr:
     """`x` in reverse along `axes`."""
     sizes = {axis: x.shape[axis] for axis in axes if x.shape[axis] > 1}
-    return window(x, {axis: Window(size - 1, size, -1) for axis, size in sizes.items()})
+    flipped = window(x, {axis: Window(size - 1, size, -1) for axis, size in sizes.items()})
+    return with_gradient(flipped, _flip_gradient, [x], tuple(sizes))
+
+
+def _flip_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
+    return flip(grad, axes)
 
 
 def repeated(x: Expr, axis: int, outer: int, inner: int) -> Expr:

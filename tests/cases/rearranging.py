@@ -65,7 +65,7 @@ CASES = [
         ANY,
         "Seq",
     ),
-    moved("x.T.contiguous()", "x.T.copy()", "x.T.contiguous()", "Seq, Batch"),
+    moved("x.T.contiguous()", "x.T.copy()", "x.T.contiguous()", "Seq, Batch", positional=True),
     moved("nt.concat([x, y], Seq)", "np.concat([x, y], 1)", "torch.cat([x, y], 1)"),
     moved("nt.concat([x, y, x], Batch)", "np.concat([x, y, x])", "torch.cat([x, y, x])"),
     moved("nt.stack([x, y], Key)", "np.stack([x, y])", "torch.stack([x, y])", "Key, Batch, Seq"),
