@@ -21,6 +21,8 @@ class Demands:
 
     def __init__(self, graph: Graph, orders: Mapping[Expr, Shape], target: Target) -> None:
         self.uses = collections.Counter(graph.outputs)
+        self.calls: collections.Counter[Expr] = collections.Counter()
+        """How many calls read each node."""
         self.stored = set(graph.outputs)
         self.wanted: dict[Expr, Shape] = {}
         for node in reversed(graph.nodes):
@@ -35,6 +37,7 @@ class Demands:
                 self._through_pointwise(node, orders)
             elif target.calls(node):
                 self.stored.update(node.operands)
+                self.calls.update(node.operands)
 
     def _through_view(self, node: Expr) -> None:
         source, wanted = node.operands[0], self.wanted.get(node)

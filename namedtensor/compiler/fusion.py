@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .indices import boundaries, identity, picked, strides_over
 from .steps import Call, Check, Kernel, Step, Store
@@ -83,14 +84,34 @@ class _Group:
 
 
 def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> list[Step]:
-    """The steps of tasks that are in order, each merged with what it reads or reads alongside."""
+    """The steps of tasks that are in order, each merged with what it reads or reads alongside.
+
+    A result with several readers gets its epilogue only once they have merged with one another,
+    or else the call would take the first and part it from the rest.
+    """
+    patched = _patched(tasks)
+    readers = collections.Counter(x for task in tasks for x in set(task.step.reads))
+
+    def early(a: Step, b: Step) -> Step | None:
+        if any(isinstance(x, Call) and readers[x.writes[-1]] > 1 for x in (a, b)):
+            return None
+        return _merged(a, b, patched, target)
+
+    def late(a: Step, b: Step) -> Step | None:
+        return _merged(a, b, patched, target) if Call in (type(a), type(b)) else None
+
+    steps = [task.step for task in _grouped(_grouped(tasks, early), late)]
+    read = {buffer for step in steps for buffer in step.reads}.union(outputs)
+    return [_storing_only(step, read) for step in steps]
+
+
+def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None]) -> list[Task]:
+    """Merge tasks, by sinking one that nothing has used yet, or hoisting one that is ready."""
     groups: dict[Task, _Group] = {}
     line: list[_Group] = []
-    patched = _patched(tasks)
     for position, task in enumerate(tasks):
-        group = groups[task] = _Group(
-            task.step, (groups[x].current() for x in task.needs), position
-        )
+        needs = (groups[x].current() for x in task.needs)
+        group = groups[task] = _Group(task.step, needs, position)
         candidates = {*group.needs, *(x for x in line[-_NEARBY:] if _share_a_load(x, group))}
         for other in sorted(candidates, key=lambda x: -x.position):
             if other.merged_into is not None:
@@ -98,17 +119,17 @@ def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> li
             sinks = other.users <= {group}
             if not sinks and any(need.position > other.position for need in group.needs):
                 continue
-            step = _merged(other.step, group.step, patched, target)
+            step = merged(other.step, group.step)
             if step is not None:
                 group.absorb(other, step)
                 if not sinks:
                     group.position = other.position
                     break
         line.append(group)
-    line = sorted((x for x in line if x.merged_into is None), key=lambda x: x.position)
-    read = {buffer for group in line for buffer in group.step.reads}
-    read.update(outputs)
-    return [_storing_only(group.step, read) for group in line]
+    found: dict[_Group, Task] = {}
+    for group in sorted((x for x in line if x.merged_into is None), key=lambda x: x.position):
+        found[group] = Task(group.step, (found[need] for need in group.needs))
+    return list(found.values())
 
 
 def _patched(tasks: Sequence[Task]) -> dict[Buffer, bool]:

@@ -42,7 +42,8 @@ class Index(NamedTuple):
         return 0
 
 
-def _canonical(offset: int, modes: Iterable[tuple[int, int, int]]) -> Index:
+def canonical(offset: int, modes: Iterable[tuple[int, int, int]]) -> Index:
+    """The index with these modes, the fastest first."""
     merged: list[Mode] = []
     for period, size, stride in modes:
         if size == 1 or stride == 0:
@@ -59,7 +60,7 @@ def _canonical(offset: int, modes: Iterable[tuple[int, int, int]]) -> Index:
 @functools.lru_cache(4096)
 def index_of(shape: Shape, strides: Shape, offset: int = 0) -> Index:
     """The index that walks a strided array in row-major order."""
-    return _canonical(offset, zip(row_major(shape)[::-1], shape[::-1], strides[::-1], strict=True))
+    return canonical(offset, zip(row_major(shape)[::-1], shape[::-1], strides[::-1], strict=True))
 
 
 def identity(size: int) -> Index:
@@ -71,7 +72,7 @@ def identity(size: int) -> Index:
 def each_axis(shape: Shape) -> tuple[Index, ...]:
     """The position along each axis."""
     periods = zip(row_major(shape), shape, strict=True)
-    return tuple(_canonical(0, [(period, size, 1)]) for period, size in periods)
+    return tuple(canonical(0, [(period, size, 1)]) for period, size in periods)
 
 
 @functools.lru_cache(4096)
@@ -94,10 +95,13 @@ def dense_strides(shape: Shape, order: Shape) -> Shape:
 
 @functools.lru_cache(4096)
 def storage_order(shape: Shape, strides: Shape) -> Shape:
-    """The axes from the outermost to the innermost. Those that never move keep their places."""
+    """The axes from the outermost to the innermost. One that never moves follows its neighbour."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
-    ordered = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
-    return tuple(next(ordered) if axis in moving else axis for axis in range(len(shape)))
+    order = sorted(moving, key=lambda axis: -abs(strides[axis]))
+    for axis in range(len(shape)):
+        if axis not in moving:
+            order.insert(order.index(axis - 1) + 1 if axis else 0, axis)
+    return tuple(order)
 
 
 def boundaries(indices: Iterable[Index], size: int) -> list[int] | None:
@@ -139,4 +143,4 @@ def compose(outer: Index, inner: Index) -> Index | None:
             period, size, stride = period * turns, size // turns, stride * turns
     if min(low) < 0 or any(top >= size for top, size in zip(high, sizes, strict=True)):
         return None  # One digit would carry into the next.
-    return _canonical(outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), modes)
+    return canonical(outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), modes)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from .fusion import is_copy
 from .indices import identity
 from .steps import Area, Call, Check, Kernel, Place, Step, Store
-from .terms import LOAD, Buffer
+from .terms import LOAD, Address, Buffer
 
 _ALIGNMENT = 256
 
@@ -54,9 +54,8 @@ class Memory:
 
     def _dying(self, kernel: Kernel, now: int) -> set[Buffer]:
         """The buffers that a kernel reads for the last time, each element at its own position."""
-        whole = identity(kernel.size)
-        dying = {x for x in kernel.reads if self._last_use[x] == now and x.size == kernel.size}
-        dying -= {x.params.buffer for x in kernel.loads if x.params.at != whole or x.operands}
+        dying = {x for x in kernel.reads if self._last_use[x] == now}
+        dying -= {x.params.buffer for x in kernel.loads if not _is_own(x.params, kernel)}
         return {
             x
             for x in dying.difference(kernel.writes)
@@ -65,15 +64,11 @@ class Memory:
         }
 
     def _take_over(self, store: Store, kernel: Kernel, dying: set[Buffer], inputs: bool) -> None:
-        buffer, at, jumps = store.address
-        if (
-            buffer in self._home
-            or jumps
-            or (buffer.size, at) != (kernel.size, identity(buffer.size))
-        ):
+        buffer = store.address.buffer
+        if buffer in self._home or not _is_own(store.address, kernel):
             return
         for source in _nearest_first(store) if dying else ():
-            fits = source in dying and source.dtype is buffer.dtype
+            fits = source in dying and (source.dtype, source.size) == (buffer.dtype, buffer.size)
             if fits and (self._home[source] in self._given) == inputs:
                 self._home[buffer] = self._home[source]
                 dying.remove(source)
@@ -94,6 +89,12 @@ class Memory:
             for start, size in freed_after.pop(i, ()):
                 arena.give_back(start, size)
         return arena.size
+
+
+def _is_own(address: Address, kernel: Kernel) -> bool:
+    """Whether each position, or each row, has one element of the buffer to itself, in order."""
+    buffer, at, jumps = address
+    return not jumps and at.reach == buffer.size and at in (identity(kernel.size), kernel.rows)
 
 
 def _nearest_first(store: Store) -> Iterator[Buffer]:

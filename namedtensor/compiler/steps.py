@@ -75,7 +75,8 @@ class Kernel:
     or, if it `adds`, all must count. Different rows never write to the same element.
 
     A stored buffer may share its memory with one that is loaded at the same index. So at each
-    position every load, in every pass over the row, must come before any store.
+    position every load, in every pass over the row, must come before any store, and a store
+    that happens once a row must come after all of the row's loads.
     """
 
     size: int

@@ -36,7 +36,7 @@ class Target(ABC):
     ) -> Sequence[Shape | None]:
         """For each operand of a call, None if it will do, or else the axis order to copy it to.
 
-        `uses` counts the nodes that read each one. They share the copy.
+        `uses` counts the calls that read each one. They share the copy.
         """
         return [None] * len(operands)
 

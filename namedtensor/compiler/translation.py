@@ -96,6 +96,8 @@ class Translation:
         self._views = {x: v for x, v in zip(graph.inputs, self.inputs, strict=True) if v}
         self._writers: dict[Buffer, list[Task]] = {}
         self._formulas: dict[Buffer, _Formula] = {}
+        self._for_copies: dict[Buffer, _Formula] = {}
+        """Cheap formulas of buffers that a call may want in another order, and so never read."""
         self._patches: dict[Buffer, _Patches] = {}
         self._copies: dict[tuple[View, Shape], View] = {}
         self._called: set[Buffer] = set()
@@ -153,21 +155,24 @@ class Translation:
             formula = self._formulas.get(view.buffer)
             if formula is None:
                 return _reach(view)
-            return min(_reach(view), max([x.params.at.reach for x in formula.kernel.loads] or [0]))
+            loaded = sum([x.params.at.reach for x in formula.kernel.loads])
+            return min(loaded, 2 * formula.kernel.size) * _reach(view) // formula.kernel.size
 
-        heaviest = max(operands, key=weight)
-        wanted = self._demands.wanted.get(node)
-        if wanted and (weight(heaviest) < node.size or any(x.order == wanted for x in operands)):
+        weights = list(map(weight, operands))
+        most, wanted = max(weights), self._demands.wanted.get(node)
+        heavy = [x for x, load in zip(operands, weights, strict=True) if 2 * load >= most]
+        if wanted and (16 * most < node.size or any(_is_in(wanted, x) for x in heavy)):
             return wanted
-        return heaviest.order
+        return operands[weights.index(most)].order
 
-    def _read(self, views: Sequence[View], order: Shape) -> list[Term]:
+    def _read(self, views: Sequence[View], order: Shape, copying: bool = False) -> list[Term]:
         """The elements of views of one shape, for a kernel that nests their axes in `order`."""
         size = math.prod(views[0].shape)
         indices = {*each_axis(picked(views[0].shape, order))}
         found = []
         for view in views:
             position, formula = view.walked(order), self._formulas.get(view.buffer)
+            formula = self._for_copies.get(view.buffer, formula) if copying else formula
             value = load(Address(view.buffer, position))
             if formula and (formula.bears_broadcasting or position.reach == size):
                 kernel = formula.kernel
@@ -199,6 +204,8 @@ class Translation:
             inline = True
         elif node in self._demands.stored:
             inline = False
+            if len(streams) <= 1 and work <= _FREE:
+                self._for_copies[view.buffer] = _Formula(kernel, False)
         elif self._demands.uses[node] > 1:
             inline = len(streams) <= 1 and work <= _WORTH_REPEATING
         else:
@@ -211,7 +218,8 @@ class Translation:
 
     def _copy(self, view: View, order: Shape) -> View:
         if (view, order) not in self._copies:
-            self._copies[view, order] = self._fill(view.shape, order, *self._read([view], order))[0]
+            (value,) = self._read([view], order, copying=True)
+            self._copies[view, order] = self._fill(view.shape, order, value)[0]
         return self._copies[view, order]
 
     def _dense(self, view: View, order: Shape | None = None) -> View:
@@ -359,7 +367,7 @@ class Translation:
 
     def _call(self, node: Expr) -> View:
         views = [self._views[x] for x in node.operands]
-        uses = [self._demands.uses[x] for x in node.operands]
+        uses = [self._demands.calls[x] for x in node.operands]
         orders = self.target.operand_orders(node, views, uses)
         operands = tuple(
             view if order is None else self._copy(view, order)
@@ -378,6 +386,11 @@ def _fresh(shape: Shape, dtype: type[DType], order: Shape) -> View:
 
 def _reach(view: View) -> int:
     return math.prod([size for size, step in zip(view.shape, view.strides, strict=True) if step])
+
+
+def _is_in(order: Shape, view: View) -> bool:
+    """Whether a view reads every one of its elements once, going through memory in `order`."""
+    return _reach(view) == math.prod(view.shape) and view.walked(order) == view.walked(view.order)
 
 
 def _broadcast(view: View, shape: Shape) -> View:

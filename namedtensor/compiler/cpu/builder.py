@@ -68,6 +68,11 @@ class Value:
         text = f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}"
         return self.code.emit(text, self.kind, len(lanes))
 
+    def halves(self) -> tuple[Value, Value]:
+        """The lower lanes and the upper ones."""
+        half = self.lanes // 2
+        return self.shuffled(range(half)), self.shuffled(range(half, self.lanes))
+
     def at(self, count: Operand, kind: str = "i64") -> Value:
         """This pointer, moved by `count` elements."""
         if not isinstance(count, Value) and not count:
@@ -93,6 +98,11 @@ class Value:
             f"llvm.masked.{'scatter' if self.lanes > 1 else 'store'}.{value.suffix}.{self.suffix}"
         )
         self.code.call(name, [value, self, self.code.constant(1, "i32"), mask])
+
+    def prefetch(self) -> None:
+        """Start fetching the cache line that this pointer is in, which need not exist."""
+        settings = [self.code.constant(x, "i32") for x in (0, 3, 1)]
+        self.code.call("llvm.prefetch.p0", [self, *settings])
 
     def __neg__(self) -> Value:
         return self.code.emit(f"fneg {self}", self.kind, self.lanes) if self.is_real else 0 - self

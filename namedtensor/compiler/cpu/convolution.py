@@ -11,7 +11,7 @@ from ...core.expr import Expr, Shape, Spec
 from ...core.primitives.contraction import contract
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
 from ...core.primitives.indexing import Window, update, window
-from ...core.primitives.sources import full
+from ...core.primitives.sources import constant, full
 from ...core.primitives.views import move_axis, reshape
 from ..strided import strided
 
@@ -26,7 +26,15 @@ def _channels_last(x: Expr, before: Sequence[int], sizes: Sequence[int]) -> Expr
     x, shape = window(x, kept), (x.shape[0], *sizes, x.shape[-1])
     if x.shape == shape:
         return x
-    return update(full(0, Spec(shape, x.dtype, x.device)), placed, x)
+    padded = update(full(0, Spec(shape, x.dtype, x.device)), placed, x)
+    # Writing the margins too, from the inside out, spares clearing the whole.
+    for axis in range(len(sizes), 0, -1):
+        start, count, _ = placed.pop(axis)
+        assert isinstance(start, int)
+        for margin in (Window(0, start), Window(start + count, shape[axis] - start - count)):
+            if margin.size and x.size:
+                padded = update(padded, placed | {axis: margin}, constant(0, x))
+    return padded
 
 
 def _windows(x: Expr, groups: int, sizes: Shape, slide: Shape, kernel: Shape, gap: Shape) -> Expr:

@@ -186,8 +186,10 @@ class Evaluation:
             value, pointer = value.to(kind, "zext"), self._pointer(store, amounts)
             if step == 0:
                 pointer.store(value)
+            elif step == 1 and self._remaining is not None:
+                self._store_first(pointer, value.spread(self.lanes), self._remaining)
             elif step == 1:
-                pointer.store(value.spread(self.lanes), self.mask)
+                pointer.store(value.spread(self.lanes))
             elif self.mask is None:
                 for lane in range(self.lanes):
                     element = value.shuffled([lane]) if value.lanes > 1 else value
@@ -195,3 +197,17 @@ class Evaluation:
             else:
                 pointers = pointer.at(self.code.counting(self.lanes) * self._stride(store), kind)
                 pointers.store(value.spread(self.lanes), self.mask)
+
+    def _store_first(self, pointer: Value, value: Value, count: Value) -> None:
+        """Store `count` lanes by halves. A masked store takes AMD's processors ten times longer."""
+        code, count = self.code, self.code.intrinsic("umin", count, value.lanes)
+        upper = value
+        while True:
+            taken = (count & value.lanes).differs(0)
+            with code.when(taken):
+                pointer.store(value)
+            if value.lanes == 1:
+                return
+            pointer = pointer.at(count & value.lanes, value.kind)
+            rest = code.select(taken, upper, value)
+            value, upper = rest.halves()

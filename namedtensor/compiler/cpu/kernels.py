@@ -93,7 +93,7 @@ def vector_widths(
 ) -> tuple[int, int]:
     """The widths for `each_vector`. Several registers at a time hide the latency of each."""
     work = cost(kernel.terms)
-    most = most or (4 if work < 12 else 2 if work < 120 else 1)
+    most = most or (4 if work < 60 else 2 if work < 120 else 1)
     if size % lanes == 0:
         dividing = math.gcd(size // lanes, most)
         if dividing == most or size < 4 * most * lanes:
@@ -230,9 +230,8 @@ class _Emitter:
         for i in due:
             value, *others = (totals[i, width].get() for width in sorted(widths, reverse=True))
             while across and value.lanes > 1:
-                half = value.lanes // 2
-                value = self._combined(i, *(value.shuffled(range(n, n + half)) for n in (0, half)))
-                if others and others[0].lanes == half:
+                value = self._combined(i, *value.halves())
+                if others and others[0].lanes == value.lanes:
                     value = self._combined(i, value, others.pop())
             state.values[i] = value
 

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.expr import Expr
+from ...core.primitives.contraction import contract
+from ...core.primitives.reductions import total
+from ...core.primitives.views import reshape
 from ..fusion import plain_epilogue
 from ..indices import Index
 from ..steps import Call, View
@@ -24,9 +27,10 @@ from .templates import Locator, Template, abstract
 from .tiles import STRIP, Plan
 
 _DEEPEST = 512
-_PACKED = 128 << 10
+_PACKED = 192 << 10
 """The bytes of the right operand to pack at a time, which must stay in the second-level cache."""
 _MOST_SUMS = 256 << 10
+_MOST_PARTIAL = 1 << 18
 _SMALL = 64 << 10
 
 
@@ -86,6 +90,25 @@ def matrices(
     )
 
 
+def in_parts(node: Expr) -> Expr:
+    """A long sum with a small result, as a batch of shorter ones that threads can share."""
+    *labels, out = node.params
+    sizes = dict(zip(labels[0], node.operands[0].shape, strict=True))
+    summed = [x for x in sizes if x not in out and sizes[x] > 1]
+    batched = any(x in labels[1] and sizes[x] > 1 for x in sizes if x in out)
+    most = min(8, math.prod(sizes[x] for x in summed) // _DEEPEST, _MOST_PARTIAL // node.size)
+    cut = summed[0]
+    parts = max((n for n in range(1, most + 1) if sizes[cut] % n == 0), default=1)
+    if batched or parts == 1:
+        return node
+    operands: list[Any] = []
+    for x, own in zip(node.operands, labels, strict=True):
+        axis = own.index(cut)
+        shape = (*x.shape[:axis], parts, sizes[cut] // parts, *x.shape[axis + 1 :])
+        operands += reshape(x, shape), (*own[:axis], "part", *own[axis:])
+    return total(contract(*operands, ("part", *out)), (0,))  # type: ignore[call-arg]
+
+
 def _continues(outer: Axis, inner: Axis, indices: list[Index]) -> bool:
     return outer[1:] == tuple(stride * inner.size for stride in inner[1:]) and all(
         index.stride(outer.result) == index.stride(inner.result) * inner.size for index in indices
@@ -102,6 +125,11 @@ def _offsets(axes: tuple[tuple[int, int], ...]) -> np.ndarray[Any, Any]:
     for size, stride in axes:
         table = np.add.outer(table, np.arange(size) * stride).ravel()
     return table
+
+
+@functools.cache
+def _strip_offsets(size: int) -> np.ndarray[Any, Any]:
+    return np.append(np.arange(STRIP), np.arange(_DEEPEST) * tiles.STRIP_PITCH) * size
 
 
 def _rounded_up(count: int, pieces: int, multiple: int) -> int:
@@ -125,7 +153,11 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     cycles = batch * rows * _rounded_up(columns, 1, panel) * (depth + 8 + cost(epilogue.terms))
     cycles //= 2 * lanes
 
-    depth_block = _rounded_up(depth, -(-depth // _DEEPEST), 8)
+    adjacent = shape.rows[-1].left == 1 and (
+        len(shape.rows) == 1 or shape.rows[-1].size % STRIP == 0
+    )
+    copies = adjacent and abs(shape.depth[-1].left) * size >= 256 and columns > 2 * panel
+    depth_block = _rounded_up(depth, -(-depth // (256 if copies else _DEEPEST)), 8)
     several = depth_block < depth
     down = shape.depth[0].right * size
     as_it_is = len(shape.depth) == shape.columns.right == 1 and columns % panel == 0
@@ -135,7 +167,7 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     column_blocks = -(-columns * min(depth_block, depth) * size // _PACKED)
     column_blocks = max(column_blocks, -(-columns * size * STRIP // (24 << 10)))
     parts = 1
-    if batch < 4 * threads and threads > 1:
+    if batch < 4 * threads and batch % threads:
         # Each part of the rows packs the columns again, so it must be long enough to repay that.
         by_rows = as_it_is or rows >= 192 * threads or columns < 2 * threads * panel
         if by_rows and rows >= threads * STRIP:
@@ -166,8 +198,11 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
             (shape.rows, "left"),
             (shape.depth, "left"),
             (shape.depth, "right"),
+            (shape.batch, "result"),
         )
     ]
+    *addresses, result_batches = (table.ctypes.data for table in tables)
+    direct = call.epilogue is None and len(shape.rows) == 1 and columns % panel == 0
     loops = [*shape.batch, *shape.rows, shape.columns]
     template, own = abstract(
         epilogue, tuple(x.size for x in loops), [x.result for x in loops], locate
@@ -177,17 +212,24 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     )
     functions = {
         "pack": None if as_it_is else pack,
+        "pack_strip": tiles.pack_strip(kind) if copies else None,
         "whole_strip": tiles.strip(kind, lanes, min(rows, STRIP), registers),
         "last_strip": tiles.strip(kind, lanes, rows % STRIP or STRIP, registers),
-        "epilogue": _epilogue(template, len(loops), widths),
+        "epilogue": None if direct else _epilogue(template, len(loops), widths),
     }
+    result_slot, result_offset = locate(epilogue.writes[0])
     plan = Plan(
         *_start(shape.left, locate),
         *_start(shape.right, locate),
-        *(table.ctypes.data for table in tables),
+        *addresses,
         *(rows, columns, depth, row_block, column_block, depth_block),
         *(parts, row_blocks, column_blocks, shape.columns.right * size, panel),
         depth_stride=down,
+        strip_offsets=_strip_offsets(size).ctypes.data,
+        result_slot=result_slot,
+        result_offset=result_offset,
+        result_batches=result_batches,
+        result_stride=shape.rows[0].result * size,
         **{name: compiled(source) if source else 0 for name, source in functions.items()},
     )
     units = batch * parts * column_blocks * row_blocks

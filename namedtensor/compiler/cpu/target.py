@@ -19,8 +19,9 @@ from .executable import Executable
 from .kernels import LONGEST_ROW
 from .machine import Machine
 from .operations import COMBINERS, forms
-from .products import matrices
+from .products import in_parts, matrices
 
+_MOST_STREAMS = 4
 _SHARED_BY = 4
 """An operand of this many products is transposed once for all, and not by each."""
 
@@ -59,6 +60,8 @@ class CpuTarget(Target):
 
     @override
     def expand(self, node: Expr) -> Expr:
+        if self.calls(node):
+            return in_parts(node)
         return EXPANSIONS[node.primitive](node) if node.primitive in EXPANSIONS else node
 
     @override
@@ -78,23 +81,33 @@ class CpuTarget(Target):
     def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
         a, b, out = node.params
         free = [i for i, x in enumerate(out) if (x in a) != (x in b) and node.shape[i] > 1]
-        last = a if out[free[-1]] in a else b
-        orders = [
-            tuple(sorted(range(node.rank), key=lambda i: (i in free) * (1 + (out[i] in side))))
-            for side in (last, b if last is a else a)
-        ]
+
+        def with_columns_from(side: int) -> Shape:
+            """The batch, the rows, and then the columns as that operand stores them."""
+            stored = [node.params[side][axis] for axis in operands[side].order]
+            columns = [out.index(x) for x in stored if x in out and out.index(x) in free]
+            return (
+                *sorted(set(range(node.rank)) - {*columns}, key=lambda i: (i in free, i)),
+                *columns,
+            )
+
+        last = int(out[free[-1]] in b)
+        orders = [with_columns_from(last), with_columns_from(1 - last)]
         if wanted is not None and [i for i in wanted if node.shape[i] > 1][-1] in free:
             orders.insert(0, wanted)
         lanes = self.machine.vector_bytes * 8 // node.dtype.bits
 
-        def filled(order: Shape) -> float:
-            """The share of the lanes that do useful work, where half is good enough."""
-            result = View(
-                Buffer(node.size, node.dtype), node.shape, dense_strides(node.shape, order)
-            )
-            return min(1, matrices(node, operands, result, ()).columns.size / lanes)
+        def merit(order: Shape) -> tuple[float, bool]:
+            """How full a vector is, and whether a large right operand can be packed by vectors."""
+            strides = dense_strides(node.shape, order)
+            result = View(Buffer(node.size, node.dtype), node.shape, strides)
+            found = matrices(node, operands, result, ())
+            in_order = 1 in (found.columns.right, found.depth[-1].right)
+            return min(
+                1, found.columns.size / lanes
+            ), in_order or found.right.buffer.size < node.size
 
-        return max(orders, key=filled)
+        return max(orders, key=merit)
 
     @override
     def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
@@ -103,11 +116,22 @@ class CpuTarget(Target):
             for indices in ((), epilogue.indices)
         )
         in_order = all(index.stride(1) in (0, 1) for index in epilogue.indices)
-        return in_order and after.size >= min(before.size, 64)
+        # A strip's short runs through many large arrays defeat the prefetcher.
+        streams = len(epilogue.stores) + sum(
+            x.params.at.reach == epilogue.size for x in epilogue.loads
+        )
+        crowded = streams > _MOST_STREAMS and epilogue.size > 1 << 14
+        return in_order and not crowded and after.size >= min(before.size, 64)
 
     @override
     def part_length(self, kernel: Kernel) -> int:
-        return 1 << 12 if kernel.loops[-1].reduced else max(64, (1 << 13) // kernel.loops[-1].size)
+        innermost = kernel.loops[-1]
+        if innermost.reduced:
+            return 1 << 12
+        # The prefetcher follows only a few rows of a matrix that comes from main memory.
+        if kernel.size >= 1 << 19 and innermost.size >= 512 and len(kernel.stores) == 1:
+            return 8
+        return max(64, (1 << 13) // innermost.size)
 
     @override
     def build(self, schedule: Schedule) -> Callable[..., Any]:

@@ -16,8 +16,11 @@ from .kernels import step_function
 STRIP = 6
 """The rows in a strip: as many as leave registers for a row of the right operand."""
 
-PACKED_BYTES = 1 << 19
-"""The room for packed columns in a thread's scratch memory. The sums come after it."""
+STRIP_PITCH = 8
+"""The elements from one depth of a packed strip to the next."""
+
+_SCRATCH = (64, 64 << 10, 512 << 10)
+"""Where a thread's scratch memory holds a packed strip, packed columns, and sums."""
 
 _UNROLLED = 4
 
@@ -53,13 +56,30 @@ class Plan(NamedTuple):
     pack: int
     """Null where the right operand is read as it is, `depth_stride` bytes to a row."""
     depth_stride: int
+    pack_strip: int
+    """Null where the left operand is read as it is."""
+    strip_offsets: int
+    """The offsets of a packed strip's rows, and then those of its depths."""
     whole_strip: int
     last_strip: int
     epilogue: int
+    """Null where the sums go straight to the result, which the fields below then describe."""
+    result_slot: int
+    result_offset: int
+    result_batches: int
+    result_stride: int
 
 
 _ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_depths", "right_depths"}
-_ADDRESSES |= {"pack", "whole_strip", "last_strip", "epilogue"}
+_ADDRESSES |= {
+    "pack",
+    "pack_strip",
+    "strip_offsets",
+    "whole_strip",
+    "last_strip",
+    "epilogue",
+    "result_batches",
+}
 
 
 @functools.cache
@@ -71,14 +91,17 @@ def product(kind: str) -> str:
         name: arguments.at(i).load("ptr" if name in _ADDRESSES else "i64")
         for i, name in enumerate(Plan._fields)
     }
-    left, right = (
+    left, right, result = (
         slots.at(plan[f"{side}_slot"]).load("ptr").at(plan[f"{side}_offset"], "i8")
-        for side in ("left", "right")
+        for side in ("left", "right", "result")
     )
-    packed, sums = scratch.at(64, "i8"), scratch.at(64 + PACKED_BYTES, "i8")
-    packs = plan["pack"].to("i64", "ptrtoint").differs(0)
+    copy, packed, sums = (scratch.at(start, "i8") for start in _SCRATCH)
+    packs, copies, finishes = (
+        plan[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_strip", "epilogue")
+    )
     several = plan["depth"] > plan["depth_block"]
     panel, sum_stride = plan["panel"], plan["column_block"] * size
+    sum_stride = code.select(finishes, sum_stride, plan["result_stride"])
 
     def block(name: str, start: Value, total: str) -> Value:
         return code.intrinsic("smin", plan[name], plan[total] - start)
@@ -93,6 +116,7 @@ def product(kind: str) -> str:
         panels = (width + panel - 1) // panel
         a = left.at(plan["left_batches"].at(batch).load(), "i8")
         b = right.at(plan["right_batches"].at(batch).load() + column * plan["column_stride"], "i8")
+        c = result.at(plan["result_batches"].at(batch).load() + column * size, "i8")
         with code.loop(0, plan["depth"], plan["depth_block"]) as k:
             depth, depths = block("depth_block", k, "depth"), plan["right_depths"].at(k)
             # The first word of scratch memory, zero as a step begins, says what is packed there.
@@ -107,9 +131,15 @@ def product(kind: str) -> str:
                 height = code.intrinsic("smin", bottom - row, STRIP)
                 strip = code.select(height.equals(STRIP), plan["whole_strip"], plan["last_strip"])
                 out = sums.at(code.select(several, (row - top) * sum_stride, 0), "i8")
-                operands = [a, plan["left_rows"].at(row), plan["left_depths"].at(k), depth, source]
-                code.call(strip, [*operands, down, across, panels, out, sum_stride, k], "i64")
-                with code.when((k + depth).equals(plan["depth"])):
+                out = code.select(finishes, out, c.at(row * sum_stride, "i8"))
+                lying = [a, plan["left_rows"].at(row), plan["left_depths"].at(k)]
+                with code.when(copies):
+                    code.call(plan["pack_strip"], [copy, *lying, depth, height], "i64")
+                copied = [copy, plan["strip_offsets"], plan["strip_offsets"].at(STRIP)]
+                operands = [code.select(copies, *x) for x in zip(copied, lying, strict=True)]
+                operands += [depth, source, down, across, panels, out, sum_stride, k]
+                code.call(strip, operands, "i64")
+                with code.when(finishes & (k + depth).equals(plan["depth"])):
                     own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
                     place = [start, start + height, column, column + width]
                     code.call(plan["epilogue"], [own, slots, *place, out, sum_stride], "i64")
@@ -149,6 +179,19 @@ def strip(kind: str, lanes: int, height: int, registers: int) -> str:
                 total.set(total.get() + targets[place].load(kind, lanes))
         for place, total in sums.items():
             targets[place].store(total.get())
+    return code.source()
+
+
+@functools.cache
+def pack_strip(kind: str) -> str:
+    """Copies a strip whose rows are adjacent. Its depths lie far apart, in a few cache sets."""
+    code = Code("ptr", "ptr", "ptr", "ptr", "i64", "i64")
+    packed, left, rows, depths, depth, height = code.parameters
+    start, mask = left.at(rows.load(), "i8"), code.first_lanes(height, STRIP_PITCH)
+    with code.loop(0, depth) as k:
+        column = start.at(depths.at(k).load(), "i8")
+        column.at(96, "i8").prefetch()
+        packed.at(k * STRIP_PITCH, kind).store(column.load(kind, STRIP_PITCH, mask))
     return code.source()
 
 
