@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import namedtensor as nt
+from namedtensor.backends.cpu import Cpu
 from namedtensor.dtypes import CONCRETE
 
 from .dims import Batch, Kept, Key, Layer, Seq
@@ -267,15 +268,16 @@ def test_python_integers_are_never_rounded():
             nt.tensor(data, Seq)
 
 
-def test_the_gradient_of_filling_a_cache_is_right_and_reuses_its_memory():
-    base = nt.ones(Row(300), Embed(256), requires_grad=True)
-    row, weights = nt.ones(Embed(256), requires_grad=True), nt.randn(Row(300), Embed(256))
+def test_the_gradient_of_filling_a_cache_is_right_and_reuses_its_memory(monkeypatch):
+    base = nt.ones(Key(300), Seq(256), requires_grad=True)
+    row, weights = nt.ones(Seq(256), requires_grad=True), nt.randn(Key(300), Seq(256))
     cache, expected = base.clone(), weights.numpy(copy=True)
     for i in range(200):
-        cache[Row, i] = row * i
-    with mock.patch.object(Cpu, "owns", autospec=True, side_effect=Cpu.owns) as owns:
-        cache.backward(weights)
-    assert owns.call_count >= 199
+        cache[Key, i] = row * i
+    reused, owns = [], Cpu.owns
+    monkeypatch.setattr(Cpu, "owns", lambda *args: reused.append(owns(*args)) or reused[-1])
+    cache.backward(weights)
+    assert reused.count(True) == 199
     np.testing.assert_array_equal(weights.numpy(), expected)
     np.testing.assert_allclose(row.grad.numpy(), np.arange(200) @ expected[:200], atol=0.02)
     expected[:200] = 0

@@ -25,6 +25,7 @@ _EACH_CALL = 400
 # Where NumPy is slower than the arithmetic suggests.
 _WEIGHTS = {"erf": 256, "where": 8, "tanh": 8, "exp": 4, "log": 4, "log1p": 8, "expm1": 8}
 _EACH_ROW = 128
+_SMALL_WRITE = 1 << 14
 _MULTIPLY_ADDS = 2
 """At this rate, every product that would wake BLAS's threads to fight with ours qualifies."""
 
@@ -49,15 +50,19 @@ def _work(node: Expr) -> int:
     if primitive is SCATTER:
         return 8 * max(x.size for x in node.operands[1:])
     # A gather alone gains nothing: NumPy's is as quick on a leading axis, and quicker on others.
-    return node.operands[1].size if primitive.in_place else 0
+    # Nor does a small write, of which stacking a long list has thousands.
+    return max(node.operands[1].size - _SMALL_WRITE, 0) if primitive.in_place else 0
 
 
 class _Fusing(Engine):
-    """Compiles the graphs that are large. That depends on the graph alone, so runs repeat exactly."""
+    """Compiles large graphs. That depends on the graph alone, so runs repeat exactly."""
 
     @override
     def fuses(self, graph: Graph) -> bool:
         if backend_of(graph).device != "cpu":
+            # Compiling would drop the check of an index into nothing, along with its result.
+            if any(x.primitive is BOUNDED for x in graph.nodes) and not graph.outputs[0].size:
+                return False
             # CuPy's own kernels are slower, and wrong in places, so it only makes views.
             return any(x.primitive is BOUNDED or not x.primitive.view for x in graph.nodes)
         return sum(map(_work, graph.nodes)) >= _WORTH_A_KERNEL

@@ -49,7 +49,13 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
             cells = [variable_of(value) for value in (grads.pop(key), *saved, grad)]
             grads[key] = run_replacing(pullback.accumulator, cells, 1)[0]
             continue
-        for i, flowing in enumerate(pullback.pull(saved, grad)):
+        if pullback.overwriter is None:
+            pulled = pullback.pull(saved, grad)
+        else:
+            cells = [variable_of(value) for value in (grad, *saved)]
+            grad = pulled = flowing = None  # Any other reference would force a copy.
+            pulled = pullback.overwriter(cells)
+        for i, flowing in enumerate(pulled):
             edge = node[3 + i]
             if flowing is None or edge is None:
                 continue

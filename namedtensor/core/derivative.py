@@ -11,12 +11,12 @@ from typing import Any
 from .expr import INPUT, Expr, Spec, placeholder
 from .function import Engine, Function
 from .graph import Graph, drop_marker, in_order
-from .primitives.casts import CAST
+from .primitives.casts import CAST, copied
 from .primitives.indexing import added_into
 from .primitives.pointwise import Pointwise
 from .primitives.sources import full
 from .reverse import reverse, varying_with
-from .values import Node, Value, Variable, run
+from .values import Cell, Node, Value, Variable, run
 
 
 class Pullback(ABC):
@@ -28,6 +28,8 @@ class Pullback(ABC):
     accumulator: Function | None = None
     """From (gradient so far, *saved, grad), the new gradient of the first input, if it is the
     only one that needs one and only a part of it changes."""
+    overwriter: Callable[[Sequence[Cell]], Sequence[Value | None]] | None = None
+    """`pull` from cells of (grad, *saved), if it gives `grad` back with only a part cleared."""
 
     @abstractmethod
     def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
@@ -99,9 +101,9 @@ class Derivative:
                 cheap = isinstance(node.primitive, Pointwise) or node.primitive is CAST
                 if not (node.primitive.view or (cheap and recomputes)):
                     worth_keeping.add(node)
-        known = worth_keeping | set(self._ends)
-        used = in_order(self._grads, known)
-        return [x for x in used if x in worth_keeping and x not in self._ends]
+        worth_keeping.difference_update(self._ends)
+        used = in_order(self._grads, worth_keeping.union(self._ends))
+        return [x for x in used if x in worth_keeping]
 
     def _backward(self, positions: Sequence[int], *, marked: bool) -> Function:
         inputs = [*(self._known[position] for position in positions), *self._seeds]
@@ -130,6 +132,19 @@ class Derivative:
             return None
         summing = Graph([running, *graph.inputs], [summed])
         return Function(self.backward.name, summing, self.function.engine)
+
+    @functools.cached_property
+    def overwriter(self) -> Function | None:
+        """See `Pullback.overwriter`. It makes the gradient of filling a cache cost one row each."""
+        if not self.function.returns_one or self.inputs[:1] != [0]:
+            return None
+        graph = self.backward.graph
+        *saved, grad = graph.inputs
+        first, *others = graph.outputs
+        if not (first.primitive.in_place and first.operands[0] is grad):
+            return None
+        copying = Graph([grad, *saved], [first, *map(copied, others)])
+        return Function(self.backward.name, copying, self.function.engine)
 
 
 def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

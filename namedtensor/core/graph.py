@@ -25,6 +25,11 @@ def in_order(outputs: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]
     return ordered
 
 
+def _writes_last(outputs: Iterable[Expr]) -> list[Expr]:
+    """An order in which a write finds that what it overwrites has been read already."""
+    return sorted(outputs, key=lambda output: output.primitive.in_place)
+
+
 class Graph:
     """A pure function from arrays to arrays, with nothing computed twice or in vain.
 
@@ -45,7 +50,7 @@ class Graph:
         given = dict(zip(inputs, self.inputs, strict=True))
         copies = given.copy()
         distinct: dict[object, Expr] = {}
-        for expr in in_order(outputs, given):
+        for expr in in_order(_writes_last(outputs), given):
             if expr in given:
                 continue
             assert expr.primitive is not INPUT, "the outputs depend on more than the inputs"
@@ -64,7 +69,7 @@ class Graph:
                 copy = distinct.setdefault(key, copy)
             copies[expr] = copy
         self.outputs = tuple([copies[output] for output in outputs])
-        nodes = distinct.values() if rewrite is None else in_order(self.outputs)
+        nodes = distinct.values() if rewrite is None else in_order(_writes_last(self.outputs))
         self.nodes = [node for node in nodes if node.primitive is not INPUT]
 
     def inline(self, operands: Sequence[Expr]) -> list[Expr]:

@@ -35,7 +35,7 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
     overwritable = _overwritable(graph, steps, donated)
     closure: dict[str, Any] = {"as_array": backend.xp.asarray, "copy": backend.xp.array}
     closure |= {names[node]: array for node, array in constants.items()}
-    lines = []
+    lines, kept = [], {*graph.inputs, *graph.outputs, *constants}
     for step in steps:
         closure[f"k{names[step]}"] = step.primitive.kernel(backend, step)
         arguments = [names[operand] for operand in step.operands]
@@ -45,8 +45,8 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
             arguments[0] = f"as_array({arguments[0]})"
         lines.append(f"{names[step]} = k{names[step]}({', '.join(arguments)})")
         for operand in dict.fromkeys(step.operands):
-            if last_use[operand] is step and operand.operands and operand not in constants:
-                lines += [] if operand in graph.outputs else [f"del {names[operand]}"]
+            if last_use[operand] is step and operand not in kept:
+                lines.append(f"del {names[operand]}")
     if len(steps) == 1 and _is_whole(steps[0], graph) and not steps[0].primitive.in_place:
         return backend.bind(closure[f"k{names[steps[0]]}"])
     # NumPy gives scalars, not arrays, for results of rank 0.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from typing_extensions import override
@@ -71,6 +71,14 @@ class Traced(Pullback):
     def accumulator(self) -> Function | None:  # type: ignore[override]
         """Made on the first backward pass."""
         return self.derivative.accumulator
+
+    @functools.cached_property
+    def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:  # type: ignore[override]
+        """Made on the first backward pass."""
+        function = self.derivative.overwriter
+        if function is None:
+            return None
+        return lambda cells: self._spread(self.derivative, run_replacing(function, cells, 1))
 
     @override
     def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:

@@ -1,0 +1,126 @@
+"""Threads, workers and long runs, and what importing the library leaves alone."""
+
+import concurrent.futures
+import gc
+import multiprocessing
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import nn, optim
+
+from .dims import Batch, Embed, Hidden
+
+MODES = {"eager": lambda step: step, "compiled": nt.compile, "frozen": nt.compile(frozen=True)}
+
+
+def training_step(mode, width):
+    generator = nt.Generator(5)
+    x = nt.randn(Batch(width), Embed(width), generator=generator)
+    weight = nn.parameter(nt.randn(Embed(width), Hidden(width), generator=generator) / width)
+    optimizer = optim.Adam([weight], lr=0.01)
+
+    @MODES[mode]
+    def step():
+        loss = ((x @ weight).gelu().softmax(Hidden) * x.rename(Embed, Hidden)).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def losses(mode):
+    """A short run that is large enough to use the worker threads."""
+    step = training_step(mode, 256)
+    return [step().item() for _ in range(8)]
+
+
+@nt.compile
+def doubled(x):
+    return x * 2
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_threads_train_as_one_alone_does(mode):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(losses, [mode] * 4)) == [losses(mode)] * 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_workers_train_as_their_parent_does(method):
+    expected, x = list(map(losses, MODES)), nt.ones(Batch(2), requires_grad=True)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.map_async(losses, MODES).get(timeout=120) == expected
+        result = pool.apply_async(doubled, [x]).get(timeout=120)
+    assert (result.dims, result.tolist()) == ((Batch,), [2, 2])
+
+
+def test_no_grad_belongs_to_its_thread():
+    w, seen = nt.ones(Batch(1), requires_grad=True), []
+    with nt.no_grad():
+        thread = threading.Thread(target=lambda: seen.append((w * 2).requires_grad))
+        thread.start()
+        thread.join()
+        seen.append((w * 2).requires_grad)
+    assert seen == [True, False]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_training_keeps_no_memory_and_needs_no_collector(mode):
+    step, held = training_step(mode, 8), []
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            for _ in range(300):
+                step()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[2] - held[1] < 300 * 16
+
+
+def test_new_sizes_without_end_take_bounded_memory():
+    def layouts_after(sizes):
+        for size in sizes:
+            (nt.tensor(np.zeros(size), Batch) + 1).sum()
+        gc.collect()
+        return sum(type(thing).__name__ == "Layout" for thing in gc.get_objects())
+
+    assert layouts_after(range(1100, 4172)) <= layouts_after(range(1100)) + 1100
+
+
+SETTINGS = """
+import gc, os, signal, sys, threading, warnings
+import numpy as np
+
+def settings():
+    return (
+        dict(os.environ), np.geterr(), np.get_printoptions(), list(warnings.filters),
+        sys.getrecursionlimit(), sys.getswitchinterval(), sys.excepthook, gc.get_threshold(),
+        signal.getsignal(signal.SIGINT), np.random.get_state()[1].tolist(),
+        threading.active_count(), float(np.float32(1e-45) * np.float32(1)),
+    )
+
+before = settings()
+import namedtensor as nt
+from namedtensor import distributed, nn, optim
+assert settings() == before
+print(*{"cupy", "llvmlite", "mypy", "ml_dtypes", "mpi4py", "matplotlib"} & sys.modules.keys())
+"""
+
+
+def test_importing_changes_no_setting_and_loads_nothing_heavy():
+    done = subprocess.run([sys.executable, "-c", SETTINGS], capture_output=True, text=True)
+    assert (done.returncode, done.stderr, done.stdout) == (0, "", "\n")
