@@ -48,6 +48,8 @@ REFUSED = {
         "x.index_add(Seq, 0, 1.0)": "index_add(Seq): expected a named tensor",
     },
     nt.SizeError: {
+        "x.size(Seq(9))": "size(Seq): the tensor has [Batch(2), Seq(3)], not Seq(9)",
+        "x.numpy(Seq(9), Batch)": "numpy(Seq, Batch): the tensor has [Batch(2), Seq(3)]",
         "x + x[Seq, :2]": "a + b: Seq has two sizes",
         "x * x[Seq, :1]": "a * b: Seq has two sizes",
         "x.copy_(x[Seq, :1])": "copy_(): Seq has two sizes",
@@ -84,6 +86,7 @@ REFUSED = {
         "x.one_hot(Vocab(3))": "one_hot(Vocab): the tensor is Float32",
         "x.roll(Seq, 0.5)": "roll(Seq): the count is a float",
         "x.elu('1')": "elu(): the setting is the string '1'",
+        "x.norm(p='fro')": "norm(): p is the string 'fro'",
         "x.elu(x)": "elu(): the setting is a tensor",
         "ids.pad(Kept, 1, 1, 0.5)": "pad(Kept): the tensor is Int64, and cannot hold Float32",
         "x.astype(np.float32)": "astype(): expected a dtype",
@@ -123,6 +126,7 @@ REFUSED = {
         "ids**-1": "an integer has no negative integer power",
     },
     ZeroDivisionError: {"ids // 0": "integer division by zero", "1 % ids": "integer division by"},
+    TypeError: {"nt.rand(generator=3)": "the generator is an int"},
     nt.DeviceError: {"x.to('gpu')": "to(): 'gpu' is not a device"},
     nt.WriteError: {
         "x[Batch, 0][Seq, 0] = 9.0": "x[Seq, _] = value: this tensor was cut from another",

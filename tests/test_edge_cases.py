@@ -260,3 +260,14 @@ def test_the_last_repeat_wins_however_the_operands_are_stored(size, wrap, device
         index = nt.zeros_like(values, dtype=nt.Int64)
         for stored in itertools.product((index, backwards(index)), (values, backwards(values))):
             assert scatter(base, *stored).item() == values.numpy().ravel()[-1]
+
+
+def test_a_diagonal_far_outside_the_matrix(device):
+    x = nt.ones(Batch(2), Seq(3), device=device)
+    assert x.tril(Batch, Seq, 2**63 - 1).all() and not x.tril(Batch, Seq, -(2**63)).any()
+    assert x.triu(Batch, Seq, -(2**63)).all() and not x.triu(Batch, Seq, 2**63 - 1).any()
+
+
+def test_an_outer_product_with_a_mask_clears_nan(device):
+    mask, x = nt.tensor([False], Batch, device=device), nt.tensor([NAN], Seq, device=device)
+    assert nt.outer(mask, x).item() == 0

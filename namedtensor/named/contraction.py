@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from .. import rules
 from ..composites.statistics import root
-from ..core.primitives.casts import cast
 from ..core.primitives.contraction import contract
 from ..core.primitives.pointwise import where
-from ..core.primitives.views import reshape
 from ..dims import Dim
 from ..dtypes import Float64
 from .arithmetic import combined
@@ -128,9 +126,8 @@ def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     >>> nt.outer(nt.tensor([1, 2], Row), nt.tensor([1, 10], Col)).tolist()
     [[1, 10], [2, 20]]
     """
-    spread = reshape(expr(a), expr(a).shape + (1,) * b.ndim)
-    dtype = rules.promote(token(a), token(b))
-    return labelled(cast(spread, dtype) * expr(b, dtype), a.dims + b.dims)
+    a, b = broadcast(a, b)
+    return a * b
 
 
 @operation

@@ -16,9 +16,9 @@ from .settings import scalar
 from .symbolic import labelled, token
 
 
-def spec_of(dims: Sequence[object], dtype: type[DType], device: str) -> Spec:
+def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> Spec:
     """The spec of a new tensor with sized dims, given one by one or as a tuple."""
-    return Spec(tuple(map(int, rules.spread(dims))), dtype, backend_for(device).device)
+    return Spec(tuple(map(int, rules.spread(dims))), dtype or Float32, backend_for(device).device)
 
 
 @operation

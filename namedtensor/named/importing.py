@@ -92,7 +92,7 @@ def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
     first = data
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    is_python = not hasattr(first, "__array__") and not isinstance(first, memoryview)
+    is_python = isinstance(first, int | float | list | tuple) and not hasattr(first, "__array__")
     if not is_python and _has_masked(data):
         raise DTypeError("the array has masked elements. Choose their value with filled().")
     try:

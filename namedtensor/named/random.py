@@ -22,6 +22,15 @@ from .reductions import not_empty, remaining
 from .symbolic import axis, expr, floats, labelled
 
 
+def _stream(generator: object) -> Generator:
+    if generator is None:
+        return default_generator()
+    if not isinstance(generator, Generator):
+        found = rules.describe(generator)
+        raise TypeError(f"the generator is {found}. Make one with nt.Generator(seed).")
+    return generator
+
+
 @operation(name="rand")
 def _rand(
     *dims: Dim, key: AnyTensor, dtype: type[DType], requires_grad: bool
@@ -46,7 +55,7 @@ def rand(
     generator: Generator | None = None,
 ) -> Annotated[AnyTensor, rules.random_floats]:
     """Uniform on [0, 1)."""
-    return (generator or default_generator()).draw(
+    return _stream(generator).draw(
         device, lambda key: _rand(*dims, key=key, dtype=dtype, requires_grad=requires_grad)
     )
 
@@ -63,7 +72,7 @@ def randn(
     >>> nt.randn(Batch(2), Embed(3)).shape
     (Batch(2), Embed(3))
     """
-    return (generator or default_generator()).draw(
+    return _stream(generator).draw(
         device, lambda key: _randn(*dims, key=key, dtype=dtype, requires_grad=requires_grad)
     )
 
@@ -151,7 +160,7 @@ def _drawn(
             require_representable(_extremes(distribution), dtype)
     exact = int if type(distribution) is Integers else float
     formula, parameters = formula_for(distribution), tuple(map(exact, vars(distribution).values()))
-    return (generator or default_generator()).draw(
+    return _stream(generator).draw(
         device,
         lambda key: _sample(
             *dims,
@@ -224,7 +233,7 @@ def randperm(
     dim: Dim, *, device: str = "cpu", generator: Generator | None = None
 ) -> Annotated[AnyTensor, rules.random_integers]:
     """Every position on `dim` once, in a random order: `x[Sample, nt.randperm(n)]` shuffles."""
-    return (generator or default_generator()).draw(device, lambda key: _randperm(dim, key=key))
+    return _stream(generator).draw(device, lambda key: _randperm(dim, key=key))
 
 
 @operation(name="categorical")
@@ -251,5 +260,4 @@ def categorical(
     1
     """
     device = logits.device if isinstance(logits, Named) else "cpu"
-    source = generator or default_generator()
-    return source.draw(device, lambda key: _categorical(logits, dim, key=key))
+    return _stream(generator).draw(device, lambda key: _categorical(logits, dim, key=key))

@@ -9,7 +9,7 @@ from ..composites import joining
 from ..core.expr import Expr, Shape, Spec
 from ..core.primitives import views
 from ..core.primitives.indexing import gather
-from ..core.primitives.pointwise import where
+from ..core.primitives.pointwise import maximum, where
 from ..core.primitives.sources import iota, positions
 from ..dims import Dim, listed, name_of
 from ..dtypes import Int64
@@ -26,7 +26,8 @@ def banded(
 ) -> Expr:
     """`relation(col - k, row)` at each place in the `plane` of a row axis and a column axis."""
     row, col = (positions(shape, position, device) for position in plane)
-    return relation(col - scalar(k, Spec((), Int64, device)), row)
+    offset = maximum(scalar(k, Spec((), Int64, device)), -shape[plane[0]])  # Nothing may overflow.
+    return relation(col - offset, row)
 
 
 def _spread(x: Named, shape: Sequence[Dim]) -> AnyTensor:

@@ -28,8 +28,10 @@ def topk(x: TensorType, dim: object, k: object) -> tuple[TensorType, TensorType]
     return TensorType(x.dtype, dims), TensorType(Int64, dims)
 
 
-def statistic(x: TensorType, *dims: object) -> TensorType:
+def statistic(x: TensorType, *dims: object, **settings: object) -> TensorType:
     """`x`, which is not Bool, without `dims`. Integers give Float32."""
+    for name, setting in settings.items():
+        as_number(setting, name)
     return average(to_floating(x), *dims)
 
 
