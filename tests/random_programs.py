@@ -73,7 +73,8 @@ KINDS = {
 def _template(name, function, is_method):
     """A call with a hole for each required argument, or None if one cannot be filled."""
     node = ast.parse(textwrap.dedent(inspect.getsource(inspect.unwrap(function)))).body[0]
-    if not node.returns or not ast.unparse(node.returns).startswith("Annotated"):
+    # A result typed Any, such as a figure, leaves nothing to compare.
+    if not node.returns or not re.match(r"Annotated\[(?!Any,)", ast.unparse(node.returns)):
         return None
     arguments = node.args
     positional = [*arguments.posonlyargs, *arguments.args][is_method:]
