@@ -103,3 +103,16 @@ def local_dims() -> None:
 
 
 local_dims()
+
+
+def doubled(a: NamedTensor[T, *B, Embed]) -> NamedTensor[T, *B, Embed]:
+    return 2 * a
+
+
+def either(a: NamedTensor[Float32, Batch, Seq, Embed] | Unknown, width: int, rate: float) -> None:
+    assert doubled(a).dims == a.dims
+    assert_type(x * width**-0.5 / rate**rate, NamedTensor[Float32, Batch, Seq, Embed])
+
+
+either(x, 4, 0.5)
+assert_type(x.size(x.size(Seq)), Seq)

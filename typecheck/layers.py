@@ -48,6 +48,11 @@ assert_type(nn.Linear(embed, (heads, head))(x), NamedTensor[Float32, Batch, Seq,
 assert_type(nn.Linear((batch, embed), hidden)(x), NamedTensor[Float32, Seq, Hidden])
 assert_type(up.weight, NamedTensor[Float32, Hidden, Embed])
 assert_type(nn.Linear(embed, embed).weight, NamedTensor[Float32, Embed, Twin[Embed]])
+assert up.bias is not None
+assert_type(up.bias, NamedTensor[Float32, Hidden])
+assert_type(nn.RMSNorm((seq, embed)).weight, NamedTensor[Float32, Seq, Embed])
+assert_type(nn.BatchNorm(embed).running_mean, NamedTensor[Float32, Embed])
+x + up.bias  # error: a + b: cannot broadcast
 down(x)  # error: Linear(): the input has [Batch, Seq, Embed]. It needs Hidden
 nn.Linear(embed, seq)(x)  # error: Linear(): Seq comes twice
 up(x.astype(Int64))  # error: Linear(): the input is Int64, but must be Floating
@@ -137,3 +142,7 @@ class Residual(nn.Module, Generic[D]):
 
 
 assert_type(nn.Sequential(up, Residual(hidden))(x), NamedTensor[Float32, Batch, Seq, Hidden])
+blocks = [Residual(hidden) for _ in range(3)]
+assert_type(nn.Sequential(up, *blocks, down)(x), NamedTensor[Float32, Batch, Seq, Embed])
+nn.Sequential(*[nn.LayerNorm(hidden) for _ in range(3)])(x)  # error: LayerNorm(): the input has
+assert mlp[:2](x).dims == (Batch, Seq, Hidden)

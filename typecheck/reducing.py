@@ -58,3 +58,9 @@ assert_type(w.grad, NamedTensor[Float32, Batch, Embed] | None)
 w.sum(Embed).backward()  # error: backward(): the tensor has [Batch], but a loss has no dims
 w.sum(Embed).backward(nt.ones(Embed(2)))  # error: backward(): the gradient has [Embed]
 w.argmax(Embed).sum().backward()  # error: backward(): the tensor is Int64
+
+assert_type(x.mean().item(), float)
+assert_type((x > 0).sum().item(), int)
+assert_type((x > 0).any().item(), bool)
+assert_type(x.sum().tolist(), float)
+assert_type(x.argmax(Seq).tolist(), list[list[int]])

@@ -19,7 +19,7 @@ from mypy.types import Type, get_proper_type
 from .. import rules
 from ..errors import DTypeError, NamedTensorError
 from .marks import Operation
-from .translation import ANY, Alternatives, Translator, combinations, is_tensor
+from .translation import ANY, Alternatives, Translator, combinations, has_base, is_tensor
 
 NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
 NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
@@ -115,6 +115,13 @@ def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType
                 arg_types=[ANY] * len(signature.arg_types), ret_type=result, variables=[]
             )
     return signature
+
+
+def real_power(ctx: CallContext) -> Type:
+    """`size ** -0.5` is a float. It is declared Any, which would end the checking of `x * it`."""
+    other = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
+    is_real = has_base(other, "builtins.int") or has_base(other, "builtins.float")
+    return ctx.api.named_generic_type("builtins.float", []) if is_real else ctx.default_return_type
 
 
 def check_abs(ctx: CallContext) -> Type:

@@ -1,8 +1,10 @@
 """Calls to a user's functions: those that take dims by name, and those with dim variables."""
 
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from mypy import nodes, types
+from mypy.checker import TypeChecker
 from mypy.erasetype import erase_typevars
 from mypy.expandtype import expand_type
 from mypy.types import CallableType, Instance, Type, get_proper_type
@@ -31,10 +33,42 @@ def could_bind_twice(signature: CallableType) -> bool:
     return any(any(_tensors_in(formal)) for formal in signature.arg_types)
 
 
+def has_segment(signature: CallableType) -> bool:
+    """Whether the function takes a tensor, and has a variable for any number of dims."""
+    return any(isinstance(each, types.TypeVarTupleType) for each in signature.variables) and any(
+        any(_tensors_in(formal)) for formal in signature.arg_types
+    )
+
+
+def _may_be_unknown(ctx: SignatureContext) -> bool:
+    """Whether a variable is passed that holds a known tensor or an unknown one, as after a loop."""
+    names = (each for passed in ctx.args for each in passed if isinstance(each, nodes.NameExpr))
+    translator = Translator(cast(TypeChecker, ctx.api), ctx.context)
+    with translator.checker.msg.filter_errors():
+        found = [get_proper_type(ctx.api.get_expression_type(name)) for name in names]
+    unions = [list(_tensors_in(each)) for each in found if isinstance(each, types.UnionType)]
+    return any(
+        len(members) > 1 and any(rules.unknown(translator.tensor(x).dims) for x in members)
+        for members in unions
+    )
+
+
+def _with_unknown_segments(signature: CallableType) -> CallableType:
+    solution: Solution = {
+        each.id: each.tuple_fallback.copy_modified(args=[ANY])
+        for each in signature.variables
+        if isinstance(each, types.TypeVarTupleType)
+    }
+    remaining = [each for each in signature.variables if each.id not in solution]
+    return expand_type(signature, solution).copy_modified(variables=remaining)
+
+
 def check_signature(name: str, ctx: SignatureContext) -> CallableType:
     """The signature that this call is held to."""
     signature = ctx.default_signature
     any_order = is_by_name(signature)
+    if not any_order and has_segment(signature) and _may_be_unknown(ctx):
+        return _with_unknown_segments(signature)  # mypy would fail to solve for them.
     if not any_order and not could_bind_twice(signature):
         return signature
 

@@ -28,8 +28,9 @@ from .calls import (
     check_call,
     check_property,
     defer_to_tensor,
+    real_power,
 )
-from .functions import check_signature, could_bind_twice, is_by_name
+from .functions import check_signature, could_bind_twice, has_segment, is_by_name
 from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
 from .translation import TENSOR, is_tensor
 
@@ -92,6 +93,7 @@ class NamedTensorPlugin(plugin.Plugin):
             is_nested
             or (isinstance(node, Decorator | Var) and is_by_name(node.type))
             or (definition and could_bind_twice(definition.signature))
+            or (definition and has_segment(definition.signature))
         ):
             return functools.partial(check_signature, name)
         return None
@@ -100,6 +102,8 @@ class NamedTensorPlugin(plugin.Plugin):
         """Apply the rule to a call."""
         if fullname == "builtins.abs":
             return check_abs
+        if fullname in ("builtins.float.__pow__", "builtins.float.__rpow__"):
+            return real_power
         operation = self._operation(self._find(fullname))
         return functools.partial(check_call, operation) if operation else None
 

@@ -29,6 +29,7 @@ _NUMPY_SCALARS = {
     "numpy.integer": rules.Scalar(dtypes.Int64, numpy=True),
     "numpy.bool": rules.Scalar(dtypes.Bool, numpy=True),
 }
+_NUMBERS = {rules.BOOL: "builtins.bool", rules.INT: "builtins.int", rules.FLOAT: "builtins.float"}
 _NUMPY_FAMILIES = {"floating": "float", "signedinteger": "int", "unsignedinteger": "uint"}
 _BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.CONCRETE}
 
@@ -104,6 +105,11 @@ class Translator:
         if isinstance(typ, types.NoneType):
             return [None]
         if isinstance(typ, types.UnpackType):
+            run = get_proper_type(typ.type)
+            if isinstance(run, Instance) and isinstance(
+                layer := _only(self.tokens(run.args[0])), rules.Function
+            ):
+                return [rules.Many(layer)]
             segment = self.dim(typ)
             return [UNKNOWN if segment is ANY_DIMS else rules.Sized(segment)]
         if isinstance(typ, types.TypeVarType):
@@ -232,6 +238,12 @@ class Translator:
     def type_of(self, token: object, declared: Type) -> Type:
         """The type for a rule's result. Whatever it leaves open is as `declared`."""
         shape = get_proper_type(declared)
+        if isinstance(token, TensorType) and types.NoneType() in _members(shape):
+            return make_simplified_union([self.type_of(token, ANY), types.NoneType()])
+        if isinstance(shape, types.AnyType) and isinstance(token, rules.Many):
+            return self.checker.named_generic_type("builtins.list", [self.type_of(token.item, ANY)])
+        if isinstance(token, rules.Scalar) and token in _NUMBERS:
+            return self.checker.named_type(_NUMBERS[token])
         if isinstance(token, TensorType):
             return Instance(
                 self._info(TENSOR), list(map(self.type_argument, (token.dtype, *token.dims)))
@@ -281,6 +293,10 @@ class Translator:
         if info is None:
             raise LookupError(f"mypy has not seen the class {fullname}")
         return info
+
+
+def _members(typ: ProperType) -> Sequence[Type]:
+    return typ.items if isinstance(typ, types.UnionType) else ()
 
 
 def _only(alternatives: Alternatives) -> Any:

@@ -12,14 +12,14 @@ from ..core.mode import no_grad
 from ..core.primitives.casts import cast, copied, transfer
 from ..core.primitives.views import contiguous
 from ..core.values import Leaf, rebind, revealed
-from ..dims import listed
+from ..dims import Dim, listed
 from ..dtypes import DType
 from ..errors import DimError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf
 from .dispatch import operation
 from .importing import as_array, named_array
-from .plans import check
-from .symbolic import expr, labelled
+from .plans import check, naming_the_call
+from .symbolic import axes, expr, labelled
 
 
 def on_host(x: Named) -> NDArray[Any]:
@@ -73,14 +73,16 @@ class Conversion(Named):
         if dims:
             check(rules.export, "numpy", self, *dims)
             order = check(rules.permute, "numpy", self, *dims).dims
+            with naming_the_call("numpy", *dims):
+                axes(self, [dim for dim in rules.spread(dims) if isinstance(dim, Dim)])
             array = array.transpose([self.dims.index(dim) for dim in order])
         return array.copy() if copy else backend_for("cpu").borrow(array)
 
-    def item(self) -> Any:
+    def item(self) -> Annotated[Any, rules.item]:
         """The only element, as a Python number."""
         return _only(self, "item()", "Reduce it first, as with sum(), or use tolist().")
 
-    def tolist(self) -> Any:
+    def tolist(self) -> Annotated[Any, rules.nested_lists]:
         """The values as nested lists of Python numbers."""
         return on_host(self).tolist()
 

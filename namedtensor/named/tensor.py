@@ -29,6 +29,7 @@ from .rearranging import Rearranging
 from .reductions import Reductions
 from .showing import Showing
 from .spreading import Spreading
+from .symbolic import axis
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 Dims = TypeVarTuple("Dims")
@@ -79,7 +80,7 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
         """The dims with their sizes, so that `nt.zeros(*x.shape)` has the same ones."""
         return self._layout.shape  # type: ignore[return-value]
 
-    def size(self, dim: type[D]) -> Annotated[D, rules.size]:
+    def size(self, dim: type[D] | D) -> Annotated[D, rules.size]:
         """`dim` with the size that it has here.
 
         >>> nt.zeros(Batch(2), Seq(3)).size(Seq)
@@ -88,7 +89,8 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
         size: Any = self._layout.sizes.get(dim) if isinstance(dim, type) else None
         if size is None:
             check(rules.size, "size", self, dim)
-            size = self._layout.sizes[type(dim)]  # type: ignore[index]
+            with naming_the_call("size", dim):
+                size = self._layout.shape[axis(self, dim)]
         return size  # type: ignore[no-any-return]
 
     def unnamed(self) -> Tensor[DT]:

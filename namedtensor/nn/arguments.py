@@ -20,6 +20,7 @@ from ..rules import layers
 from .module import parameter
 
 X = TypeVar("X")
+D = TypeVar("D", bound=Dim)
 
 
 def sized(dims: object) -> tuple[Dim, ...]:
@@ -29,10 +30,11 @@ def sized(dims: object) -> tuple[Dim, ...]:
     return rules.spread(dims)
 
 
-def one_sized(dim: Any) -> Dim:
+def one_sized(dim: D) -> D:
     """One sized dim."""
     rules.as_dim(dim)
-    return sized(dim)[0]
+    sized(dim)
+    return dim
 
 
 def whole(name: str, value: Any, least: int | None = 1) -> int:

@@ -152,6 +152,13 @@ class _Convolution(Module, Generic[*Names]):
         @weight.setter
         def weight(self, weight: AnyTensor) -> None: ...
 
+        @property
+        def bias(self) -> Annotated[AnyTensor | None, layers.output_weight]:
+            """`[Out]`, or None without one."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor | None) -> None: ...
+
 
 class Conv1d(_Convolution[In, Out, Length]):
     """`Conv2d` over one dim.

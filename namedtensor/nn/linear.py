@@ -78,6 +78,13 @@ class Linear(Module, Generic[In, Out]):
         @weight.setter
         def weight(self, weight: AnyTensor) -> None: ...
 
+        @property
+        def bias(self) -> Annotated[AnyTensor | None, layers.output_weight]:
+            """`[Out]`, or None without one."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor | None) -> None: ...
+
     # The overloads are for checkers without the plugin, which know the result if the input is last.
     @overload
     def __call__(self, x: "NamedTensor[T, Unseen]") -> AnyTensor: ...

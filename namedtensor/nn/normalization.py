@@ -1,7 +1,7 @@
 """Layers that standardise their input."""
 
 import math
-from typing import Annotated, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Generic, TypeVar
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from ..core.primitives.casts import cast, widen
 from ..core.primitives.pointwise import sqrt
 from ..core.primitives.views import detach, reshape
 from ..dims import Dim, listed
-from ..dtypes import Float64, Int64
+from ..dtypes import Float32, Float64, Int64
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimsLike, Number
 from ..named.creation import ones, zeros
 from ..named.dispatch import in_place, operation
 from ..named.plans import naming_the_call
 from ..named.symbolic import axes, axis, expr, labelled
+from ..named.tensor import NamedTensor
 from ..rules import layers
 from .arguments import one_sized, sized, spread_over, within
 from .module import Module, parameter
@@ -58,7 +59,18 @@ def _layer_norm(
     return _affine(x, normalized(expr(x), axes(x, layer.args), eps, True), layer.args, weight, bias)
 
 
-class LayerNorm(Module, Generic[D]):
+class _Scaled(Module, Generic[D]):
+    if TYPE_CHECKING:
+
+        @property
+        def weight(self) -> Annotated[AnyTensor, layers.feature_weight]:
+            """`[D]`."""
+
+        @weight.setter
+        def weight(self, weight: AnyTensor) -> None: ...
+
+
+class LayerNorm(_Scaled[D]):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over a dim or a tuple of them."""
 
     def __init__(self, over: D, eps: float = 1e-5, bias: bool = True) -> None:
@@ -66,8 +78,17 @@ class LayerNorm(Module, Generic[D]):
             shape = sized(over)
         self._names = rules.Layer(rules.as_dims(shape))
         self.eps = within("LayerNorm", "eps", eps, math.inf)
-        self.weight: AnyTensor = parameter(ones(*shape))
-        self.bias: AnyTensor | None = parameter(zeros(*shape)) if bias else None
+        self.weight = parameter(ones(*shape))
+        self.bias = parameter(zeros(*shape)) if bias else None
+
+    if TYPE_CHECKING:
+
+        @property
+        def bias(self) -> Annotated[AnyTensor | None, layers.feature_weight]:
+            """`[D]`, or None without one."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor | None) -> None: ...
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
         """Apply the layer."""
@@ -84,7 +105,7 @@ def _rms_norm(
     return _affine(x, unit, layer.args, weight, None)
 
 
-class RMSNorm(Module, Generic[D]):
+class RMSNorm(_Scaled[D]):
     """`x / sqrt(mean(x * x) + eps) * weight`. `eps` defaults to that of Float32, or Float64."""
 
     def __init__(self, over: D, eps: float | None = None) -> None:
@@ -92,7 +113,7 @@ class RMSNorm(Module, Generic[D]):
             shape = sized(over)
         self._names = rules.Layer(rules.as_dims(shape))
         self.eps = None if eps is None else within("RMSNorm", "eps", eps, math.inf)
-        self.weight: AnyTensor = parameter(ones(*shape))
+        self.weight = parameter(ones(*shape))
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
         """Apply the layer."""
@@ -158,10 +179,10 @@ class BatchNorm(Module, Generic[Channel]):
         self._names = rules.Layer((type(size),))
         self.eps = within("BatchNorm", "eps", eps, math.inf)
         self.momentum = within("BatchNorm", "momentum", momentum)
-        self.weight: AnyTensor = parameter(ones(size))
-        self.bias: AnyTensor = parameter(zeros(size))
-        self.running_mean: AnyTensor = zeros(size)
-        self.running_var: AnyTensor = ones(size)
+        self.weight: NamedTensor[Float32, Channel] = parameter(ones(size))
+        self.bias: NamedTensor[Float32, Channel] = parameter(zeros(size))
+        self.running_mean: NamedTensor[Float32, Channel] = zeros(size)
+        self.running_var: NamedTensor[Float32, Channel] = ones(size)
         self.num_batches_tracked = zeros(dtype=Int64)
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:

@@ -43,9 +43,10 @@ class Sequential(Module, Generic[*Layers]):
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __getitem__(self, position: int) -> Any:
-        """One layer. `layers[position]` is the same one, with its type."""
-        return self.layers[position]
+    def __getitem__(self, position: int | slice) -> Any:
+        """One layer, or a `Sequential` of a slice. `layers[position]` has the layer's type."""
+        picked: Any = self.layers[position]
+        return Sequential(*picked) if isinstance(position, slice) else picked
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]:
         """Apply each layer in turn."""

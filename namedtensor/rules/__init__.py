@@ -78,7 +78,9 @@ from .creation import (
     export as export,
     from_tensor as from_tensor,
     full as full,
+    item as item,
     like as like,
+    nested_lists as nested_lists,
     tensor as tensor,
 )
 from .elementwise import (

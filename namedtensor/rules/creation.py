@@ -3,7 +3,7 @@
 from typing import cast
 
 from ..dims import listed
-from ..dtypes import CONCRETE, DType, DTypeMeta, Float32, Floating
+from ..dtypes import CONCRETE, Bool, DType, DTypeMeta, Float32, Floating, Integer
 from ..errors import DimError, DTypeError
 from .arguments import as_dim, as_dims, as_dtype, as_operand, as_sized_dims, as_tensor, spread
 from .names import distinct, require_same, spelled, unknown
@@ -11,6 +11,9 @@ from .promotion import candidates, promote, require_dtype
 from .rearranging import permute
 from .tokens import (
     ANY_DTYPE,
+    BOOL,
+    FLOAT,
+    INT,
     UNKNOWN,
     Array,
     Many,
@@ -19,6 +22,7 @@ from .tokens import (
     TensorType,
     describe,
     is_generic,
+    is_segment,
 )
 
 
@@ -97,6 +101,22 @@ def export(x: TensorType, *dims: object) -> None:
     """`dims`, if any are given, are an order for the dims of `x`."""
     if dims:
         permute(x, *dims)
+
+
+def item(x: TensorType) -> Scalar | None:
+    """The kind of Python number that an element of `x` becomes."""
+    kinds = ((Floating, FLOAT), (Integer, INT), (Bool, BOOL))
+    return next((kind for family, kind in kinds if issubclass(x.dtype, family)), None)
+
+
+def nested_lists(x: TensorType) -> Scalar | Many | None:
+    """A list for each dim of `x`, around its numbers."""
+    if any(map(is_segment, x.dims)):
+        return None
+    result: Scalar | Many | None = item(x)
+    for _ in x.dims:
+        result = Many(result)
+    return result
 
 
 def backward(x: TensorType, gradient: object = None) -> None:

@@ -68,6 +68,18 @@ def linear_weight(layer: object) -> TensorType:
     return TensorType(Float32, weight_dims(inputs, outputs))
 
 
+def output_weight(layer: object) -> TensorType:
+    """A weight for each of the layer's outputs, such as a bias."""
+    if len(arguments(layer)) < 2:
+        raise Undecidable
+    return TensorType(Float32, as_dims(arguments(layer)[1]))
+
+
+def feature_weight(layer: object) -> TensorType:
+    """A weight with the layer's own dims."""
+    return TensorType(Float32, as_dims(arguments(layer)))
+
+
 def embedding(layer: object, ids: object) -> TensorType:
     """The dims of `ids`, then the layer's width. Nothing in `ids` pairs up with the table."""
     indices, width = as_tensor(ids), as_dim(arguments(layer)[1])
