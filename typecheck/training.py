@@ -21,6 +21,9 @@ weight = nn.parameter(x)
 assert_type(weight, NamedTensor[Float32, Batch, Embed])
 assert_type(optim.clip_grad_norm([weight], 1.0), NamedTensor[Float32])
 optim.AdamW([{"params": [weight], "weight_decay": 0.0}], lr=0.1).lr = 0.2
+groups = [{"params": [weight]}, {"params": [nn.parameter(x)], "lr": 0.5}]
+optim.SGD(groups, 0.1, 0.9).step()
+optim.Adam(params=groups, betas=(0.9, 0.99)).step()
 
 with tempfile.TemporaryDirectory() as folder:
     nt.save(f"{folder}/x", {"x": x})

@@ -105,14 +105,14 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        parameters: Parameters,
+        params: Parameters,
         lr: float = 1e-3,
-        *,
         momentum: float = 0.0,
+        *,
         nesterov: bool = False,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, lr, _Descent(momentum, nesterov, weight_decay))
+        super().__init__(params, lr, _Descent(momentum, nesterov, weight_decay))
 
 
 class Adam(Optimizer):
@@ -122,14 +122,13 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        parameters: Parameters,
+        params: Parameters,
         lr: float = 1e-3,
-        *,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, lr, _Adam(betas, eps, weight_decay))
+        super().__init__(params, lr, _Adam(betas, eps, weight_decay))
 
 
 class AdamW(Optimizer):
@@ -139,11 +138,10 @@ class AdamW(Optimizer):
 
     def __init__(
         self,
-        parameters: Parameters,
+        params: Parameters,
         lr: float = 1e-3,
-        *,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
     ) -> None:
-        super().__init__(parameters, lr, _AdamW(betas, eps, weight_decay))
+        super().__init__(params, lr, _AdamW(betas, eps, weight_decay))

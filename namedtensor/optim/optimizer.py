@@ -13,8 +13,11 @@ from ..named.state import Stateful
 from .arguments import amount, as_list, distinct_leaves
 from .group import Formula, Group
 
-Parameters: TypeAlias = Iterable[AnyTensor] | Iterable[Mapping[str, Any]]
-"""Tensors, or groups: dicts of `"params"` and of the settings that differ for those."""
+Parameters: TypeAlias = Iterable[object]
+"""Tensors, or groups: dicts of `"params"` and of the settings that differ for those.
+
+It is no narrower, since mypy takes a list of groups with different settings for `list[object]`.
+"""
 
 
 class Optimizer(Stateful):
