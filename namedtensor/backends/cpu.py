@@ -76,7 +76,7 @@ class Cpu(Backend):
     def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:
         if not add:
             # NumPy writes in the order of memory, which is the order of repeats only when flat.
-            indices = np.broadcast_arrays(*indices)
+            indices = np.broadcast_arrays(*indices) if len(indices) > 1 else indices
             grid, rest = indices[0].shape, base.shape[len(indices) :]
             if len(grid) > 1:
                 values = np.broadcast_to(values, grid + rest).reshape(indices[0].size, *rest)

@@ -126,8 +126,7 @@ def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     >>> nt.outer(nt.tensor([1, 2], Row), nt.tensor([1, 10], Col)).tolist()
     [[1, 10], [2, 20]]
     """
-    a, b = broadcast(a, b)
-    return a * b
+    return broadcast(a, b)[0] * b
 
 
 @operation
