@@ -60,9 +60,6 @@ class _Fusing(Engine):
     @override
     def fuses(self, graph: Graph) -> bool:
         if backend_of(graph).device != "cpu":
-            # Compiling would drop the check of an index into nothing, along with its result.
-            if any(x.primitive is BOUNDED for x in graph.nodes) and not graph.outputs[0].size:
-                return False
             # CuPy's own kernels are slower, and wrong in places, so it only makes views.
             return any(x.primitive is BOUNDED or not x.primitive.view for x in graph.nodes)
         return sum(map(_work, graph.nodes)) >= _WORTH_A_KERNEL

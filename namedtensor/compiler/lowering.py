@@ -1,6 +1,7 @@
 """From a graph to a program: simplify it, cut it into stages, and schedule and build each."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from ..backends import backend_for
 from ..core.expr import HOST, Expr, Kernel, Shape
 from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
+from ..core.primitives.pointwise import BOUNDED
 from .indices import row_major
 from .scheduling import schedule
 from .simplify import simplify
@@ -26,8 +28,8 @@ class Program(NamedTuple):
 
 
 @functools.cache
-def target_for(device: str) -> Target | None:
-    """The target that generates code for a device, if there is one."""
+def target_for(device: str) -> Target:
+    """The target that generates code for a device."""
     if device == "cpu":
         from .cpu.machine import host
         from .cpu.target import CpuTarget
@@ -47,8 +49,16 @@ def lower(
     """
     device = backend_of(graph).device
     target = target or target_for(device)
-    if target is None:
-        return _interpreted(graph)
+    checks = [x for x in graph.nodes if x.primitive is BOUNDED]
+    if not checks or all(x.size for x in graph.nodes):
+        return _lowered(graph, donated, target, device)
+    # Simplifying drops what only an empty array needs, but a bad index must still be refused.
+    program = _lowered(Graph(graph.inputs, [*graph.outputs, *checks]), donated, target, device)
+    wanted = operator.itemgetter(*range(len(graph.outputs)))
+    return program._replace(run=lambda *arrays: wanted(program.run(*arrays)))
+
+
+def _lowered(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
     graph = simplify(graph, target, device)
     can_compile = compilable(target, device)
     if all(map(can_compile, graph.nodes)) and all(x.device == device for x in graph.outputs):

@@ -165,6 +165,14 @@ def test_a_bad_index_raises_and_leaves_donated_inputs_alone(bad):
     assert weight.tolist() == [1] * 9
 
 
+def test_an_index_into_nothing_is_still_checked():
+    table, ids = normal(4, 0), np.array([4])
+    run = lower(graph_of(lambda x, i: gather(x, [p.bounded(i, 4, "no {}")]), table, ids)).run
+    assert run(table, ids - 1).shape == (1, 0)
+    with pytest.raises(IndexError, match="no 4"):
+        run(table, ids)
+
+
 def test_unchecked_indices_stay_inside_their_array():
     def body(x, ids, start):
         return (

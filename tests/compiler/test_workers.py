@@ -68,6 +68,7 @@ def test_limits_are_honoured_and_change_no_bit():
 def test_a_fork_works_while_another_thread_computes_and_idle_workers_sleep():
     script = """
 import threading
+from pathlib import Path
 expected, stop = digest(), threading.Event()
 def churn():
     while not stop.is_set():
@@ -81,8 +82,7 @@ for _ in range(3):
 stop.set()
 thread.join()
 def running():
-    states = [open(f"/proc/self/task/{x}/stat").read().rpartition(")")[2] for x in os.listdir("/proc/self/task")]
-    return sum(state.split()[0] == "R" for state in states)
+    return sum("(running)" in x.read_text() for x in Path("/proc/self/task").glob("*/status"))
 while running() > 1:
     time.sleep(0.05)
 print(digest() == expected)
