@@ -35,6 +35,6 @@ def _seeded():
 
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
-    public = {name: value for name, value in vars(nt).items() if name[0].isupper()}
+    public = {name: value for name, value in vars(nt.public).items() if name[0].isupper()}
     doctest_namespace.update(public, nt=nt, nn=nt.nn, optim=nt.optim)
     doctest_namespace.update({name: x for name, x in vars(dims).items() if name[0].isupper()})

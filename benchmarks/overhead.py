@@ -4,6 +4,7 @@ python -m benchmarks.overhead
 """
 
 import itertools
+import os
 import subprocess
 import sys
 import timeit
@@ -69,10 +70,15 @@ def large_contractions():
 
 
 def importing():
-    def start(module):
-        return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+    # An installed package has its bytecode, whatever this shell's settings are.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
-    ours, numpy = race((start("namedtensor"), start("numpy")), number=1) * 1e3
+    def start(code):
+        return lambda: subprocess.run([sys.executable, "-c", code], check=True, env=env)
+
+    # A name, since a bare `import namedtensor` loads nothing yet.
+    imports = start("from namedtensor import NamedTensor"), start("import numpy")
+    ours, numpy = race(imports, number=1) * 1e3
     print(f"import, milliseconds: namedtensor {ours:.0f}, NumPy {numpy:.0f}")
 
 

@@ -1,139 +1,28 @@
-"""Tensors whose dimension names and dtype are their type."""
+"""Tensors whose dimension names and dtype are their type.
 
-import importlib
+The names, listed in `public`, load on first use. mypy loads the plugin through this package on
+every run, and should not wait for NumPy.
+"""
+
+import importlib.util
 from typing import TYPE_CHECKING
-
-from . import (
-    display as display,
-    distributions as distributions,
-    rules as rules,
-)
-from .backends import cuda_available as cuda_available
-from .backends.precision import allow_tf32 as allow_tf32
-from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save
-from .core.mode import no_grad as no_grad
-from .dims import Dim as Dim, Twin as Twin, twin as twin
-from .dtypes import (
-    BFloat16 as BFloat16,
-    Bool as Bool,
-    DType as DType,
-    Float16 as Float16,
-    Float32 as Float32,
-    Float64 as Float64,
-    Floating as Floating,
-    Int8 as Int8,
-    Int16 as Int16,
-    Int32 as Int32,
-    Int64 as Int64,
-    Integer as Integer,
-    UInt8 as UInt8,
-    UInt16 as UInt16,
-    UInt32 as UInt32,
-    UInt64 as UInt64,
-)
-from .errors import (
-    AnomalyError as AnomalyError,
-    CheckpointError as CheckpointError,
-    DeviceError as DeviceError,
-    DimError as DimError,
-    DTypeError as DTypeError,
-    FrozenError as FrozenError,
-    GradientError as GradientError,
-    NamedTensorError as NamedTensorError,
-    SizeError as SizeError,
-    WriteError as WriteError,
-)
-from .named.base import AnyTensor as AnyTensor
-from .named.choosing import maximum as maximum, minimum as minimum, where as where
-from .named.comparison import allclose as allclose, equal as equal
-from .named.contraction import (
-    affine as affine,
-    cdist as cdist,
-    dot as dot,
-    einsum as einsum,
-    outer as outer,
-)
-from .named.exchange import from_dlpack as from_dlpack, from_xarray as from_xarray
-from .named.generator import (
-    Generator as Generator,
-    default_generator as default_generator,
-    seed as seed,
-)
-from .named.gradients import grad as grad
-from .named.joining import concat as concat, stack as stack
-from .named.positional import Tensor as Tensor
-from .named.random import categorical as categorical, random as random, random_like as random_like
-from .named.spreading import broadcast as broadcast
-from .named.tensor import NamedTensor as NamedTensor
-
-# Checkers without the plugin see these through overloads: see scripts/generate_overloads.py.
-if TYPE_CHECKING:
-    from .named.overloads import (
-        arange as arange,
-        empty as empty,
-        empty_like as empty_like,
-        eye as eye,
-        full as full,
-        full_like as full_like,
-        geomspace as geomspace,
-        identity as identity,
-        linspace as linspace,
-        logspace as logspace,
-        ones as ones,
-        ones_like as ones_like,
-        rand as rand,
-        rand_like as rand_like,
-        randint as randint,
-        randn as randn,
-        randn_like as randn_like,
-        randperm as randperm,
-        tensor as tensor,
-        tri as tri,
-        zeros as zeros,
-        zeros_like as zeros_like,
-    )
-else:
-    from .named.creation import (
-        empty as empty,
-        empty_like as empty_like,
-        full as full,
-        full_like as full_like,
-        ones as ones,
-        ones_like as ones_like,
-        zeros as zeros,
-        zeros_like as zeros_like,
-    )
-    from .named.importing import tensor as tensor
-    from .named.random import (
-        rand as rand,
-        rand_like as rand_like,
-        randint as randint,
-        randn as randn,
-        randn_like as randn_like,
-        randperm as randperm,
-    )
-    from .named.ranges import (
-        arange as arange,
-        eye as eye,
-        geomspace as geomspace,
-        identity as identity,
-        linspace as linspace,
-        logspace as logspace,
-        tri as tri,
-    )
-from .transforms.anomaly import detect_anomaly as detect_anomaly
-from .transforms.checking import by_name as by_name, checked as checked
-from .transforms.compile import Compiled as Compiled, compile as compile
-from .transforms.differentiating import custom_grad as custom_grad, jacobian as jacobian
-from .transforms.mapping import scan as scan, vmap as vmap
-from .transforms.operations import operation as operation
 
 if TYPE_CHECKING:
     from . import distributed as distributed, nn as nn, optim as optim
+    from .public import *  # noqa: F403
 else:
 
     def __getattr__(name):
-        # These are a sixth of the time to import, and mypy's plugin needs none of them.
-        if name in ("distributed", "nn", "optim"):
+        is_public = name.isidentifier() and name[0] != "_"
+        if is_public and importlib.util.find_spec(f".{name}", __name__):
             return importlib.import_module(f".{name}", __name__)
+        if (is_public or name == "__all__") and name in __dir__():
+            return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        exported = vars(importlib.import_module(".public", __name__))
+        names = [name for name in exported if name[0] != "_" and name != "TYPE_CHECKING"]
+        globals().update({name: exported[name] for name in names})
+        globals()["__all__"] = [*names, "distributed", "nn", "optim"]
+        return [*globals()["__all__"], "__all__"]

@@ -29,7 +29,7 @@ GUARANTEED = static.ROOT / "typecheck" / "without_plugin.py"
 
 
 def test_the_overloads_are_current():
-    script = static.ROOT / "scripts" / "generate_overloads.py"
+    script = static.ROOT / "tools" / "generate_overloads.py"
     done = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

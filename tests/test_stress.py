@@ -115,7 +115,7 @@ def settings():
 
 before = settings()
 import namedtensor as nt
-from namedtensor import distributed, nn, optim
+from namedtensor import NamedTensor, distributed, nn, optim
 assert settings() == before
 print(*{"cupy", "llvmlite", "mypy", "ml_dtypes", "mpi4py", "matplotlib"} & sys.modules.keys())
 """
