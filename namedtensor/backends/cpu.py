@@ -89,4 +89,6 @@ class Cpu(Backend):
             values = np.broadcast_to(values, rows.shape + base.shape[len(indices) :])
             np.add.at(base.reshape(-1), flat.ravel(), values.ravel())
         else:
-            np.add.at(base, indices, values)
+            # Left to broadcast a vector itself, `add.at` reads past its end.
+            shape = np.broadcast(*indices).shape + base.shape[len(indices) :]
+            np.add.at(base, indices, np.broadcast_to(values, shape))
