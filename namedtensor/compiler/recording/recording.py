@@ -130,6 +130,10 @@ class Recording:
                         arrays = entry.run(entry.pick_inputs(values), references=3)
                     except (IndexError, ArithmeticError, ValueError, MemoryError):
                         pass  # Step by step, the error comes at its own operation.
+                    except Exception as error:
+                        self._fail(values, error, after=0)
+                        self._clear()
+                        raise
                     else:
                         for slot, array in zip(wanted, arrays, strict=True):
                             values[slot].data, values[slot].source = array, None
@@ -156,12 +160,15 @@ class Recording:
                         values[slot].data = None
                 done += 1
         except Exception as error:
-            self.undo(values, after=done)
-            for value in filter(self.is_pending, values):
-                value.source = _Failure(error)
+            self._fail(values, error, after=done)
             raise
         finally:
             self._clear()
+
+    def _fail(self, values: Sequence[Any], error: Exception, after: int) -> None:
+        self.undo(values, after)
+        for value in filter(self.is_pending, values):
+            value.source = _Failure(error)
 
     def undo(self, values: Sequence[Value], after: int) -> None:
         """Put back what the cells held when only `after` steps had been recorded."""

@@ -12,6 +12,7 @@ from ...core.function import Function
 from ...core.mode import recording
 from ...core.values import Cell, Leaf, Value
 from ...errors import FrozenError
+from .interrupts import Uninterrupted
 from .programs import Programs
 from .recording import Recording
 
@@ -37,7 +38,6 @@ class Watcher(Recording):
         # Weak, as the cells that die with the call are the body's own, and so are constants.
         self._before: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
         self._states: dict[int, Before] = {}
-        self._abandoned = False
 
     def refuse(self, deed: str, way_out: str = "Do that outside the function.") -> NoReturn:
         """Raise the error for something that the body may not do."""
@@ -100,14 +100,14 @@ class Watcher(Recording):
 
     @override
     def flush(self) -> None:
-        if not self._abandoned:
-            self.revealing()
-        super().flush()
+        self.revealing()
 
     def abandon(self) -> None:
         """The body raised: run what it did until then, as eager code would have."""
-        self._abandoned = True
-        self.flush()
+        # Never as a program, which is run again after an error, and may exchange messages.
+        with Uninterrupted():
+            wanted = self.in_use()
+            self._step_by_step(list(self.slots), wanted)
 
     def rewind(self) -> tuple[dict[Any, Before], dict[Any, Value | None]]:
         """Undo every write. Gives the cells that outlived the body, and what it left in some."""
