@@ -139,6 +139,9 @@ def disagreements(world):
     for mode in MODES:
         with pytest.raises(nt.DimError, match=rf"sum\(\): rank 0 has .*Batch.*{other} .*Seq"):
             compiled(world.sum, mode)(nt.ones(Seq(2) if last else Batch(2)))
+        for along in (world.shard, world.gather):
+            with pytest.raises(nt.DimError, match=rf"\(Batch\): rank 0 has .*Batch.*{other} .*Seq"):
+                compiled(along, mode)(nt.ones(Seq(6) if last else Batch(6)), Batch)
     with pytest.raises(nt.DTypeError, match=f"{other} Float64"):
         world.mean(nt.ones(dtype=nt.Float64 if last else nt.Float32))
     with pytest.raises(nt.NamedTensorError, match=r"reached sum\(\), but .* reached mean\(\)"):

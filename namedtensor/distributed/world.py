@@ -15,9 +15,9 @@ from ..compiler.eager import ENGINE
 from ..core.custom import Custom
 from ..core.primitives.views import move_axis, reshape
 from ..core.values import Variable, rebind, run, variable_of
-from ..dims import Dim, full_name, name_of
+from ..dims import Dim, full_name, is_dim, name_of
 from ..dtypes import HALVES, Float32
-from ..errors import SizeError
+from ..errors import NamedTensorError, SizeError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator, set_rank
@@ -196,9 +196,15 @@ class World:
             raise failure or shared
 
     def _size(self, name: str, x: Any, dim: DimLike) -> Dim:
-        check(storage.across_ranks, name, None, x, dim)
-        with naming_the_call(name, dim):
-            size: Dim = x.shape[axis(x, dim)]
+        try:
+            check(storage.across_ranks, name, None, x, dim)
+            with naming_the_call(name, dim):
+                size: Dim = x.shape[axis(x, dim)]
+        except NamedTensorError:
+            # Ranks whose tensors do fit are waiting, and must hear of it too.
+            if self._link and isinstance(x, Named) and (isinstance(dim, Dim) or is_dim(dim)):
+                agree(self._link, _claim(f"{name}({name_of(dim)})", x._layout), x.device)
+            raise
         return size
 
     def _own_part(self, x: Any, dim: type[Dim]) -> Any:
