@@ -1,6 +1,8 @@
 import copy
 import dataclasses
+import functools
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -42,6 +44,31 @@ def test_a_module_finds_its_tensors():
     assert model.parameters()[0] is model.own
     assert set(model.state_dict()) == {*PARAMETERS, "heads.tied", "counts"}
     assert model.modules() == [model, model.blocks[0]]
+
+
+@pytest.mark.parametrize("wrap", [nt.compile, functools.partial, lambda layer: layer.__call__])
+def test_a_wrapped_layer_is_trained_and_saved_as_a_bare_one(wrap):
+    layers = [nn.Linear(Embed(2), Hidden(2)), nn.Dropout(), nn.LayerNorm(Hidden(2))]
+    bare, model = nn.Sequential(*layers), nn.Sequential(*map(wrap, layers[:2]), layers[2])
+    assert list(model.state_dict()) == list(bare.state_dict())
+    assert list(map(id, model.parameters())) == list(map(id, bare.parameters()))
+    model.eval()
+    assert not layers[1].training
+    bare.again, bare.itself = wrap(layers[0]), wrap(bare)
+    assert list(bare.state_dict()) == list(model.state_dict())
+
+
+def test_a_namespace_is_searched():
+    model = nn.Module()
+    model.heads = types.SimpleNamespace(left=weight())
+    assert list(model.state_dict()) == ["heads.left"]
+
+
+def test_a_parameter_of_the_class_is_refused():
+    with pytest.raises(TypeError, match=r"class Shared: the parameter up\.weight belongs"):
+
+        class Shared(nn.Module):
+            up = nn.Linear(Embed(2), Hidden(2))
 
 
 def test_slots_are_attributes_too():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import textwrap
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -17,10 +19,12 @@ from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
+from ..named.plans import naming_the_call
 from ..named.positional import Tensor
 from ..named.showing import VIEWS
 from ..named.state import Stateful, clear_gradients, convert
 from ..rules import Layer
+from ..transforms.compile import Compiled
 
 T = TypeVar("T", bound=Named)
 
@@ -65,6 +69,15 @@ class Module(Stateful):
     """
 
     _training = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for key, held, _ in _contents(dict(vars(cls))):
+            if isinstance(held, Named) and held.requires_grad:
+                raise TypeError(
+                    f"class {cls.__name__}: the parameter {key} belongs to the class, so no "
+                    "instance would train or save it. Set it on self, in __init__."
+                )
 
     def _members(self) -> Iterable[tuple[str, object]]:
         """What the module holds, by key. A container overrides this to choose its keys."""
@@ -119,7 +132,8 @@ class Module(Stateful):
 
     def to(self, device: str) -> Self:
         """Move the parameters and buffers. They stay the same objects, so optimizers follow."""
-        device = backend_for(device).device
+        with naming_the_call("to"):
+            device = backend_for(device).device
         convert((tensor, tensor.dtype, device) for tensor in self._held())
         return self
 
@@ -175,12 +189,33 @@ def _fields(holder: Any) -> Iterable[tuple[str, object]]:
     return [(field.name, getattr(holder, field.name, None)) for field in dataclasses.fields(holder)]
 
 
+def _attributes(holder: object) -> Iterable[tuple[str, object]]:
+    return vars(holder).items()
+
+
 def _values(positional: Tensor[Any]) -> Iterable[tuple[str, object]]:
     return [("values", positional._named)]
 
 
 def _nothing(holder: object) -> tuple[()]:
     return ()
+
+
+def _wrapper(holder: object) -> tuple[()]:
+    """Marks a callable that may stand for a module, as `nt.compile(layer)` does."""
+    return ()
+
+
+def _unwrapped(held: object) -> object:
+    while True:
+        if isinstance(held, Compiled):
+            held = held._function
+        elif isinstance(held, functools.partial):
+            held = held.func
+        elif isinstance(held, types.MethodType):
+            held = held.__self__
+        else:
+            return held
 
 
 class _Openers(dict[type, Callable[[Any], Iterable[tuple[object, Any]]] | None]):
@@ -205,6 +240,10 @@ class _Openers(dict[type, Callable[[Any], Iterable[tuple[object, Any]]] | None])
             opener = kind.items
         elif dataclasses.is_dataclass(kind):
             opener = _fields
+        elif issubclass(kind, types.SimpleNamespace):
+            opener = _attributes
+        elif issubclass(kind, Compiled | functools.partial | types.MethodType):
+            opener = _wrapper
         if len(self) > 1024:
             self.clear()
         self[kind] = opener
@@ -218,24 +257,38 @@ def _items(holder: object) -> Iterable[tuple[object, Any]]:
     return (_OPENERS[type(holder)] or _nothing)(holder)
 
 
-def _contents(root: object) -> list[tuple[str, Any, bool]]:
+def _contents(
+    root: object, prefix: str = "", saved: bool = True, above: tuple[int, ...] = ()
+) -> list[tuple[str, Any, bool]]:
     """Every parameter, buffer and stateful object within, with its key and whether it is saved."""
     found: list[tuple[str, Any, bool]] = []
-    _collect(root, "", True, (id(root),), found)
+    wrapped: list[tuple[int, str, Module, bool, tuple[int, ...]]] = []
+    _collect(root, prefix, saved, (*above, id(root)), found, wrapped)
+    # A wrapped module has the keys that it would have bare, unless it is held bare as well.
+    for position, key, module, is_saved, path in reversed(wrapped):
+        if not any(held is module and kept >= is_saved for _, held, kept in found):
+            inner = _contents(module, key + ".", is_saved, path)
+            found[position:position] = [(key, module, is_saved), *inner]
     return found
 
 
-def _collect(holder: object, prefix: str, saved: bool, above: tuple[int, ...], found: Any) -> None:
+def _collect(
+    holder: object, prefix: str, saved: bool, above: tuple[int, ...], found: Any, wrapped: Any
+) -> None:
     hides = isinstance(holder, Module)
     for name, held in _items(holder):
-        if _OPENERS[type(held)] is None or id(held) in above:
+        opener = _OPENERS[type(held)]
+        if opener is None or id(held) in above:
             continue
         key = f"{prefix}{name}"
         is_saved = saved and not (hides and key[len(prefix)] == "_")
-        if not isinstance(held, Named):
+        if opener is _wrapper:
+            if isinstance(module := _unwrapped(held), Module) and id(module) not in above:
+                wrapped.append((len(found), key, module, is_saved, above))
+        elif not isinstance(held, Named):
             if isinstance(held, Stateful):
                 found.append((key, held, is_saved))
-            _collect(held, key + ".", is_saved, (*above, id(held)), found)
+            _collect(held, key + ".", is_saved, (*above, id(held)), found, wrapped)
         elif type(held._edge) is not list:
             found.append((key, held, is_saved))
 
@@ -256,6 +309,8 @@ def _described(held: Any, above: tuple[int, ...]) -> str:
         shown = f"{held._layout.spec.dtype}{listed(held._layout.shape)}"
         shown += "" if held.device == "cpu" else f" on {held.device}"
         return "" if type(held._edge) is list else shown
+    if isinstance(held, Compiled) and isinstance(held._function, Module):
+        held = held._function
     if id(held) in above:
         return "..."
     is_module = isinstance(held, Module)
