@@ -58,6 +58,30 @@ def test_shared_memory_is_never_written_by_us():
     assert exported.tolist() == array.tolist() == sample().tolist()
 
 
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_pytorch_parameters_are_read(name):
+    torch = pytest.importorskip("torch")
+    theirs, ours = torch.nn.Linear(3, 2).to(getattr(torch, name)), nt.nn.Linear(Seq(3), Batch(2))
+    ours.load_state_dict(dict(theirs.named_parameters()), by_position=True)
+    assert ours.weight.tolist() == theirs.weight.tolist()
+    assert nt.tensor(theirs.weight.T, Seq, Batch).tolist() == theirs.weight.T.tolist()
+
+
+@pytest.mark.parametrize("door", [nt.tensor, nt.from_dlpack])
+def test_a_compiled_function_may_refill_a_borrowed_buffer(door):
+    buffer = np.zeros(2)
+
+    @nt.compile
+    def total():
+        result = 0
+        for number in (1, 2, 3):
+            buffer[:] = number
+            result += door(buffer, Seq, copy=False).sum()
+        return result
+
+    assert [total().item() for _ in range(3)] == [12, 12, 12]
+
+
 def test_export_inside_a_compiled_function():
     f = nt.compile(lambda x: np.from_dlpack(x * 2))
     assert f(sample()).tolist() == (sample() * 2).tolist()

@@ -1,5 +1,6 @@
 """The door from arrays and Python data to tensors."""
 
+import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -8,9 +9,10 @@ import numpy as np
 from .. import rules
 from ..backends import Array, backend_for, dtype_of, numpy_dtype
 from ..core.expr import Spec
+from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
-from ..dtypes import DType, Float32, Int64, Integer
+from ..dtypes import BFloat16, DType, Float32, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .creation import spec_of
@@ -30,7 +32,7 @@ def tensor(
 
     An array keeps its dtype and device. Python floats give Float32, and ints Int64. With
     `copy=False` the tensor shares the array's memory if it can: it never writes there, but it
-    sees what you write.
+    sees what you write. Inside `nt.compile` it cannot.
 
     >>> nt.tensor([[1, 2, 3], [4, 5, 6]], Batch, Seq).shape
     (Batch(2), Seq(3))
@@ -75,17 +77,33 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
         array = data
     else:
         source = backend_for("cpu")
-        array = _host_array(data, dtype)
+        array = _host_array(readable(data), dtype)
     stored = numpy_dtype(dtype or dtype_of(array.dtype))
     if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored and array.size:
         require_representable((array.min().item(), array.max().item()), dtype)
     target = source if device is None else backend_for(device)
     if target is not source:
         return target.upload(np.asarray(source.download(array), stored, order="C"))
-    if copy or array.dtype != stored or not getattr(array.flags, "aligned", True):
+    # A recorded operation reads its operands later, when a loop may have refilled the array.
+    if (
+        copy
+        or thread.mode.recorder
+        or array.dtype != stored
+        or not getattr(array.flags, "aligned", True)
+    ):
         with np.errstate(over="ignore"):
             return source.bind(array.astype)(stored, "C")
     return source.borrow(array)
+
+
+def readable(data: Any) -> Any:
+    """`data`, or an array for a PyTorch tensor, which NumPy cannot always read by itself."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(data, torch.Tensor):
+        return data
+    if data.dtype is torch.bfloat16:
+        return readable(data.detach().view(torch.int16)).view(numpy_dtype(BFloat16))
+    return data.detach().numpy()
 
 
 def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:

@@ -14,6 +14,7 @@ from ..dims import listed
 from ..dtypes import DType, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named
+from .importing import readable
 
 
 class Source(NamedTuple):
@@ -45,7 +46,7 @@ def offered(value: Any) -> Source:
     if isinstance(value, Named):
         tensor: Any = value
         return Source(tensor.dims, tensor._layout.spec.shape, tensor.dtype, tensor.detach)
-    array = np.asarray(value)
+    array = np.asarray(readable(value))
     try:
         return Source(None, array.shape, dtype_of(array.dtype), array.copy)
     except DTypeError:
