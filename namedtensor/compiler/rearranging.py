@@ -1,24 +1,28 @@
-"""Copying an operand into the order in which a kernel reads it, if it is read several times."""
+"""Copying an operand into the order in which a kernel reads it."""
 
 from .indices import Mode, canonical, identity, index_of, row_major
 from .steps import Kernel, Step, Store
+from .target import Target
 from .terms import Address, Buffer, Term, load, rewriter
 
 _SMALLEST = 1 << 12
-"""Fewer elements stay in the cache, in whatever order."""
+"""A kernel with fewer positions is over before another step would have begun."""
+_LARGE, _SIDE = 1 << 15, 8
 
 
-def rearranged(step: Step) -> list[Step]:
-    """The step, after a copy of each large operand that it broadcasts and reads out of order."""
+def rearranged(step: Step, target: Target) -> list[Step]:
+    """The step, after a copy of each broadcast or large operand that it reads against the grain."""
     if not isinstance(step, Kernel) or step.size <= _SMALLEST:
         return [step]
-    if not any(index == identity(step.size) for index in step.indices):
-        return [step]
+    in_order = max((index.reach for index in step.indices if index.stride(1) == 1), default=0)
+    may_transpose = target.transposes_apart and step.size >= _LARGE and len(step.terms) > 1
     copies: list[Step] = []
     replaced: dict[Term, Term] = {}
     for x in step.loads:
         buffer, at, jumps = x.params
-        if jumps or not _SMALLEST <= at.reach < step.size or at.stride(1) in (0, 1):
+        square = any(mode.stride == 1 and min(mode[:2]) >= _SIDE for mode in at.modes)
+        apart = may_transpose and square and x.dtype.bits >= 32
+        if jumps or at.stride(1) in (0, 1) or at.reach >= in_order + apart:
             continue
         periods, sizes, strides = zip(*reversed(at.modes), strict=True)
         copy = Buffer(at.reach, buffer.dtype)

@@ -21,7 +21,12 @@ def schedule(
     work = Translation(graph, strides, target)
     outputs = [view.buffer for view in work.outputs]
     fused = fuse(ordered(work.tasks, work.goals), outputs, target)
-    steps = [part for step in fused for whole in rearranged(step) for part in split(whole, target)]
+    steps = [
+        part
+        for step in fused
+        for whole in rearranged(step, target)
+        for part in split(whole, target)
+    ]
     arrays = {i: view for i, view in enumerate(work.inputs) if view is not None}
     given = {view.buffer: Place(Area.INPUT, i) for i, view in arrays.items()}
     given |= {buffer: Place(Area.NUMBER, i) for i, buffer in enumerate(work.numbers.values())}

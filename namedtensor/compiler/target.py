@@ -19,6 +19,9 @@ class Target(ABC):
     longest_row: int
     """The most positions in a row that a kernel may walk more than once."""
 
+    transposes_apart = False
+    """Whether a large operand that is read against the grain is better copied first."""
+
     @abstractmethod
     def fuses(self, node: Expr) -> bool:
         """Whether kernels can compute this cast, `Pointwise` or `Reduction`."""

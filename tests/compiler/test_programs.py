@@ -1,5 +1,7 @@
 """Compiled graphs give what the interpreter gives, and keep the contract of `lower`."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ from namedtensor.core.primitives.contraction import contract
 from namedtensor.core.primitives.convolution import CONVOLVE, Geometry, convolve
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
 from namedtensor.core.primitives.reductions import largest, total
-from namedtensor.core.primitives.views import permute, reshape
+from namedtensor.core.primitives.views import contiguous, permute, reshape
 from namedtensor.dtypes import Float32
 
 from .graphs import RandomGraph, assert_agrees, graph_of, results
@@ -70,7 +72,7 @@ def test_convolution_and_its_gradients(seed, device):
         return tuple(random.integers(low, high, rank).tolist())
 
     geometry = Geometry(each(1, 4), each(0, 4), each(1, 3), groups)
-    depth, filters = random.choice([1, 3, 8, 18], 2).tolist()
+    depth, filters = random.choice([1, 3, 8, 18, 32], 2).tolist()
     image = normal(3, groups * depth, *each(7, 15))
     weight = normal(groups * filters, depth, *each(1, 5))
 
@@ -96,6 +98,17 @@ def test_long_reductions_along_every_axis(shape, device):
         return lambda x: largest(x, (axis,)), lambda x: softmax(x, axis)
 
     assert_agrees(graph_of(body, x, device=device), [x], 1e-4, device=device)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "i2"])
+@pytest.mark.parametrize("shape", [(8, 9, 8), (67, 5, 131), (3, 200, 70)])
+def test_transposing(shape, dtype, device):
+    def body(x, y):
+        moved = [permute(x, axes) for axes in itertools.permutations(range(3))]
+        return [*map(contiguous, moved), y * 2 + moved[-1]]
+
+    arrays = [(normal(*shape) * 99).astype(dtype), normal(*shape[::-1]).astype(dtype)]
+    assert_agrees(graph_of(body, *arrays, device=device), arrays, device=device)
 
 
 def test_a_long_sum_is_accurate():

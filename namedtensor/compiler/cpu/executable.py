@@ -15,7 +15,7 @@ from ...core.primitives.views import inverse
 from ..indices import picked
 from ..steps import Area, Call, Check, Place, Schedule, Step, View
 from ..terms import Buffer
-from . import kernels, products
+from . import kernels, products, transposing
 from .builder import Variable
 from .kernels import Launch
 from .machine import Machine, compiled
@@ -78,7 +78,8 @@ class Executable:
             return Launch(_check_source(), [*self._locate(step.values.buffer), limit], count, 0)
         if isinstance(step, Call):
             return products.launch(step, machine, self._locate, threads)
-        return kernels.launch(step, machine, self._locate)
+        plain = transposing.launch(step, machine, self._locate)
+        return plain or kernels.launch(step, machine, self._locate)
 
     def _tabulated(self, threads: int) -> np.ndarray[Any, Any]:
         inputs = self._schedule.inputs

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...core.primitives.reductions import Reduction
+from ..indices import Index
 from ..steps import Kernel, Loop
 from ..terms import LOAD, Term, cost, operation_cost
 from .builder import Code, Value, Variable
@@ -69,18 +70,32 @@ def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch:
         most = 1 if strided else 8 if columns else None
         widths = vector_widths(kernel, along.size, lanes, most)
 
-    blocks, room = [1] * len(loops), max(1, _UNIT // kernel.row_length)
-    for i in sorted(range(len(loops)), key=lambda i: (i != vector, -i)):
-        if not loops[i].reduced:
-            width = max(widths) if i == vector else 1
-            limit = min(room, _TRANSPOSED_BLOCK) if strided and i == vector else room
-            blocks[i] = -(-limit // width) * width
-            room = max(1, room // min(blocks[i], loops[i].size))
+    blocks = _blocks(kernel, loops, vector, max(widths), strided)
     units = math.prod(-(-x.size // n) for x, n in zip(loops, blocks, strict=True) if not x.reduced)
     sizes, periods, reduced = zip(*loops, strict=True)
     template, arguments = abstract(kernel, sizes, periods, locate)
     source = _source(template, _Nest(reduced, vector, widths, len(arguments)))
     return Launch(source, arguments + blocks, units, int(costs[vector] * kernel.size))
+
+
+def _blocks(
+    kernel: Kernel, loops: Sequence[Loop], vector: int, width: int, strided: bool
+) -> list[int]:
+    """How much of each loop a unit covers. One that transposes takes whole cache lines both ways."""
+    blocks = [1] * len(loops)
+    for index in _accesses(kernel) if strided else ():
+        for i, loop in enumerate(loops):
+            if index.stride(loop.period) == 1 and not loop.reduced:
+                blocks[i] = min(loop.size, _TRANSPOSED_BLOCK)
+    for i in sorted(range(len(loops)), key=lambda i: (i != vector, -i)):
+        taken = math.prod(min(n, x.size) for n, x in zip(blocks, loops, strict=True))
+        room = 1 if loops[i].reduced else max(1, _UNIT // (taken * kernel.row_length))
+        blocks[i] *= room
+        if i == vector:
+            blocks[i] = (
+                -(-(min(blocks[i], _TRANSPOSED_BLOCK) if strided else blocks[i]) // width) * width
+            )
+    return blocks
 
 
 def natural_lanes(kernel: Kernel, machine: Machine) -> int:
@@ -101,7 +116,7 @@ def vector_widths(
     return (most * lanes if size >= most * lanes else 0), lanes
 
 
-def _accesses(kernel: Kernel) -> list:
+def _accesses(kernel: Kernel) -> list[Index]:
     return [x.params.at for x in kernel.loads] + [store.address.at for store in kernel.stores]
 
 

@@ -31,6 +31,7 @@ _PACKED = 192 << 10
 """The bytes of the right operand to pack at a time, which must stay in the second-level cache."""
 _MOST_SUMS = 256 << 10
 _MOST_PARTIAL = 1 << 18
+_RUN = 16
 _SMALL = 64 << 10
 
 
@@ -80,18 +81,27 @@ def matrices(
 
     *wide, columns = merged(x for x in order if x not in left_labels)
     summed = [x for x in sizes if x not in out and sizes[x] > 1]
+    depth = merged(sorted(summed, key=lambda x: -abs(axes[x].left)))
+    size, step, stride, _ = depth[-1]
+    if 1 not in (columns.right, stride) and size % _RUN == 0:
+        # Each operand has its own order. Short runs of the left's, in the right's order, suit both.
+        runs = Axis(size // _RUN, step * _RUN, stride * _RUN, 0)
+        depth = [
+            *sorted([*depth[:-1], runs], key=lambda x: -abs(x.right)),
+            Axis(_RUN, step, stride, 0),
+        ]
     return Matrices(
         left,
         right,
         merged(x for x in order if x in left_labels and x in right_labels) + wide,
         merged(x for x in order if x not in right_labels),
         columns,
-        merged(sorted(summed, key=lambda x: -abs(axes[x].left))),
+        depth,
     )
 
 
 def in_parts(node: Expr) -> Expr:
-    """A long sum with a small result, as a batch of shorter ones that threads can share."""
+    """A long sum over the leading axis, with a small result, as shorter ones for threads to share."""
     *labels, out = node.params
     sizes = dict(zip(labels[0], node.operands[0].shape, strict=True))
     summed = [x for x in sizes if x not in out and sizes[x] > 1]
@@ -99,7 +109,7 @@ def in_parts(node: Expr) -> Expr:
     most = min(8, math.prod(sizes[x] for x in summed) // _DEEPEST, _MOST_PARTIAL // node.size)
     cut = summed[0]
     parts = max((n for n in range(1, most + 1) if sizes[cut] % n == 0), default=1)
-    if batched or parts == 1:
+    if batched or parts == 1 or any(own[0] != cut for own in labels):
         return node
     operands: list[Any] = []
     for x, own in zip(node.operands, labels, strict=True):
@@ -120,7 +130,8 @@ def _count(axes: Iterable[Axis]) -> int:
 
 
 @functools.lru_cache(256)
-def _offsets(axes: tuple[tuple[int, int], ...]) -> np.ndarray[Any, Any]:
+def offsets(axes: tuple[tuple[int, int], ...]) -> np.ndarray[Any, Any]:
+    """The offset of each position, row-major, along axes that are each a size and a stride."""
     table = np.zeros(1, np.int64)
     for size, stride in axes:
         table = np.add.outer(table, np.arange(size) * stride).ravel()
@@ -157,12 +168,20 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
         len(shape.rows) == 1 or shape.rows[-1].size % STRIP == 0
     )
     copies = adjacent and abs(shape.depth[-1].left) * size >= 256 and columns > 2 * panel
-    depth_block = _rounded_up(depth, -(-depth // (256 if copies else _DEEPEST)), 8)
+    # With few rows the cost is reading the right operand, which goes best a whole row at a time.
+    streamed = (
+        rows <= 32 and shape.columns.right == 1 and columns >= 256 and depth * columns > 1 << 18
+    )
+    depth_block = _rounded_up(
+        depth, -(-depth // (32 if streamed else 256 if copies else _DEEPEST)), 8
+    )
     several = depth_block < depth
     down = shape.depth[0].right * size
     as_it_is = len(shape.depth) == shape.columns.right == 1 and columns % panel == 0
     as_it_is = as_it_is and (
-        abs(down) * depth <= _SMALL or rows <= STRIP or columns * size == down <= 256
+        abs(down) * depth <= _SMALL
+        or (rows <= STRIP and not streamed)
+        or columns * size == down <= 256
     )
     column_blocks = -(-columns * min(depth_block, depth) * size // _PACKED)
     column_blocks = max(column_blocks, -(-columns * size * STRIP // (24 << 10)))
@@ -191,7 +210,7 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
         runs = inner.right == 1 and (len(shape.depth) == 1 or inner.size % side == 0)
         pack = tiles.pack_columns(kind, panel, side, runs)
     tables = [
-        _offsets(tuple((axis.size, getattr(axis, operand) * size) for axis in axes))
+        offsets(tuple((axis.size, getattr(axis, operand) * size) for axis in axes))
         for axes, operand in (
             (shape.batch, "left"),
             (shape.batch, "right"),

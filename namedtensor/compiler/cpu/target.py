@@ -30,6 +30,7 @@ class CpuTarget(Target):
     """Generates code for a processor. Its calls are matrix products, which it generates too."""
 
     longest_row = LONGEST_ROW
+    transposes_apart = True
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine

@@ -231,7 +231,7 @@ def pack_columns(kind: str, panel: int, side: int, transposes: bool) -> str:
         if transposes:
             with code.loop(0, squares, side) as k:
                 offset = depths.at(k).load()
-                square = _transposed([x.at(offset, "i8") for x in starts], kind)
+                square = transposed([x.at(offset, "i8") for x in starts], kind)
                 for i, row in enumerate(square):
                     target.at((k + i) * panel, kind).store(row)
         with code.loop(squares, depth) as k:
@@ -241,7 +241,7 @@ def pack_columns(kind: str, panel: int, side: int, transposes: bool) -> str:
     return code.source()
 
 
-def _transposed(starts: list[Value], kind: str) -> list[Value]:
+def transposed(starts: list[Value], kind: str) -> list[Value]:
     """A square's columns. It is loaded in 16-byte pieces, since shuffles within those are cheap."""
     side, piece = len(starts), min(len(starts), 16 // BYTES[kind])
     columns = []
