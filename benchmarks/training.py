@@ -67,19 +67,21 @@ def serve(name, contender, device):
         float(loss)
         seconds = (time.perf_counter() - start) / count
         done, count = done + 1 + count, math.ceil(BURST_SECONDS / seconds)
-        report = {"seconds": seconds, "memory": resident_megabytes() - before, "steps": done}
+        memory = resident_megabytes() - before if device == "cpu" else runner.gpu_bytes() / 2**20
+        report = {"seconds": seconds, "memory": memory, "steps": done}
         print(json.dumps(report), flush=True)
 
 
 class Child:
     def __init__(self, name, contender, device, settings, cache):
         self.contender, self.tuned = contender, bool(settings)
+        caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "NAMEDTENSOR_CACHE": f"{cache}/{contender}"}
         self.process = subprocess.Popen(
             [sys.executable, __file__, "--device", device, "--serve", name, contender],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | settings | {"TORCHINDUCTOR_CACHE_DIR": cache},
+            env=os.environ | settings | caches | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
         )
         self.report, self.seconds = self._answer(), math.inf
 
@@ -174,17 +176,20 @@ def main():
     contenders = args.contenders or [
         x for x in CONTENDERS if x != "products" or args.device == "cpu"
     ]
-    print(f"{processor()}; device {args.device}. Peak memory is the rise after the model is built.")
+    memory = "the rise after the model is built" if args.device == "cpu" else "the GPU's, in all"
+    print(f"{processor()}; device {args.device}. Peak memory is {memory}.")
     if "AMD" in processor() and args.device == "cpu":
         print(
             "PyTorch's MKL does not use its fastest code on AMD: with AVX-512 it runs at half speed."
         )
     for name in names:
-        found = measure(name, contenders, args.device, args.bursts)
+        libraries = getattr(known[name], "libraries", None)
+        able = [x for x in contenders if libraries is None or CONTENDERS[x][0] in libraries]
+        found = measure(name, able, args.device, args.bursts)
         show(name, found)
         if args.explain:
             print(next(iter(found.values()))["explain"])
-        if disagreement(found) > TOLERANCE:
+        if disagreement(found) > getattr(known[name], "tolerance", TOLERANCE):
             raise SystemExit(f"the losses differ: { {k: x['losses'] for k, x in found.items()} }")
 
 

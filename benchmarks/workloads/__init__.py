@@ -19,6 +19,8 @@ class Runner(NamedTuple):
     step: Callable[[int], Any]
     """Starts the nth step, and gives its loss, which `float` waits for."""
     explain: Callable[[], str] = str
+    gpu_bytes: Callable[[], int] = int
+    """The most GPU memory that the library has taken from the driver."""
 
 
 def _layer(name, *shape):
@@ -117,8 +119,29 @@ class Gpt(Training):
 
 
 @dataclass(frozen=True)
+class Gpt2(Gpt):
+    """GPT-2 small, with its vocabulary padded. Products are BFloat16, and all else is Float32."""
+
+    batch: int = 8
+    length: int = 1024
+    vocab: int = 50304
+    width: int = 768
+    heads: int = 12
+    layers: int = 12
+    libraries = ("namedtensor", "torch")
+    tolerance = 1e-2
+
+    def _maps(self):
+        maps = {k: x for k, x in super()._maps().items() if k not in ("query", "key", "value")}
+        return {"split": (3 * self.width, self.width)} | maps
+
+    def shapes(self):
+        return {k: shape for k, shape in super().shapes().items() if not k.startswith("head.")}
+
+
+@dataclass(frozen=True)
 class Cnn(Training):
-    """Two padded 3x3 convolutions, each with ReLU and 2x2 max pooling, and a linear layer."""
+    """Two 3x3 convolutions with ReLU, 2x2 max pooling, and a linear layer."""
 
     batch: int = 64
     side: int = 28
@@ -130,17 +153,20 @@ class Cnn(Training):
     def sample(self):
         return (1, self.side, self.side)
 
+    @property
+    def pooled(self):
+        return (self.side - 4) // 2
+
     def shapes(self):
-        convolutions = _layer("first", self.narrow, 1, 3, 3) | _layer(
-            "second", self.wide, self.narrow, 3, 3
-        )
-        return convolutions | _layer("head", self.classes, self.wide * (self.side // 4) ** 2)
+        first, second = (self.narrow, 1, 3, 3), (self.wide, self.narrow, 3, 3)
+        last = _layer("head", self.classes, self.wide * self.pooled**2)
+        return _layer("first", *first) | _layer("second", *second) | last
 
     def products(self):
         return [
-            *_linear_products(self.batch * self.side**2, 9, self.narrow, first=True),
-            *_linear_products(self.batch * (self.side // 2) ** 2, 9 * self.narrow, self.wide),
-            *_linear_products(self.batch, self.wide * (self.side // 4) ** 2, self.classes),
+            *_linear_products(self.batch * (self.side - 2) ** 2, 9, self.narrow, first=True),
+            *_linear_products(self.batch * (self.side - 4) ** 2, 9 * self.narrow, self.wide),
+            *_linear_products(self.batch, self.wide * self.pooled**2, self.classes),
         ]
 
 
@@ -203,7 +229,7 @@ class Decoding:
 
 WORKLOADS = {
     "cpu": {"mlp": Mlp(), "gpt": Gpt(), "cnn": Cnn(), "gru": Gru(), "decoding": Decoding()},
-    "cuda": {"mlp": Mlp(), "gpt": Gpt(length=128, vocab=4096, width=256)},
+    "cuda": {"mlp": Mlp(), "gpt": Gpt(length=128, vocab=4096, width=256), "gpt2": Gpt2()},
 }
 
 ODD_SIZES = {

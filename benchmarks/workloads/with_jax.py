@@ -41,11 +41,13 @@ def gpt(w, p, ids):
 
 def cnn(w, p, x):
     x = x.transpose(0, 2, 3, 1)
+    layout, pool = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
     for name in ("first", "second"):
-        layout, pool = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
-        x = jax.lax.conv_general_dilated(x, p[f"{name}.weight"], (1, 1), "SAME", None, None, layout)
+        x = jax.lax.conv_general_dilated(
+            x, p[f"{name}.weight"], (1, 1), "VALID", None, None, layout
+        )
         x = jax.nn.relu(x + p[f"{name}.bias"])
-        x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, pool, pool, "VALID")
+    x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, pool, pool, "VALID")
     return linear(p, "head", x.transpose(0, 3, 1, 2).reshape(len(x), -1))
 
 
@@ -101,7 +103,7 @@ def prepare(workload, mode, device):
         state, loss = update(state, *batches[i % len(batches)])
         return loss
 
-    return Runner(step)
+    return Runner(step, gpu_bytes=lambda: jax.devices()[0].memory_stats()["peak_bytes_in_use"])
 
 
 def decoder(w):

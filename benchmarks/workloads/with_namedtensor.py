@@ -5,7 +5,7 @@ import functools
 import namedtensor as nt
 from namedtensor import Dim, nn, optim
 
-from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gru, Mlp, Runner
+from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gpt2, Gru, Mlp, Runner
 
 MODES = {
     "compiled": nt.compile,
@@ -95,18 +95,49 @@ class GptModel(nn.Module):
         return self.head(self.ln_f(x))
 
 
+class Gpt2Block(nn.Module):
+    def __init__(self, w):
+        embed, split = Embed(w.width), (Heads(w.heads), Head(w.width // w.heads))
+        self.ln_1, self.ln_2 = nn.LayerNorm(embed), nn.LayerNorm(embed)
+        self.split, self.mix = nn.Linear(embed, (Role(3), *split)), nn.Linear(split, embed)
+        self.up = nn.Linear(embed, Hidden(4 * embed))
+        self.down = nn.Linear(Hidden(4 * embed), embed)
+
+    def __call__(self, x):
+        q, k, v = self.split(self.ln_1(x).astype(nt.BFloat16)).unbind(Role)
+        x = x + self.mix(nn.attention(q, k, v, query=Seq, key=Seq, over=Head, causal=True))
+        return x + self.down(self.up(self.ln_2(x).astype(nt.BFloat16)).gelu("tanh"))
+
+
+class Gpt2Model(nn.Module):
+    dims = (Batch, Seq)
+
+    def __init__(self, w):
+        embed = Embed(w.width)
+        self.tokens, self.ln_f = nn.Embedding(Label(w.vocab), embed), nn.LayerNorm(embed)
+        self.places = nn.parameter(nt.zeros(Seq(w.length), embed))
+        self.blocks = [Gpt2Block(w) for _ in range(w.layers)]
+
+    def __call__(self, ids):
+        x = self.tokens(ids) + self.places
+        for block in self.blocks:
+            x = block(x)
+        x, table = (y.astype(nt.BFloat16) for y in (self.ln_f(x), self.tokens.weight))
+        return nt.dot(x, table, over=Embed).astype(nt.Float32)
+
+
 class CnnModel(nn.Module):
     dims = (Batch, Channel, Height, Width)
 
     def __init__(self, w):
-        plane, side = (Height, Width), w.side // 4
-        self.first = nn.Conv2d(Channel(1), Channel(w.narrow), over=plane, padding=1)
-        self.second = nn.Conv2d(Channel(w.narrow), Channel(w.wide), over=plane, padding=1)
+        plane, side = (Height, Width), w.pooled
+        self.first = nn.Conv2d(Channel(1), Channel(w.narrow), over=plane)
+        self.second = nn.Conv2d(Channel(w.narrow), Channel(w.wide), over=plane)
         self.pool = nn.MaxPool2d(over=plane, kernel=2)
         self.head = nn.Linear((Channel(w.wide), Height(side), Width(side)), Label(w.classes))
 
     def __call__(self, x):
-        return self.head(self.pool(self.second(self.pool(self.first(x).relu())).relu()))
+        return self.head(self.pool(self.second(self.first(x).relu()).relu()))
 
 
 class GruModel(nn.Module):
@@ -120,7 +151,7 @@ class GruModel(nn.Module):
         return self.head(self.gru(x)[0][Seq, -1])
 
 
-MODELS = {Mlp: MlpModel, Gpt: GptModel, Cnn: CnnModel, Gru: GruModel}
+MODELS = {Mlp: MlpModel, Gpt: GptModel, Gpt2: Gpt2Model, Cnn: CnnModel, Gru: GruModel}
 
 
 def prepare(workload, mode, device):
@@ -145,7 +176,14 @@ def prepare(workload, mode, device):
         optimizer.step()
         return loss.detach()
 
-    return Runner(lambda i: step(*batches[i % len(batches)]), getattr(step, "explain", str))
+    explain = getattr(step, "explain", str)
+    return Runner(lambda i: step(*batches[i % len(batches)]), explain, gpu_bytes)
+
+
+def gpu_bytes():
+    import cupy
+
+    return cupy.get_default_memory_pool().total_bytes()
 
 
 def decoder(w, compile, device):

@@ -1,10 +1,12 @@
 """The workloads in PyTorch, with its fused AdamW, its own attention and GRU, and channels last."""
 
+import functools
+
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gru, Mlp, Runner
+from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gpt2, Gru, Mlp, Runner
 
 MODES = {"eager": lambda function: function, "compiled": torch.compile}
 
@@ -47,16 +49,45 @@ class GptModel(nn.Module):
         return self.head(self.ln_f(self.blocks(self.tokens(ids) + self.places)))
 
 
+class Gpt2Block(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.heads = w.heads
+        self.ln_1, self.ln_2 = nn.LayerNorm(w.width), nn.LayerNorm(w.width)
+        self.split, self.mix = nn.Linear(w.width, 3 * w.width), nn.Linear(w.width, w.width)
+        self.up, self.down = nn.Linear(w.width, 4 * w.width), nn.Linear(4 * w.width, w.width)
+
+    def forward(self, x):
+        parts = self.split(self.ln_1(x)).chunk(3, -1)
+        q, k, v = (y.unflatten(-1, (self.heads, -1)).transpose(1, 2) for y in parts)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.mix(mixed.transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(self.ln_2(x)), approximate="tanh"))
+
+
+class Gpt2Model(nn.Module):
+    def __init__(self, w):
+        super().__init__()
+        self.tokens, self.ln_f = nn.Embedding(w.vocab, w.width), nn.LayerNorm(w.width)
+        self.places = nn.Parameter(torch.zeros(w.length, w.width))
+        self.blocks = nn.Sequential(*(Gpt2Block(w) for _ in range(w.layers)))
+
+    def forward(self, ids):
+        with torch.autocast(ids.device.type, torch.bfloat16):
+            x = self.ln_f(self.blocks(self.tokens(ids) + self.places))
+            return F.linear(x, self.tokens.weight).float()
+
+
 class CnnModel(nn.Module):
     def __init__(self, w):
         super().__init__()
-        self.first = nn.Conv2d(1, w.narrow, 3, padding=1)
-        self.second = nn.Conv2d(w.narrow, w.wide, 3, padding=1)
-        self.head = nn.Linear(w.wide * (w.side // 4) ** 2, w.classes)
+        self.first = nn.Conv2d(1, w.narrow, 3)
+        self.second = nn.Conv2d(w.narrow, w.wide, 3)
+        self.head = nn.Linear(w.wide * w.pooled**2, w.classes)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x):
-        x = F.max_pool2d(self.first(x).relu_(), 2)
+        x = self.first(x).relu_()
         return self.head(F.max_pool2d(self.second(x).relu_(), 2).flatten(1))
 
 
@@ -79,7 +110,7 @@ class GruModel(nn.Module):
         return self.head(h)
 
 
-MODELS = {Mlp: MlpModel, Gpt: GptModel, Cnn: CnnModel, Gru: GruModel}
+MODELS = {Mlp: MlpModel, Gpt: GptModel, Gpt2: Gpt2Model, Cnn: CnnModel, Gru: GruModel}
 
 
 def prepare(workload, mode, device):
@@ -92,18 +123,21 @@ def prepare(workload, mode, device):
     )
     batches = [[torch.from_numpy(x).to(device) for x in batch] for batch in workload.batches()]
 
-    @MODES[mode]
+    # On a GPU, torch.compile is at its fastest with CUDA graphs.
+    options = {"mode": "reduce-overhead"} if mode == "compiled" and device != "cpu" else {}
+
+    @functools.partial(MODES[mode], **options)
     def loss_of(x, y):
         return F.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
     def step(i):
-        loss = loss_of(*batches[i % len(batches)])
         optimizer.zero_grad()
+        loss = loss_of(*batches[i % len(batches)])
         loss.backward()
         optimizer.step()
         return loss.detach()
 
-    return Runner(step)
+    return Runner(step, gpu_bytes=torch.cuda.max_memory_reserved)
 
 
 def decoder(w, mode, device):

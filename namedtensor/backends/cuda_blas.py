@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from ..dtypes import BFloat16, DType, Float16, Float32, Float64
+from ..dtypes import HALVES, BFloat16, DType, Float16, Float32, Float64
 from ..errors import DeviceError
 from .cuda_libraries import Routine, library
 
@@ -91,10 +91,9 @@ class Blas:
         turned = {_TRANSPOSE_A + i: c_int(x.down != 1) for i, x in enumerate((a, b))}
         operation = self._made("MatmulDesc", types, turned)
         limits = {_ALIGNMENT_A + i: c_int(x.alignment) for i, x in enumerate((a, b, out, out))}
-        wishes = {
-            _MOST_WORKSPACE: c_uint64(_WORKSPACE_BYTES),
-            _REDUCTION_SCHEMES: c_int(_IN_COMPUTE_TYPE),
-        }
+        wishes: dict[int, Any] = {_MOST_WORKSPACE: c_uint64(_WORKSPACE_BYTES)}
+        if dtype in HALVES:
+            wishes[_REDUCTION_SCHEMES] = c_int(_IN_COMPUTE_TYPE)
         preference = self._made("MatmulPreference", (), limits | wishes)
         left, right, result = (self._layout(x, dtype) for x in (a, b, out))
         choice, found, handle = _Choice(), c_int(), self._handle

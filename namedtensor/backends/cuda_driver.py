@@ -60,9 +60,9 @@ class Driver:
 
     def load(self, code: bytes, name: str) -> c_void_p:
         """The kernel of this name in compiled code. It stays loaded."""
-        return self._made(
-            "cuModuleGetFunction", self._made("cuModuleLoadData", code), name.encode()
-        )  # type: ignore[no-any-return]
+        module = self._made("cuModuleLoadData", code)
+        kernel: c_void_p = self._made("cuModuleGetFunction", module, name.encode())
+        return kernel
 
     def launcher(
         self, kernel: c_void_p, blocks: int, threads: int, count: int, constants: Sequence[int]

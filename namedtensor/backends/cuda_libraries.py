@@ -25,7 +25,7 @@ def library(name: str, package: str) -> ctypes.CDLL:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
-    except (ImportError, OSError, RuntimeError) as error:
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
         raise DeviceError(
             f"this operation on a GPU needs NVIDIA's {name} library, which could not be loaded. "
             f"Install {package}, or our cuda12 or cuda13 extra, to match your driver."

@@ -6,14 +6,14 @@ import operator
 
 from ..core.expr import Expr
 from ..core.graph import Graph
-from ..core.primitives.casts import cast, narrow, widen
+from ..core.primitives.casts import CAST, cast, narrow, widen
 from ..core.primitives.contraction import CONTRACT
-from ..core.primitives.indexing import SCATTER, SLICE, UPDATE
+from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ..core.primitives.pointwise import div, equal, mul, not_equal, power, sqrt, where
 from ..core.primitives.reductions import Reduction, argmax, argmin, largest, smallest, total
 from ..core.primitives.sources import FULL, full, iota, positions
 from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape
-from ..dtypes import Floating, Int32, Int64
+from ..dtypes import HALVES, Float32, Floating, Int32, Int64
 from .target import Target
 
 
@@ -57,11 +57,24 @@ def _simpler(node: Expr, target: Target) -> Expr:
         return _constant_power(node, first, last.params[0])
     if isinstance(primitive, Reduction) and first.size == node.size:
         return reshape(first, node.shape)
+    if primitive is UPDATE and not all(window.size for window in node.params[0]):
+        return first
+    if primitive is CAST and _is_widened(first) and first.operands[0].spec == node.spec:
+        return first.operands[0]
+    if primitive is GATHER and first.primitive is CAST and first.rank:
+        # A table must be in memory, and this one need never be converted whole.
+        table = first.operands[0]
+        picked = Expr(GATHER, (table, *operands[1:]), (), node.shape, table.dtype, node.device)
+        return Expr(CAST, (picked,), (), *node.spec)
     if primitive is argmax or primitive is argmin:
         return _first_extreme(node)
     if primitive is CONTRACT and not target.calls(node):
         return _multiplied_and_summed(node)
     return target.expand(node)
+
+
+def _is_widened(x: Expr) -> bool:
+    return x.primitive is CAST and x.dtype is Float32 and x.operands[0].dtype in HALVES
 
 
 def _is_one(x: Expr) -> bool:

@@ -107,6 +107,7 @@ class Replay:
             raise
         self._given = len(given)
         self._compile(watcher, programs)
+        watcher.slots.clear()  # It is in a cycle, and would keep the first call from donating.
 
     def _compile(self, watcher: Watcher, programs: Programs) -> None:
         before, after = watcher.rewind()

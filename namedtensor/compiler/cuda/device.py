@@ -35,13 +35,14 @@ class Arena:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self.release()
+        self._memory: Any = None
+        self._size = self.address = 0
 
     def reserve(self, size: int) -> int:
         """The address of at least this many bytes. It changes only when the arena grows."""
         if size > self._size:
             self.release()
-            self._memory: Any = self._gpu.allocate(size)
+            self._memory = self._gpu.allocate(size)
             self._size, self.address = size, self._memory.ptr
         return self.address
 

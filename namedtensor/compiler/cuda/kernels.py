@@ -70,6 +70,8 @@ class Rows(Writer):
             self._pass(reductions, by_position if number == last else [])
         statements = [self._stored(x, self._row, self._abreast) for x in by_row]
         if statements:
+            if last > depth and self.tiling.lanes > 1:
+                self.lines.append("__syncthreads();")  # Another lane may yet load what these store.
             self.lines.append(f"if ({self._inside} && !{self._lane}) {{ {' '.join(statements)} }}")
         names = dict.fromkeys(x.op.name for x in kernel.terms if x.operands and x.op is not LOAD)
         name = "_".join(["nt", *list(names)[:8]])

@@ -1,21 +1,24 @@
-"""From the steps of a schedule to launches, and which of those must wait for which."""
+"""From the steps of a schedule to launches."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...backends.cuda_blas import Product
 from ...backends.cuda_dnn import Operation
 from ...core.primitives.contraction import CONTRACT
-from ..steps import Area, Call, Check, Schedule, Step
+from ..steps import Area, Call, Check, Kernel, Schedule, Step
 from ..terms import Buffer
 from . import networks, products
+from .dependencies import access_of, predecessors
 from .kernels import Rows
 from .scatters import Scatter, may_repeat
 from .tiling import parts
-from .writing import FAILED, SCRATCH, VERDICT, Context, Launch, number_at
+from .writing import FAILED, SCRATCH, VERDICT, Context, Launch, number_at, side_by_side
 
-_FEWEST_TO_REPLAY = 4
+_FEWEST_TO_REPLAY, _FEWEST_TO_BATCH = 4, 3
+_MOST_WORDS = 500
+"""A kernel's arguments must fit in 4096 bytes."""
 _CHECKED_BY_ONE_BLOCK = 1 << 15
 
 _CHECK = """\
@@ -79,7 +82,35 @@ def plan(schedule: Schedule, may_replay: bool) -> Plan:
         else:
             rows = Rows(step, context)
             work.append(Work(step, [rows.written()], rows.aligned))
+    if not replayed and len(work) >= _FEWEST_TO_BATCH:
+        work = _batched(work, schedule)
     return Plan(schedule, work, replayed)
+
+
+def _batched(work: Sequence[Work], schedule: Schedule) -> list[Work]:
+    """Neighbours that share a kernel and nothing else, as an optimizer's do, share a launch."""
+    earlier = predecessors(access_of(x.step, schedule.places) for x in work)
+    groups: list[list[Work]] = []
+    source = None
+    for i, each in enumerate(work):
+        launch, before = each.launches[0], source
+        is_plain = isinstance(each.step, Kernel) and len(each.launches) == 1
+        source = launch.source if is_plain and isinstance(launch, Launch) else None
+        if source and source == before and max(earlier[i], default=-1) < i - len(groups[-1]):
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    return [
+        x for each in groups for x in (each if len(each) < _FEWEST_TO_BATCH else [_as_one(each)])
+    ]
+
+
+def _as_one(group: Sequence[Work]) -> Work:
+    launches = [x for each in group for x in each.launches if isinstance(x, Launch)]
+    words = len(launches[0].pointers) + len(launches[0].constants) + 1
+    size = parts(len(launches), parts(len(launches), max(1, _MOST_WORDS // words)))
+    joined = [side_by_side(launches[i : i + size]) for i in range(0, len(launches), size)]
+    return Work(group[0].step, joined, [x for each in group for x in each.aligned])
 
 
 def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
@@ -103,35 +134,3 @@ def _calling(call: Call) -> LibraryCall:
         request, places = networks.described(call)
     pointers = [(buffer, offset * buffer.dtype.bits // 8) for buffer, offset in places]
     return LibraryCall(request, (*pointers, (SCRATCH, 0)))
-
-
-Span: TypeAlias = tuple[int, int, int]
-"""Which memory, and the first and past the last of some bytes in it."""
-
-
-def predecessors(accesses: Sequence[tuple[Sequence[Span], Sequence[Span]]]) -> list[list[int]]:
-    """For steps that (read, write) these spans, the fewest earlier steps that each must follow."""
-    live: dict[int, list[tuple[int, int, int, bool]]] = {}
-    ancestors: list[int] = []
-    found = []
-    for step, (reads, writes) in enumerate(accesses):
-        spans = [(*span, False) for span in reads] + [(*span, True) for span in writes]
-        conflicts = {
-            earlier
-            for memory, start, end, changes in spans
-            for low, high, earlier, changed in live.get(memory, ())
-            if (changes or changed) and start < high and low < end
-        }
-        needed, implied = [], 0
-        for earlier in sorted(conflicts, reverse=True):
-            if not implied >> earlier & 1:
-                needed.append(earlier)
-                implied |= ancestors[earlier] | 1 << earlier
-        ancestors.append(implied)
-        found.append(needed)
-        for memory, start, end, changes in spans:
-            others = live.setdefault(memory, [])
-            if changes:
-                others[:] = [x for x in others if x[0] < start or end < x[1]]
-            others.append((start, end, step, changes))
-    return found

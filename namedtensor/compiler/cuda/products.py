@@ -10,6 +10,9 @@ from ...core.expr import Expr, Shape
 from ...dtypes import Floating
 from ..steps import Call, View
 
+# Multiplications. Up to here one kernel of ours is done before cuBLASLt's two have started.
+_FEWEST_EACH, _FEWEST_IN_ALL = 512, 1 << 20
+
 
 class _Groups(NamedTuple):
     """The labels that merge into each axis of the product, outermost first. None has size 1."""
@@ -40,10 +43,10 @@ def _grouped(node: Expr) -> _Groups:
 
 
 def is_matrix_product(node: Expr) -> bool:
-    """Whether cuBLASLt beats a fused product and sum, as it does unless a matrix is a vector."""
+    """Whether cuBLASLt beats a fused product and sum, as it does for matrices of some size."""
     sizes = _sizes(node)
     batch, *each = (math.prod(sizes[x] for x in group) for group in _grouped(node))
-    tiny = batch >= 64 and math.prod(each) <= 512
+    tiny = math.prod(each) <= max(_FEWEST_EACH, _FEWEST_IN_ALL // max(batch, 1))
     return issubclass(node.dtype, Floating) and min(each) > 1 and max(each) < 1 << 31 and not tiny
 
 

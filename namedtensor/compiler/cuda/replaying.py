@@ -1,8 +1,8 @@
 """Running a plan as one CUDA graph, whose addresses are fixed.
 
 The first runs go launch by launch, and show which inputs move and which results are still held
-when the next run begins. Those are staged in the arena: one kernel before the graph copies the
-inputs there, with the numbers and the addresses of new results, and the graph's last nodes copy
+when the next run begins. Those are staged: one kernel before the graph copies the
+inputs in, with the numbers and the addresses of new results, and the graph's last nodes copy
 the results out. The rest stay where they are. A run that finds otherwise goes launch by launch.
 """
 
@@ -17,12 +17,12 @@ from typing_extensions import override
 
 from ...backends import Array
 from ...core.derivative import picker
-from ..steps import Check
-from ..terms import Buffer
-from .planning import Plan, Span, predecessors
+from ..steps import Area, Place
+from .dependencies import Access, access_of, graph_order
+from .planning import Plan
 from .running import Runner, address_of, extent, queue_all, rounded
 from .staging import MOST_COPIES, MOST_WORDS, delivery, fetching
-from .writing import FAILED, Launch
+from .writing import Launch
 
 _PATIENCE = 64
 """What moves twice within this many runs is staged. Once may be a snapshot or a restored state."""
@@ -41,8 +41,11 @@ class Replayer(Runner):
             self.gpu.keepers.add(self)
         results = [(0, buffer.nbytes) for buffer in plan.schedule.results]
         self.extents = [*map(extent, self.inputs), *results]
+        self.homes = [
+            *(Place(Area.INPUT, i) for i, view in enumerate(plan.schedule.inputs) if view),
+            *(Place(Area.RESULT, i) for i in range(len(results))),
+        ]
         self.staged: set[int] = set()
-        self.captures = 0
         self._graph: _Graph | None = None
         self._runs = 0
         self._last_moved: dict[int, int] = {}
@@ -112,7 +115,6 @@ class Replayer(Runner):
                 self._results = self._watched(roots[len(arrays) :])
                 return roots
             self._graph = _Graph(self, addresses)
-            self.captures += 1
         self._addresses = addresses
         return self._graph.run(arrays, addresses, words)
 
@@ -134,19 +136,14 @@ class Replayer(Runner):
             self.staged.clear()
         return moved <= self.staged
 
-    def spans(self, step: int) -> tuple[list[Span], list[Span]]:
-        """The memory that a step reads, and that it writes."""
-
-        def span(buffer: Buffer) -> Span:
-            base, start = self.place(buffer)
-            return base, start, start + (buffer.nbytes if base == self.arena_base else 1)
-
-        work = self.plan.work[step]
-        reads, writes = list(map(span, work.step.reads)), list(map(span, work.step.writes))
-        if any(buffer is FAILED for launch in work.launches for buffer, _ in launch.pointers):
-            (writes if isinstance(work.step, Check) else reads).append(span(FAILED))
-        start, end = self.scratches[step]
-        return reads, writes + [(self.arena_base, start, end)] * (start < end)
+    def accesses(self) -> list[Access]:
+        """What each step touches, its scratch included."""
+        found = [access_of(work.step, self.plan.schedule.places) for work in self.plan.work]
+        for (_, writes), work, (start, end) in zip(
+            found, self.plan.work, self.scratches, strict=True
+        ):
+            writes += [(Area.ARENA, start, end)] * (start < end)
+        return found
 
 
 def _batches(copies: int, words: int) -> list[tuple[slice, slice]]:
@@ -174,32 +171,34 @@ class _Graph:
         self._fixed = picker([slot for slot in range(count) if slot not in runner.staged])
         self._addresses = self._fixed(addresses)
 
-        offsets, size = {}, runner.arena_bytes
+        offsets, size = {}, 0
         for slot in staged:
             low, length = extents[slot]
             offsets[slot] = size + rounded(-low)
             size = offsets[slot] + rounded(length)
-        self._address = arena = runner.arena.reserve(size)
+        self._address = arena = runner.arena.reserve(runner.arena_bytes)
+        self._staging = gpu.allocate(size)
         bases = [*addresses, *(0 if x is None else address_of(x) for x in self.results)]
         for slot in staged:
-            bases[slot] = arena + offsets[slot]
+            bases[slot] = self._staging.ptr + offsets[slot]
         bases += runner.other_bases(arena)
 
-        accesses = list(map(runner.spans, range(len(runner.commands))))
+        accesses = runner.accesses()
         steps = [functools.partial(queue_all, commands, bases) for commands in runner.commands]
-        written = {base for _, writes in accesses for base, _, _ in writes}
-        self._delivered = [slot for slot in staged if slot in written]
+        written = {memory for _, writes in accesses for memory, _, _ in writes}
+        self._delivered = [slot for slot in staged if runner.homes[slot] in written]
         numbers = len(runner.plan.schedule.numbers)
         for word, slot in enumerate(self._delivered, numbers):
             queue = gpu.launcher(delivery(extents[slot][1]))
             pointers = bases[slot], arena + runner.words_at + 8 * word
             steps.append(functools.partial(queue, pointers))
-            accesses.append(([(slot, 0, 1)], []))
+            accesses.append(Access([(runner.homes[slot], 0, 1)], []))
         self._fetched = [(slot, extents[slot][0]) for slot in staged if slot < count]
         self._targets = [bases[slot] + low for slot, low in self._fetched]
         sizes = [extents[slot][1] for slot, _ in self._fetched]
         self._fetch = runner.fetcher(sizes, numbers + len(self._delivered))
-        self._replay = gpu.driver.capture(zip(steps, predecessors(accesses), strict=True))
+        order = graph_order([work.step for work in runner.plan.work], accesses)
+        self._replay = gpu.driver.capture((steps[i], earlier) for i, earlier in order)
 
     def _references(self) -> list[int]:
         return list(map(sys.getrefcount, self._kept(self.results)))

@@ -137,7 +137,7 @@ class Runner:
         arrays = self._arrays(arguments)
         strides = list(map(_strides_of, arrays))
         if strides != self._accepted:
-            if not all(map(_is_laid_out, arrays, self.inputs)):
+            if not all(map(is_laid_out, arrays, self.inputs)):
                 return None
             self._accepted = strides
         words = [pack(arguments[i]) for i, pack in self._numbers] if self._numbers else []
@@ -226,7 +226,8 @@ class Runner:
         raise AssertionError("a check failed once, and then passed")
 
 
-def _is_laid_out(array: Array, view: View) -> bool:
+def is_laid_out(array: Array, view: View) -> bool:
+    """Whether an array has the strides that a schedule was made for."""
     axes = zip(view.shape, array.strides, view.strides, strict=True)
     item = array.itemsize
     return not array.size or all(size == 1 or has == needs * item for size, has, needs in axes)

@@ -144,8 +144,8 @@ class Scatter:
                 if x not in code.moves_in_row:
                     code.values(x, row)
             code.lines += ["#pragma unroll 4", f"for (i64 i = {first}; i <= last; i++) {{"]
-            for total, x in zip(totals, code.values(value, point("i")), strict=True):
-                code.lines.append(f"{total} = {applied('add', value.dtype, (total, x))};")
+            for total, part in zip(totals, code.values(value, point("i")), strict=True):
+                code.lines.append(f"{total} = {applied('add', value.dtype, (total, part))};")
             code.lines += ["}", code.storing(self.store, at, totals)]
         self.aligned = code.aligned
         return code.launch("nt_scatter", blocks, _THREADS)

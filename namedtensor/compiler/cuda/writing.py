@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
@@ -45,6 +46,25 @@ class Launch(NamedTuple):
             + f'extern "C" __global__ void __launch_bounds__({self.threads}) '
             + f"{self.name}(const Arguments a) {{\n{self.body}\n}}\n"
         )
+
+
+def side_by_side(launches: Sequence[Launch]) -> Launch:
+    """One launch for several of one kernel. Its first constants are where their blocks start."""
+    first, count = launches[0], len(launches)
+    *starts, blocks = itertools.accumulate((x.blocks for x in launches), initial=0)
+    body = first.body.replace("a.p[", "a.p[p + ").replace("a.k[", "a.k[k + ")
+    finding = (
+        f"i32 part = 0;\nfor (i32 i = 1; i < {count}; i++) part += blockIdx.x >= (u32)a.k[i];\n"
+        f"const i32 p = part * {len(first.pointers)};\n"
+        f"const i32 k = {count} + part * {len(first.constants)};\n"
+        "const u32 block = blockIdx.x - (u32)a.k[part];\n"
+    )
+    return first._replace(
+        body=finding + body.replace("blockIdx.x", "block"),
+        blocks=blocks,
+        pointers=tuple(pointer for x in launches for pointer in x.pointers),
+        constants=(*starts, *(constant for x in launches for constant in x.constants)),
+    )
 
 
 class Context(NamedTuple):

@@ -94,7 +94,12 @@ def _stable_argsort(xp: Any, x: Array) -> Array:
         ordered = np.sort(x)
         if (ordered[..., :-1] < ordered[..., 1:]).all():
             return x.argsort()
-    return xp.argsort(x, kind="stable")
+    return xp.argsort(_sortable(xp, x), kind="stable")
+
+
+def _sortable(xp: Any, x: Array) -> Array:
+    """CuPy sorts by bits, which would put a NaN with its sign set first."""
+    return x if xp is np or x.dtype.kind != "f" else xp.where(xp.isnan(x), np.nan, x)
 
 
 def _argsort(backend: Backend, expr: Expr) -> Kernel:
@@ -134,7 +139,12 @@ def along(index: Expr, axis: int) -> list[Expr]:
 
 def _sort(backend: Backend, expr: Expr) -> Kernel:
     (axis, descending), xp = expr.params, backend.xp
-    return (lambda x: xp.flip(xp.sort(x, axis), axis)) if descending else lambda x: xp.sort(x, axis)
+
+    def run(x: Array) -> Array:
+        ordered = xp.sort(_sortable(xp, x), axis)
+        return xp.flip(ordered, axis) if descending else ordered
+
+    return run
 
 
 def _sort_gradient(grad: Expr, out: Expr, x: Expr) -> Expr:
