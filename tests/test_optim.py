@@ -137,6 +137,24 @@ def test_a_shared_weight_is_updated_once():
     assert w.item() == 0.75
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, nt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_stale_copy_of_a_parameter_is_refused(wrap, by_hand):
+    weight = nn.parameter(nt.ones(Embed(2), Hidden(2)))
+    tied, optimizer = weight.T, optim.SGD([weight], lr=0.25)
+    backward = wrap(lambda: tied.square().sum().backward())
+    backward()
+    backward()
+    if by_hand:
+        with nt.no_grad():
+            weight -= 0.25 * weight.grad
+    else:
+        optimizer.step()
+    with pytest.raises(nt.GradientError, match="left from an earlier step"):
+        backward()
+    assert (weight.tolist(), weight.grad.tolist()) == ([[0, 0], [0, 0]], [[4, 4], [4, 4]])
+
+
 def test_a_step_changes_no_snapshot_and_no_graph():
     w = nn.parameter(nt.tensor([1.0, 2.0], Embed))
     optimizer = optim.SGD([w], lr=1.0, momentum=0.5)

@@ -26,6 +26,19 @@ def _saved(node: Node) -> Sequence[Value]:
     return saved
 
 
+_PASSED: list[Value] = []
+"""What a node that saved nothing holds after a pass. It may serve again, unless it is stale."""
+
+
+def _require_current(node: Node) -> None:
+    if any(type(edge) is Leaf and edge.updated > node[1] for edge in node[3:]):
+        raise GradientError(
+            f"the result of {node[0].name} is left from an earlier step, and does not follow the "
+            "parameter that it came from, which has since been updated. Compute it anew on each "
+            "step, or detach() it. To tie weights, assign the parameter itself."
+        )
+
+
 def _key(edge: Node | Leaf) -> object:
     return edge[1] if isinstance(edge, list) else edge
 
@@ -42,8 +55,10 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
         pullback, saved, grad = node[0], node[2], grads.pop(node[1])
         if saved is None:
             _saved(node)
-        elif saved and not retain:
-            node[2] = None
+        elif saved is _PASSED:
+            _require_current(node)
+        elif not retain:
+            node[2] = None if saved else _PASSED
         if pullback.accumulator is not None and _key(node[3]) in grads:
             key = _key(node[3])
             cells = [variable_of(value) for value in (grads.pop(key), *saved, grad)]

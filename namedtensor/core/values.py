@@ -57,10 +57,12 @@ def rebind(cell: Cell, value: Value | None) -> None:
 class Leaf(Cell):
     """Where gradients end up. Its value is the gradient so far, or None."""
 
-    __slots__ = ("spec",)
+    __slots__ = ("spec", "updated")
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self.updated = -1
+        """The position on the tape at which its tensor was last updated."""
         self._value = None
 
 

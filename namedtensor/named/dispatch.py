@@ -19,7 +19,7 @@ from typing import Any, TypeVar, overload
 
 from ..core.expr import Expr
 from ..core.mode import thread
-from ..core.tape import apply, apply_binary, apply_unary
+from ..core.tape import apply, apply_binary, apply_unary, next_position
 from ..core.values import Leaf, Variable, rebind
 from ..errors import WriteError
 from .arguments import OWN_KEYS, as_number, split
@@ -201,7 +201,9 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
             apply(plan.function, operands, results, len(targets))
             for tensor, result in zip(targets, results, strict=True):
                 rebind(tensor, result._value)
-                if type(tensor._edge) is not Leaf:
+                if type(tensor._edge) is Leaf:
+                    tensor._edge.updated = next_position()
+                else:
                     tensor._edge = result._edge
             return target
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from ..core.primitives.casts import cast, widen
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.sources import constant
 from ..core.primitives.views import reshape
+from ..core.tape import next_position
 from ..core.values import Cell
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
@@ -163,6 +165,9 @@ class Group:
                 self._calls.clear()
             call = self._calls[present] = self._call(present)
         rewrite(*call)
+        now = next_position()
+        for leaf in itertools.compress(self._leaves, present):
+            leaf.updated = now
 
     def _call(self, present: Sequence[bool]) -> tuple[Function, list[Cell], int]:
         positions = tuple(i for i, is_present in enumerate(present) if is_present)
