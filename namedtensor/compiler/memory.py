@@ -2,7 +2,7 @@
 
 import bisect
 import collections
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from .fusion import is_copy
 from .indices import identity
@@ -24,7 +24,9 @@ class Memory:
         given: Mapping[Buffer, Place],
         donated: Set[Buffer],
         outputs: Sequence[Buffer],
+        rest: Callable[[Buffer], int],
     ) -> None:
+        self._rest = rest
         self._given, self._donated = given, donated
         self._last_use = {x: i for i, step in enumerate(steps) for x in (*step.reads, *step.writes)}
         self._last_use |= dict.fromkeys(outputs, len(steps))
@@ -85,7 +87,7 @@ class Memory:
                     # The spare block keeps buffers of round sizes out of each other's cache sets.
                     size = (-(-home.nbytes // _ALIGNMENT) + (home.nbytes >= 4096)) * _ALIGNMENT
                     places[home] = Place(Area.ARENA, arena.take(size))
-                    freed_after[ends[home]].append((places[home].position, size))
+                    freed_after[ends[home] + self._rest(home)].append((places[home].position, size))
             for start, size in freed_after.pop(i, ()):
                 arena.give_back(start, size)
         return arena.size

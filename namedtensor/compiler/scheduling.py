@@ -35,7 +35,7 @@ def schedule(
         for i, view in arrays.items()
         if i in donated and view.walked(view.order) == identity(view.buffer.size)
     }
-    memory = Memory(steps, given, reusable, outputs)
+    memory = Memory(steps, given, reusable, outputs, target.rest)
     return Schedule(
         memory.steps,
         work.inputs,

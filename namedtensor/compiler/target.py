@@ -6,6 +6,7 @@ from typing import Any
 
 from ..core.expr import Expr, Shape
 from .steps import Call, Kernel, Schedule, View
+from .terms import Buffer
 
 
 class Target(ABC):
@@ -50,6 +51,10 @@ class Target(ABC):
     def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
         """Whether a call can apply this pointwise kernel to its result on the way out."""
         return False
+
+    def rest(self, buffer: Buffer) -> int:
+        """For how many steps a dead buffer's place in the arena stays unused."""
+        return 0
 
     @abstractmethod
     def part_length(self, kernel: Kernel) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ...core.primitives.casts import CAST
 from ...core.primitives.pointwise import add
 from ...core.primitives.sources import FULL, IOTA
-from ...dtypes import Bool, Floating
+from ...dtypes import Bool
 from ..terms import LOAD
 from .builder import BYTES, Code, Value
 from .operations import cast, forms, kind_of, stored_kind
@@ -97,13 +97,7 @@ class Evaluation:
     def _emit(self, node: Node) -> Value:
         code, kind = self.code, kind_of(node.dtype)
         if node.op is FULL and node.literal is not None:
-            real = issubclass(node.dtype, Floating)
-            number = (
-                float(node.literal)
-                if real
-                else int(node.literal.replace("True", "1").replace("False", "0"))
-            )
-            return code.constant(number, kind)
+            return code.constant(node.literal[0], kind)
         if node.op is FULL or node.op is LOAD:
             stored = stored_kind(node.dtype)
             value = self.argument(node.arguments, stored) if node.op is FULL else self._load(node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +20,12 @@ from . import kernels, products, transposing
 from .builder import Variable
 from .kernels import Launch
 from .machine import Machine, compiled
+from .nests import step_function
 from .workers import MISMATCH, STEP_WORDS, team, this_thread, thread_count
 
-_CYCLES_TO_SHARE = 4000
-"""The least work that is worth a task, given the time that it takes to pass one between cores."""
-_TASKS_EACH = 8
+_CYCLES_TO_SHARE = 30_000
+"""The least work that repays moving a step's operands between the caches of cores."""
+_CYCLES_EACH_TASK, _TASKS_EACH = 7500, 8
 
 
 class Executable:
@@ -82,29 +84,21 @@ class Executable:
         return plain or kernels.launch(step, machine, self._locate)
 
     def _tabulated(self, threads: int) -> np.ndarray[Any, Any]:
-        inputs = self._schedule.inputs
+        """The table that `walk_source` describes, followed by each step's arguments."""
         for view in self._schedule.outputs:
             self._locate(view.buffer)  # An input that is handed back must have its strides too.
-        head = [len(self._slots)]
+        inputs, head = dict(enumerate(self._schedule.inputs)), [len(self._slots)]
         for item in self._slots:
-            view = inputs[item] if item < len(inputs) else None
-            axes = [i for i, size in enumerate(view.shape) if size > 1] if view else []
-            axes = axes if view and view.buffer.size else []
-            head += [item, len(axes)]
-            for axis in axes if view else ():
-                head += [axis, _byte_strides(view)[axis]]  # type: ignore[arg-type]
+            strides = _strides_that_matter(inputs.get(item))
+            head += [item, len(strides), *itertools.chain(*strides)]
         head.append(len(self._launches))
         start = len(head) + STEP_WORDS * len(self._launches)
         arguments = [number for launch in self._launches for number in launch.arguments]
         table = np.empty(start + len(arguments), np.int64)
         address = table.ctypes.data + 8 * start
-        for source, own, units, cycles, _ in self._launches:
-            tasks = min(units, cycles // _CYCLES_TO_SHARE, _TASKS_EACH * threads)
-            tasks = (
-                1 if threads == 1 else tasks - tasks % threads if threads < tasks < units else tasks
-            )
-            head += [compiled(source), address, units, tasks]
-            address += 8 * len(own)
+        for launch in self._launches:
+            head += [compiled(launch.source), address, launch.units, _tasks(launch, threads)]
+            address += 8 * len(launch.arguments)
         table[:] = head + arguments
         return table
 
@@ -134,13 +128,27 @@ def _byte_strides(view: View) -> tuple[int, ...]:
     return tuple(stride * view.buffer.dtype.bits // 8 for stride in view.strides)
 
 
+def _strides_that_matter(view: View | None) -> list[tuple[int, int]]:
+    if view is None or not view.buffer.size:
+        return []
+    return [(axis, n) for axis, n in enumerate(_byte_strides(view)) if view.shape[axis] > 1]
+
+
+def _tasks(launch: Launch, threads: int) -> int:
+    """How many pieces a step is shared in: the same number for each thread, if it can be."""
+    if threads == 1 or launch.cycles < _CYCLES_TO_SHARE:
+        return 1
+    tasks = min(launch.cycles // _CYCLES_EACH_TASK, _TASKS_EACH * threads)
+    return min(launch.units, tasks - tasks % threads if tasks > threads else tasks)
+
+
 def _allocator(view: View) -> Callable[[], Array]:
     return allocator(view.shape, numpy_dtype(view.buffer.dtype), _byte_strides(view))
 
 
 @functools.cache
 def _check_source() -> str:
-    code = kernels.step_function()
+    code = step_function()
     arguments, slots, first, last, _ = code.parameters
     slot, offset, limit = (arguments.at(i).load() for i in range(3))
     values, largest = slots.at(slot).load("ptr").at(offset, "i8"), Variable(code.constant(0))

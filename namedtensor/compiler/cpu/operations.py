@@ -106,7 +106,8 @@ _ANY: dict[Primitive, Form] = {
     p.less_equal: Value.__le__,
     p.WHERE: lambda mask, a, b: mask.code.select(mask, a, b),
 }
-_REAL: dict[Primitive, Form] = _ANY | {
+_REAL: dict[Primitive, Form] = {
+    **_ANY,
     p.div: Value.__truediv__,
     p.power: _intrinsic("pow"),
     p.floor_div: _real_floor_div,
@@ -121,7 +122,8 @@ _REAL: dict[Primitive, Form] = _ANY | {
     p.sin: lambda x: elementary.sine(x, "sin"),
     p.cos: lambda x: elementary.sine(x, "cos"),
 }
-_SIGNED: dict[Primitive, Form] = _ANY | {
+_SIGNED: dict[Primitive, Form] = {
+    **_ANY,
     p.floor_div: _signed_floor_div,
     p.remainder: _signed_remainder,
     p.fmod: _signed_fmod,
@@ -129,12 +131,13 @@ _SIGNED: dict[Primitive, Form] = _ANY | {
     p.minimum: _intrinsic("smin"),
     p.absolute: lambda x: x.code.select(x < 0, -x, x),
     p.bit_and: Value.__and__,
-    p.bit_or: Value.__or__,
+    p.bit_or: _instruction("or"),
     p.bit_xor: Value.__xor__,
     p.invert: Value.__invert__,
     p.shift_right: lambda a, b: a >> a.code.intrinsic("umin", b, int(a.kind[1:]) - 1),
 }
-_UNSIGNED: dict[Primitive, Form] = _SIGNED | {
+_UNSIGNED: dict[Primitive, Form] = {
+    **_SIGNED,
     p.floor_div: _unsigned_floor_div,
     p.remainder: _unsigned_remainder,
     p.fmod: _unsigned_remainder,
@@ -148,8 +151,8 @@ _UNSIGNED: dict[Primitive, Form] = _SIGNED | {
 }
 _BOOL: dict[Primitive, Form] = {
     **{x: _UNSIGNED[x] for x in (p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.absolute)},
-    **dict.fromkeys((p.bit_or, p.add, p.maximum), Value.__or__),
-    **dict.fromkeys((p.bit_and, p.mul, p.minimum), Value.__and__),
+    **dict.fromkeys((p.bit_or, p.add, p.maximum), _instruction("or")),
+    **dict.fromkeys((p.bit_and, p.mul, p.minimum), _instruction("and")),
     p.bit_xor: Value.__xor__,
     p.invert: Value.__invert__,
 }

@@ -16,10 +16,10 @@ from ..target import Target
 from ..terms import Buffer
 from .convolution import EXPANSIONS
 from .executable import Executable
-from .kernels import LONGEST_ROW
 from .machine import Machine
+from .matrices import in_parts, matrices
+from .nests import LONGEST_ROW
 from .operations import COMBINERS, forms
-from .products import in_parts, matrices
 
 _MOST_STREAMS = 4
 _SHARED_BY = 4
@@ -129,9 +129,6 @@ class CpuTarget(Target):
         innermost = kernel.loops[-1]
         if innermost.reduced:
             return 1 << 12
-        # The prefetcher follows only a few rows of a matrix that comes from main memory.
-        if kernel.size >= 1 << 19 and innermost.size >= 512 and len(kernel.stores) == 1:
-            return 8
         return max(64, (1 << 13) // innermost.size)
 
     @override

@@ -43,8 +43,8 @@ class Node(NamedTuple):
     operands: tuple[int, ...]
     arguments: int = 0
     pattern: Pattern | None = None
-    literal: str | None = None
-    """The `repr` of a constant that is part of the code, which keeps the two zeros apart."""
+    literal: tuple[float, float] | None = None
+    """A constant that is part of the code, and its sign, which keeps the two zeros apart."""
     adds: bool = False
 
 
@@ -94,7 +94,7 @@ def abstract(
         if x.op is not FULL:
             return Node(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
         if (x.params[0] in _LITERALS and x.dtype not in HALVES) or x in divisors:
-            return Node(FULL, x.dtype, (), literal=repr(x.params[0]))
+            return Node(FULL, x.dtype, (), literal=x.params)
         return Node(FULL, x.dtype, (), passed(_bits(x.params[0], x.dtype)))
 
     nodes = tuple(map(node, numbered))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .builder import BYTES, Code, Value, Variable
 from .elementary import fma
-from .kernels import step_function
+from .nests import step_function
 
 STRIP = 6
 """The rows in a strip: as many as leave registers for a row of the right operand."""

@@ -6,9 +6,10 @@ import math
 from ..indices import identity
 from ..steps import Kernel, Loop
 from ..terms import LOAD
-from .kernels import Launch, step_function
+from .kernels import Launch
 from .machine import Machine
-from .products import offsets
+from .matrices import offsets
+from .nests import step_function
 from .templates import Locator
 from .tiles import transposed
 
@@ -17,7 +18,7 @@ _BAND = 64
 
 
 def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch | None:
-    """Plan a kernel that is such a copy. The loops inside the one that reads in order are a line."""
+    """Plan a kernel that is such a copy. A line is all inside the loop that reads in order."""
     (target, value, _, _), *others = kernel.stores
     if others or value.op is not LOAD or value.operands or value.dtype.bits < 32:
         return None

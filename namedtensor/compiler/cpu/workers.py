@@ -20,7 +20,7 @@ from .builder import Code, Operand, Value, Variable
 from .machine import Machine, compiled, host, keep_forever
 
 SCRATCH_BYTES = 1 << 20
-"""Each thread's own memory for steps to use."""
+"""Each thread's own memory. Steps may use all but the first 64 bytes."""
 
 STEP_WORDS = 4
 """A step in a table: its function, its arguments, its units, and how many tasks they make."""
