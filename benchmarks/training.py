@@ -75,7 +75,8 @@ def serve(name, contender, device):
 class Child:
     def __init__(self, name, contender, device, settings, cache):
         self.contender, self.tuned = contender, bool(settings)
-        caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "NAMEDTENSOR_CACHE": f"{cache}/{contender}"}
+        own = ("NAMEDTENSOR_CACHE", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+        caches = {"TORCHINDUCTOR_CACHE_DIR": cache} | dict.fromkeys(own, f"{cache}/{contender}")
         self.process = subprocess.Popen(
             [sys.executable, __file__, "--device", device, "--serve", name, contender],
             stdin=subprocess.PIPE,

@@ -148,6 +148,19 @@ def test_a_bad_index_among_many(gpu):
         table[Vocab, ids]
 
 
+def test_an_export_without_a_copy_never_changes(gpu, captures):
+    import cupy
+
+    step, (x, w) = nt.compile(chain), chained(gpu)
+    for _ in range(4):
+        step(x, w, 1.0)
+    exported = cupy.from_dlpack(step(x, w, 1.0), copy=False)
+    before = exported.get()
+    for _ in range(4):
+        step(x, w, 2.0)
+    assert captures[0] and np.array_equal(exported.get(), before)
+
+
 def test_threads_with_streams_of_their_own(gpu):
     import cupy
 

@@ -9,6 +9,7 @@ import pytest
 import namedtensor as nt
 from namedtensor import nn
 from namedtensor.backends import backend_for, numpy_dtype
+from namedtensor.compiler.cuda import device as devices
 from namedtensor.compiler.lowering import lower
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise, reductions
@@ -94,6 +95,13 @@ def test_long_and_short_rows(shape, dtype, gpu):
             yield x - reductions.largest(x + len(axes), axes, keep=True)
 
     assert_body_agrees(lambda x: list(body(x)), [whole_numbers(shape, dtype)], gpu)
+
+
+@pytest.mark.parametrize("shape", [(64, 3, 96), (33, 2, 17), (20, 1, 100)], ids=str)
+@pytest.mark.parametrize("dtype", [nt.Float64, nt.Float32, nt.BFloat16], ids=str)
+def test_operands_stored_in_different_orders(shape, dtype, gpu):
+    arrays = [whole_numbers(shape, dtype), whole_numbers(shape[::-1], dtype, high=9).T]
+    assert_body_agrees(lambda a, b: [a - b, b * a], arrays, gpu)
 
 
 @pytest.mark.parametrize("count", [2, 257, 2048, 9000])
@@ -230,6 +238,21 @@ def test_convolutions(dtype, options, gpu):
     assert_value_and_gradients(function, shapes, dtype, gpu)
 
 
+def test_without_cudnn_the_composed_forms_serve(gpu, monkeypatch):
+    monkeypatch.setattr(devices, "offers", lambda *_: False)
+
+    def convolve(x, weight):
+        layer = nn.Conv1d(Channel(6), Channel(5), over=Seq, bias=False)
+        layer.weight = weight
+        return layer(x)
+
+    weight = nn.Conv1d(Channel(6), Channel(5), over=Seq).weight
+    shapes = [(Batch(3), Channel(6), Seq(41)), weight.shape]
+    assert_value_and_gradients(convolve, shapes, nt.BFloat16, gpu)
+    shapes = [(dim(72), Head(24)) for dim in (Seq, Key, Key)]
+    assert_value_and_gradients(attend, shapes, nt.BFloat16, gpu)
+
+
 def test_sums_are_the_same_on_every_run(gpu):
     table = nt.randn(Kept(7), Embed(64), device=gpu, requires_grad=True)
     ids = nt.randint(Seq(5000), low=0, high=7, device=gpu)
@@ -237,6 +260,7 @@ def test_sums_are_the_same_on_every_run(gpu):
 
     def once():
         y = (table[Kept, ids] * weights).sum()
-        return y.item(), nt.grad(y, wrt=table).numpy().tobytes()
+        running = weights.flatten(Seq, Embed, into=Seq).cumsum(Seq)
+        return tuple(x.numpy().tobytes() for x in (y, nt.grad(y, wrt=table), running))
 
     assert len({once() for _ in range(5)}) == 1

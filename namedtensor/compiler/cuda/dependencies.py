@@ -11,7 +11,7 @@ Span: TypeAlias = tuple[Hashable, int, int]
 """Which memory, and the first and past the last of some bytes in it."""
 
 # Steps that touch this many bytes fill the GPU, and side by side would only slow each other.
-_LARGE = 16 << 20
+LARGE = 16 << 20
 
 
 class Access(NamedTuple):
@@ -45,7 +45,7 @@ def graph_order(steps: Sequence[Step], accesses: Sequence[Access]) -> list[tuple
     urgent = with_ancestors((i for i, x in enumerate(steps) if isinstance(x, Check)), earlier)
     order = sorted(range(len(accesses)), key=lambda i: i not in urgent)
     touched = sum(buffer.nbytes for step in steps for buffer in {*step.reads, *step.writes})
-    if touched >= _LARGE * len(steps):
+    if touched >= LARGE * len(steps):
         return [(i, [turn - 1] if turn else []) for turn, i in enumerate(order)]
     turns = {i: turn for turn, i in enumerate(order)}
     return [(i, [turns[j] for j in earlier[i]]) for i in order]

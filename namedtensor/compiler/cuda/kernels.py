@@ -10,7 +10,7 @@ from ...core.primitives.reductions import Reduction
 from ..steps import Kernel, Store
 from ..terms import LOAD, Term, walk
 from .scalars import applied, c_type, neutral
-from .tiling import tiling_of
+from .tiling import TILE_COLUMNS, parts, tiling_of
 from .writing import Context, Launch, Point, Writer, literal
 
 
@@ -24,11 +24,27 @@ class Rows(Writer):
         """How many rows a thread has a share in."""
         self._reductions = [x for x in kernel.terms if isinstance(x.op, Reduction)]
         self._loops = kernel.row_length > tiling.stretch
-        self._begin()
+        self._lane, self._inside = "0", "true"
+        self._row = self._place_in_tile() if tiling.tile else self._place()
         self._cached = [] if self._loops else self._items("0")
 
-    def _begin(self) -> None:
-        _, along, lanes, slots, _, _ = self.tiling
+    def _place_in_tile(self) -> Point:
+        counter, coordinates, loops = f"({self.int})blockIdx.x", {}, self.kernel.loops
+        for i, extent in reversed(list(enumerate(self.tiling.tile))):
+            counter, at = self.divided(counter, ("tiles", i), parts(loops[i].size, extent))
+            if extent > 1:
+                inside = (
+                    f"% {TILE_COLUMNS} * {self.width}" if not coordinates else f"/ {TILE_COLUMNS}"
+                )
+                at = self.let(self.int, f"{at} * {extent} + threadIdx.x {inside}")
+                self.lines.append(
+                    f"if ({at} >= {self.constant(('loop', i), loops[i].size)}) return;"
+                )
+            coordinates[i] = at
+        return Point(coordinates)
+
+    def _place(self) -> Point:
+        along, lanes, slots = self.tiling.along, self.tiling.lanes, self.tiling.slots
         inner = lanes if along else slots
         slot, lane = (f"threadIdx.x {sign} {inner}" for sign in ("/%" if along else "%/"))
         self._lane = self.let("i32", lane)
@@ -39,10 +55,10 @@ class Rows(Writer):
             self.lines.append(f"if (!{self._inside}) return;")
         else:
             row = self.let(self.int, f"{self._inside} ? {row} : 0")
-        self._row = self.point(row)
         if self._reductions and lanes > 1:
             size = max(x.dtype.bits for x in self._reductions) * self._abreast * lanes * slots // 64
             self.lines.append(f"__shared__ i64 shared[{size}];")
+        return self.point(row)
 
     def _items(self, start: str) -> list[tuple[Point, str]]:
         """The positions that a lane takes from one stretch, and whether each is in the row."""

@@ -139,9 +139,7 @@ class Replayer(Runner):
     def accesses(self) -> list[Access]:
         """What each step touches, its scratch included."""
         found = [access_of(work.step, self.plan.schedule.places) for work in self.plan.work]
-        for (_, writes), work, (start, end) in zip(
-            found, self.plan.work, self.scratches, strict=True
-        ):
+        for (_, writes), (start, end) in zip(found, self.scratches, strict=True):
             writes += [(Area.ARENA, start, end)] * (start < end)
         return found
 

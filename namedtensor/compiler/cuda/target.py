@@ -11,11 +11,15 @@ from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
 from ..steps import Kernel, Schedule, View
 from ..target import Target
+from ..terms import Buffer
 from . import networks, products, tiling
+from .dependencies import LARGE
 from .planning import plan
 from .replaying import Replayer
 from .running import Runner
 from .scalars import has_form
+
+_BRANCH_LENGTH = 8
 
 
 class CudaTarget(Target):
@@ -52,6 +56,11 @@ class CudaTarget(Target):
         if node.primitive is CONTRACT:
             return products.result_order(node, operands, wanted)
         return networks.order_for(node, node.rank)
+
+    @override
+    def rest(self, buffer: Buffer) -> int:
+        # A step that reused the memory at once could not run beside the one that last read it.
+        return _BRANCH_LENGTH if self.replays and buffer.nbytes <= LARGE // 2 else 0
 
     @override
     def part_length(self, kernel: Kernel) -> int:

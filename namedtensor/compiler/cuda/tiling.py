@@ -4,6 +4,7 @@ Every kernel is a set of rows, each reduced by some lanes. A pointwise kernel ha
 position. A thread takes `width` neighbours in the innermost loop, to load them in one instruction.
 """
 
+import math
 from typing import NamedTuple
 
 from ..steps import Kernel
@@ -11,6 +12,7 @@ from ..steps import Kernel
 _THREADS = 256
 _ENOUGH_THREADS = 1 << 16
 _MOST_ITEMS = 4
+TILE_ROWS, TILE_COLUMNS = 32, 8
 
 
 class Tiling(NamedTuple):
@@ -24,6 +26,8 @@ class Tiling(NamedTuple):
     items: int
     """How many groups of neighbours a lane takes at a time."""
     blocks: int
+    tile: tuple[int, ...] = ()
+    """For a pointwise kernel that transposes, how much of each loop a block takes."""
 
     @property
     def threads(self) -> int:
@@ -59,10 +63,23 @@ def width_of(kernel: Kernel) -> int:
     return width
 
 
+def _tile(kernel: Kernel, width: int) -> tuple[int, ...]:
+    """A block that is a square of positions uses the whole of each cache line, in both orders."""
+    *outer, innermost = kernel.loops
+    against = [x for x in kernel.indices if x.reach == kernel.size and x.stride(1) > 1]
+    for i, (size, period, _) in enumerate(outer):
+        if any(x.stride(period) == 1 for x in against) and min(size, innermost.size) >= 16:
+            return (*(TILE_ROWS if j == i else 1 for j in range(len(outer))), TILE_COLUMNS * width)
+    return ()
+
+
 def tiling_of(kernel: Kernel) -> Tiling:
     """Enough threads to fill the GPU, with neighbouring threads on neighbouring elements."""
     width, length = width_of(kernel), kernel.row_length
     rows, along = kernel.size // length, bool(kernel.loops) and kernel.loops[-1].reduced
+    if length == 1 < len(kernel.loops) and (tile := _tile(kernel, width)):
+        blocks = math.prod(parts(x.size, n) for x, n in zip(kernel.loops, tile, strict=True))
+        return Tiling(width, False, 1, _THREADS, 1, blocks, tile)
     if along:
         length //= width
         most = 1024 if kernel.revisits and len(kernel.loads) <= 6 else _THREADS
@@ -76,7 +93,7 @@ def tiling_of(kernel: Kernel) -> Tiling:
         lanes *= 2
     slots = max(1, _THREADS // lanes)
     items = min(parts(length, lanes), _MOST_ITEMS)
-    if items * lanes < length and len(kernel.loads) * width > 8:
+    if items * lanes < length and (len(kernel.loads) * width > 8 or lanes > _THREADS):
         items = 2
     return Tiling(width, along, lanes, slots, items, parts(rows, slots))
 
