@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -45,7 +45,7 @@ def host() -> Machine:
     return machine_for(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def code_generator(machine: Machine) -> Any:
+def code_generator(machine: Machine) -> llvm.TargetMachine:
     """LLVM's back end for a processor."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -53,7 +53,7 @@ def code_generator(machine: Machine) -> Any:
     return target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
 
 
-def parsed(source: str, generator: Any) -> Any:
+def parsed(source: str, generator: llvm.TargetMachine) -> llvm.ModuleRef:
     """A module, ready for code generation. The one pass puts variables in registers."""
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = generator.triple, str(generator.target_data)
