@@ -155,6 +155,15 @@ def test_a_stale_copy_of_a_parameter_is_refused(wrap, by_hand):
     assert (weight.tolist(), weight.grad.tolist()) == ([[0, 0], [0, 0]], [[4, 4], [4, 4]])
 
 
+def test_a_frozen_step_refuses_a_gradient_through_an_older_activation():
+    weight = nn.parameter(nt.ones(Embed(2), Hidden(2)))
+    tied = weight.T
+    assert nt.compile(lambda: tied.sum(), frozen=True)().item() == 4
+    with pytest.raises(nt.GradientError, match="cannot cross the border"):
+        nt.compile(lambda: tied.square().sum().backward(), frozen=True)()
+    assert weight.grad is None
+
+
 def test_a_step_changes_no_snapshot_and_no_graph():
     w = nn.parameter(nt.tensor([1.0, 2.0], Embed))
     optimizer = optim.SGD([w], lr=1.0, momentum=0.5)

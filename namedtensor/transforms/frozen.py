@@ -111,6 +111,8 @@ class Replay:
 
     def _compile(self, watcher: Watcher, programs: Programs) -> None:
         before, after = watcher.rewind()
+        if any(node[2] is not saved for node, saved in watcher.older):
+            _NO_GRADIENT.pull((), None)
         cells = list(before)
         numbers = {id(cell): number for number, cell in enumerate(cells)}
         self._state = cells[self._given :]

@@ -10,7 +10,8 @@ from typing_extensions import override
 
 from ...core.function import Function
 from ...core.mode import recording
-from ...core.values import Cell, Leaf, Value
+from ...core.tape import next_position
+from ...core.values import Cell, Leaf, Node, Value
 from ...errors import FrozenError
 from .interrupts import Uninterrupted
 from .programs import Programs
@@ -35,9 +36,12 @@ class Watcher(Recording):
         """The ids of the gradients that were thrown away before anything looked at them."""
         self.settings: dict[tuple[int, str], tuple[object, str, object]] = {}
         self.preparations: list[Callable[[], None]] = []
+        self.older: list[tuple[Node, object]] = []
+        """The tape nodes of activations from before the call, and what each had saved."""
         # Weak, as the cells that die with the call are the body's own, and so are constants.
         self._before: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
         self._states: dict[int, Before] = {}
+        self._began = next_position()
 
     def refuse(self, deed: str, way_out: str = "Do that outside the function.") -> NoReturn:
         """Raise the error for something that the body may not do."""
@@ -53,6 +57,8 @@ class Watcher(Recording):
         edge = getattr(cell, "_edge", None)
         self._before[id(cell)] = cell
         self.cleared.discard(id(cell))
+        if type(edge) is list and edge[1] < self._began:
+            self.older.append((edge, edge[2]))
         self._states[id(cell)] = Before(
             cell._value, getattr(cell, "_layout", None), edge if type(edge) is Leaf else None
         )
