@@ -84,6 +84,13 @@ def test_restoring_aligns_by_bare_name_and_widens(path):
     assert nt.restore(path, nt.zeros(Hidden(2), Embed(2))).tolist() == [[1, 3], [2, 4]]
 
 
+def test_dims_that_share_a_bare_name_are_not_confused(path):
+    theirs = declare("another.project", "Embed")
+    nt.save(path, x := nt.tensor([[1, 2], [3, 4]], theirs, Embed))
+    assert nt.equal(nt.restore(path, nt.zeros_like(x.T)), x)
+    assert nt.equal(nt.Checkpoint(path).tensor("tensor", Embed, theirs), x)
+
+
 def test_a_shared_weight_stays_shared(path):
     def tied():
         model = Net()

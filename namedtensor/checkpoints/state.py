@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import CheckpointError, NamedTensorError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
-from ..named.loading import load
+from ..named.loading import load, stored_names
 from ..named.state import Stateful
 from ..optim import Optimizer
 from .files import File, Lists, Path, write
@@ -115,7 +115,7 @@ def save(path: Path, state: object) -> None:
             raise ValueError(f"{call}: {key} does not fit in 64 bits. Save a smaller number.")
     if not arrays:
         raise ValueError(f"{call}: the state holds no tensor or number, so nothing would be saved.")
-    dims = {key: [dim.__name__ for dim in x.dims] for key, x in flat.tensors.items()}
+    dims = {key: stored_names(x.dims) for key, x in flat.tensors.items()}
     write(path, arrays, dims, flat.parameters())
 
 

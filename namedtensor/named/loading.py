@@ -10,7 +10,7 @@ import numpy as np
 from ..backends import backend_for, dtype_of, numpy_dtype
 from ..compiler.recording.interrupts import Uninterrupted
 from ..core.values import Value, rebind, value_of
-from ..dims import listed
+from ..dims import full_name, listed
 from ..dtypes import DType, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named
@@ -53,11 +53,18 @@ def offered(value: Any) -> Source:
         return Source(None, array.shape, f"a {type(value).__name__} of {array.dtype}", array.copy)
 
 
+def stored_names(dims: Sequence[type]) -> list[str]:
+    """What a file calls these dims: their bare names, with the module where two are alike."""
+    bare = [dim.__name__ for dim in dims]
+    return [full_name(dim) if bare.count(dim.__name__) > 1 else dim.__name__ for dim in dims]
+
+
 def order_of(source: Source, dims: Sequence[type], by_position: bool) -> Sequence[int]:
     """For each of `dims`, the source's axis."""
     if source.dims is not None:
         bare = any(isinstance(dim, str) for dim in source.dims)
-        found, wanted = list(source.dims), [dim.__name__ if bare else dim for dim in dims]
+        found = list(source.dims)
+        wanted: list[object] = [*(stored_names(dims) if bare else dims)]
         if found == wanted:
             return range(len(dims))
         if len(found) == len(set(found)) == len(wanted) and set(found) == set(wanted):
