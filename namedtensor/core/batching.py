@@ -17,7 +17,7 @@ from .primitives.convolution import CONVOLVE, IMAGE_GRADIENT
 from .primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window, update, window
 from .primitives.pointwise import Pointwise, broadcast_shape
 from .primitives.reductions import ArgReduction, Reduction, total
-from .primitives.sequential import ARGSORT, CUMSUM, SORT
+from .primitives.sequential import ARGSORT, CUMSUM, ROLL, SORT, roll
 from .primitives.sources import FULL, full, iota
 from .primitives.views import expand, permute, reshape
 from .reverse import reverse
@@ -92,6 +92,13 @@ def _along_an_axis(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
     return _like(
         node, n, [x.spread(n) for x in operands], (axis % node.operands[0].rank + 1, *rest)
     )
+
+
+def _roll(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    x, shift = operands
+    if shift.stacked:
+        return one_by_one(node, operands, n)
+    return roll(x.expr, node.params[0] + 1, shift.expr)
 
 
 def _permute(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
@@ -205,6 +212,7 @@ _BY_KIND: dict[type, Rule] = {
 _RULES: dict[Primitive, Rule] = {
     **dict.fromkeys((CAST, TRANSFER, views.EXPAND, views.CONTIGUOUS, views.DETACH), _pointwise),
     **dict.fromkeys((CUMSUM, SORT, ARGSORT), _along_an_axis),
+    ROLL: _roll,
     views.PERMUTE: _permute,
     views.RESHAPE: _reshape,
     views.CUSTOM_GRADIENT: _custom_gradient,
