@@ -207,6 +207,7 @@ def test_repr_shows_dims():
         (lambda: nn.parameter(nt.tensor(1)), nt.DTypeError, "Int64, which has no gradient"),
         (lambda: Net().astype(nt.Int32), nt.DTypeError, "floating dtype"),
         (lambda: Net().astype("float64"), nt.DTypeError, "floating dtype"),
+        (lambda: Net().to(nt.Float64), nt.DeviceError, r"to\(\): .* use astype"),
         (lambda: Net().to("gpu"), nt.DeviceError, "not a device"),
         (lambda: Net().load_state_dict("model.safetensors"), TypeError, "nt.restore"),
         (lambda: Net().load_state_dict(Net(5).state_dict()), nt.SizeError, r"Hidden\(5\)"),

@@ -39,7 +39,8 @@ def _backend(device: str) -> Backend:
 
 
 def _unknown(device: object) -> DeviceError:
-    return DeviceError(f"{device!r} is not a device. Use 'cpu', 'cuda' or 'cuda:1'.")
+    hint = " For a dtype, use astype()." if isinstance(device, type) else ""
+    return DeviceError(f"{device!r} is not a device. Use 'cpu', 'cuda' or 'cuda:1'.{hint}")
 
 
 def cuda_available() -> bool:
