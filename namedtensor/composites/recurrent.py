@@ -101,8 +101,10 @@ def _gru_gradient(
     assert carried is not None
     dh = _by_gate(stack(flowing))
     recurrent = reshape(dh * to_recurrent, projected.shape)
+    is_new = equal(positions((3, 1), 0, grad.device), 2)
+    to_projected = where(is_new, _by_gate(_masked(mask, to_new, 0)), to_recurrent)
     return (
-        reshape(dh * _factors(mask, to_reset, to_keep, to_new), projected.shape),
+        reshape(dh * to_projected, projected.shape),
         reshape(carried, state.shape),
         contract(recurrent, "tbg", h, "tbh", "gh"),
         total(recurrent, (0, 1)),
