@@ -42,10 +42,13 @@ def workloads_for(device):
     return WORKLOADS[device.partition(":")[0]] | ODD_SIZES
 
 
-def resident_megabytes():
-    """The most memory that the process has had. Linux counts in kilobytes, and macOS in bytes."""
-    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return most / 2 ** (20 if sys.platform == "darwin" else 10)
+def resident_megabytes(afresh=False):
+    """The most memory that the process has had. Only Linux can count `afresh` from now on."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    if afresh:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
 
 
 def serve(name, contender, device):
@@ -53,7 +56,7 @@ def serve(name, contender, device):
     library, mode = CONTENDERS[contender]
     module = importlib.import_module(f"workloads.with_{library}")
     runner = module.prepare(workloads_for(device)[name], mode, device)
-    before, start = resident_megabytes(), time.perf_counter()
+    before, start = resident_megabytes(afresh=True), time.perf_counter()
     losses = [float(runner.step(0))]
     first = time.perf_counter() - start
     losses += [float(runner.step(i)) for i in range(1, CHECKED_STEPS)]
@@ -97,6 +100,7 @@ class Child:
         self.process.send_signal(signal.SIGCONT)
         print(file=self.process.stdin, flush=True)
         self.report |= self._answer()
+        self.report.setdefault("early memory", self.report["memory"])
         self.seconds = min(self.seconds, self.report["seconds"])
 
     def close(self):
@@ -137,12 +141,16 @@ def disagreement(found):
 def show(name, found):
     peers = [found[peer]["seconds"] for peer in PEERS if peer in found]
     eager, fastest = found.get("torch", {}).get("seconds", math.nan), min(peers, default=math.nan)
-    print(f"\n{name:16}{'ms':>9}{'x torch':>9}{'x fastest':>11}{'first call, s':>15}{'peak MB':>9}")
+    print(
+        f"\n{name:16}{'ms':>9}{'x torch':>9}{'x fastest':>11}{'first call, s':>15}{'peak MB':>9}"
+        "  rise after the first burst"
+    )
     for contender, report in found.items():
         seconds = report["seconds"]
         print(
             f"  {contender:14}{seconds * 1e3:9.3f}{eager / seconds:9.2f}{fastest / seconds:11.2f}"
             f"{report['first']:15.2f}{report['memory']:9.0f}"
+            f"  {report['memory'] - report['early memory']:.1f} MB in {report['steps']} steps"
         )
     print(
         f"  the first {CHECKED_STEPS} losses differ by at most {disagreement(found):.0e}",

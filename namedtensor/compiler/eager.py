@@ -23,7 +23,8 @@ _EACH_CALL = 400
 """Only the longest graphs, such as a recurrent layer's, qualify by their count of nodes."""
 
 # Where NumPy is slower than the arithmetic suggests.
-_WEIGHTS = {"erf": 256, "where": 8, "tanh": 8, "exp": 4, "log": 4, "log1p": 8, "expm1": 8}
+_WEIGHTS = {"erf": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
+_WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _MULTIPLY_ADDS = 2

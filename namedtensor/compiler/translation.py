@@ -311,7 +311,7 @@ class Translation:
         """Memory that holds the first operand, and that nothing else will read."""
         base = node.operands[0]
         view = self._views[base]
-        if base.primitive.in_place and self._demands.uses[base] == 1:
+        if base.primitive.in_place and self._demands.uses[base] == node.operands.count(base) == 1:
             return view
         order = view.order
         if base.primitive is FULL and node.primitive is UPDATE:

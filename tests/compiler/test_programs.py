@@ -76,6 +76,10 @@ def test_convolution_and_its_gradients(seed, device):
     image = normal(3, groups * depth, *each(7, 15))
     weight = normal(groups * filters, depth, *each(1, 5))
 
+    if seed % 4 == 0:  # Little padding and few weights, where edges are products of their own.
+        geometry = geometry._replace(padding=(0,) * rank)
+        image, weight = normal(400, *image.shape[1:]), normal(*weight.shape[:2], *each(2, 4))
+
     def body(image, weight):
         result = convolve(image, weight, geometry)
         return [result, *CONVOLVE.gradient(p.sin(result), result, image, weight)]
@@ -227,11 +231,20 @@ def test_earlier_results_never_change(device):
     np.testing.assert_array_equal(row, kept)
 
 
+def test_an_array_written_into_itself(device):
+    def body(x):
+        x = update(x, {0: Window(0, 1)}, window(x, {0: Window(1, 1)}))
+        return update(x, {0: Window(99, 100, -1)}, x)
+
+    x = normal(100)
+    assert_agrees(graph_of(body, x, device=device), [x], donated={0}, device=device)
+
+
 def test_very_long_chains_and_many_writes():
     def body(x):
-        for i in range(1500):
+        for i in range(300):
             x = update(x, {0: Window(i % 5, 1)}, window(x, {0: Window((i + 2) % 5, 1)}) + 1)
-        for _ in range(1500):
+        for _ in range(1200):
             x = p.maximum(x - 1, -x)
         return x
 

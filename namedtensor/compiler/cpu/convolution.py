@@ -5,7 +5,8 @@ Images are seen as [batch, *positions, group, channel], and weights as [group, f
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from ...core.expr import Expr, Shape, Spec
 from ...core.primitives.contraction import contract
@@ -100,8 +101,11 @@ def _image(node: Expr) -> Expr:
     places, taps = _labels(node.rank)
     shape = (node.shape[0], *node.shape[2:], node.shape[1])
     image = full(0, Spec(shape, node.dtype, node.device))
-    axes = zip(node.shape[2:], weight.shape[2:], *geometry[:3], strict=True)
-    for phases in itertools.product(*itertools.starmap(_phases, axes)):
+    axes = zip(node.shape[2:], result.shape[2:], weight.shape[2:], *geometry[:3], strict=True)
+    # Where the result is much smaller than the image, much of the work would be on its padding.
+    covered = math.prod(result.shape[2:]) * math.prod(geometry.stride) / math.prod(node.shape[2:])
+    exact = covered < 0.9 and math.prod(weight.shape[2:]) <= 9 and result.size >= 64 * weight.size
+    for phases in itertools.product(*(_phases(*axis, exact=exact) for axis in axes)):
         pixels, used, befores, gaps = zip(*phases, strict=True)
         sizes, kernel = (tuple(w.size for w in windows) for windows in (pixels, used))
         reach = [n + (k - 1) * gap for n, k, gap in zip(sizes, kernel, gaps, strict=True)]
@@ -119,20 +123,27 @@ def _image(node: Expr) -> Expr:
 
 
 def _phases(
-    size: int, kernel: int, stride: int, padding: int, dilation: int
-) -> list[tuple[Window, Window, int, int]]:
-    """Along one axis: pixels, their taps from last to first, and the result's padding and gap."""
-    found = []
-    for first in range(min(stride, size)):
-        taps = [k for k in range(kernel) if (first + padding - k * dilation) % stride == 0]
-        if taps:
-            step = taps[1] - taps[0] if len(taps) > 1 else stride
-            pixels = Window(first, -(-(size - first) // stride), stride)
-            before = (taps[-1] * dilation - first - padding) // stride
-            found.append(
-                (pixels, Window(taps[-1], len(taps), -step), before, step * dilation // stride)
-            )
-    return found
+    size: int, outputs: int, kernel: int, stride: int, padding: int, dilation: int, *, exact: bool
+) -> Iterator[tuple[Window, Window, int, int]]:
+    """Along one axis: pixels, their taps from last to first, and the result's padding and gap.
+
+    If `exact`, pixels near an edge go apart with only the taps that reach them, and need no padding.
+    """
+
+    def taps_of(pixel: int) -> list[int]:
+        places = [divmod(pixel + padding - k * dilation, stride) for k in range(kernel)]
+        return [
+            k for k, (at, off) in enumerate(places) if not off and (0 <= at < outputs or not exact)
+        ]
+
+    for phase in range(stride):
+        for taps, run in itertools.groupby(range(phase, size, stride), taps_of):
+            first, *rest = run
+            if taps:
+                step = taps[1] - taps[0] if len(taps) > 1 else stride
+                before = (taps[-1] * dilation - first - padding) // stride
+                used = Window(taps[-1], len(taps), -step)
+                yield Window(first, 1 + len(rest), stride), used, before, step * dilation // stride
 
 
 EXPANSIONS = {CONVOLVE: _result, WEIGHT_GRADIENT: _weight, IMAGE_GRADIENT: _image}

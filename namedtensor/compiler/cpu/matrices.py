@@ -17,7 +17,7 @@ from ..indices import Index
 from ..steps import View
 
 _RUN = 16
-_SHORTEST_PART, _MOST_PARTS, _MOST_PARTIAL_SUMS = 512, 8, 1 << 18
+_PART, _MOST_PARTS, _MOST_PARTIAL_SUMS = 512, 8, 1 << 18
 
 
 class Axis(NamedTuple):
@@ -91,11 +91,8 @@ def in_parts(node: Expr) -> Expr:
     sizes = dict(zip(labels[0], node.operands[0].shape, strict=True))
     summed = [x for x in sizes if x not in out and sizes[x] > 1]
     batched = any(x in labels[1] and sizes[x] > 1 for x in sizes if x in out)
-    most = min(
-        _MOST_PARTS,
-        math.prod(sizes[x] for x in summed) // _SHORTEST_PART,
-        _MOST_PARTIAL_SUMS // node.size,
-    )
+    lengths = math.prod(sizes[x] for x in summed) // _PART
+    most = min(_MOST_PARTS, 2 if lengths == 1 else lengths, _MOST_PARTIAL_SUMS // node.size)
     cut = summed[0]
     parts = max((n for n in range(1, most + 1) if sizes[cut] % n == 0), default=1)
     if batched or parts == 1 or any(own[0] != cut for own in labels):

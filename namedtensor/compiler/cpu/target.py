@@ -104,9 +104,9 @@ class CpuTarget(Target):
             result = View(Buffer(node.size, node.dtype), node.shape, strides)
             found = matrices(node, operands, result, ())
             in_order = 1 in (found.columns.right, found.depth[-1].right)
-            return min(
-                1, found.columns.size / lanes
-            ), in_order or found.right.buffer.size < node.size
+            return min(1, found.columns.size / lanes), in_order or found.right.buffer.size < max(
+                node.size, 1 << 16
+            )
 
         return max(orders, key=merit)
 

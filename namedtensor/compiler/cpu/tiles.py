@@ -208,7 +208,10 @@ def pack_rows(kind: str, panel: int) -> str:
     whole = width & -panel
     with code.loop(0, depth) as k:
         row, target = right.at(depths.at(k).load(), "i8"), packed.at(k * panel, kind)
+        ahead = right.at(depths.at(code.intrinsic("smin", k + 6, depth - 1)).load(), "i8")
         with code.loop(0, whole, panel) as j:
+            for line in range(0, panel * BYTES[kind], 64):
+                ahead.at(j, kind).at(line, "i8").prefetch()
             target.at(j * depth, kind).store(row.at(j, kind).load(kind, panel))
         with code.when(whole < width):
             rest = row.at(whole, kind).load(kind, panel, code.first_lanes(width - whole, panel))
@@ -231,6 +234,8 @@ def pack_columns(kind: str, panel: int, side: int, transposes: bool) -> str:
         if transposes:
             with code.loop(0, squares, side) as k:
                 offset = depths.at(k).load()
+                for start in starts:
+                    start.at(offset + stride * side, "i8").prefetch()
                 square = transposed([x.at(offset, "i8") for x in starts], kind)
                 for i, row in enumerate(square):
                     target.at((k + i) * panel, kind).store(row)
