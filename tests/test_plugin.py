@@ -133,6 +133,19 @@ def test_a_users_own_operation_follows_edits_to_its_rule(project):
     assert '"NamedTensor[Float32, Batch, Seq]"' in static.plain(project.check("model.py").stdout)
 
 
+def test_a_cache_outlives_a_move_of_the_project(project):
+    root = project.root
+    project.root = root / "before"
+    project.root.mkdir()
+    model = f"{HEADER}from own import last\nlast(x, Embed)\n"
+    project.write(own_rules=OWN_RULES, own=OWN_OPERATIONS, model=model)
+    before = project.check("model.py").stdout
+    project.root = project.root.rename(root / "after")
+    project.write(own=f"{OWN_OPERATIONS}edited = True\n")
+    assert "last(Embed)" in before
+    assert project.check("model.py").stdout == before
+
+
 def test_faults_are_reported_at_their_line_and_only_rules_are_run(project):
     model = f"""{HEADER}\
 from typing import Annotated

@@ -31,7 +31,7 @@ from .calls import (
     real_power,
 )
 from .functions import check_signature, could_bind_twice, has_segment, is_by_name
-from .marks import Operation, analyze_annotated, definition_of, digest, operation_of
+from .marks import SOURCES, Operation, analyze_annotated, definition_of, digest, operation_of
 from .translation import TENSOR, is_tensor
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
@@ -55,7 +55,7 @@ class NamedTensorPlugin(plugin.Plugin):
 
     def report_config_data(self, ctx: plugin.ReportConfigContext) -> object:
         """What a module's cached results depend on, besides the interfaces that it imports."""
-        path = Path(ctx.path)
+        path = SOURCES[ctx.id] = Path(ctx.path)
         if path.suffix != ".py" or not path.is_file():
             return None
         # The body of a user's rule is part of its module's interface.

@@ -21,6 +21,12 @@ from ..rules import Rule
 
 _PREFIX = "namedtensor:"
 OWN_RULES = "namedtensor.rules."
+SOURCES: dict[str, Path] = {}
+"""Where each module is now. One from mypy's cache has the path that it had when it was cached."""
+
+
+def _source(module: MypyFile) -> Path:
+    return SOURCES.get(module.fullname, Path(module.path))
 
 
 def marked(fallback: Instance, *words: str) -> Instance:
@@ -52,7 +58,7 @@ def analyze_annotated(ctx: AnalyzeTypeContext) -> Type:
             for rule in _functions_named(ctx.type, semantics):
                 module = semantics.modules.get(rule.rpartition(".")[0])
                 if module is not None and not module.is_stub:
-                    version = "" if rule.startswith(OWN_RULES) else digest(Path(module.path))
+                    version = "" if rule.startswith(OWN_RULES) else digest(_source(module))
                     arity = str(len(signature.arg_types))
                     fallback = marked(fallback, "rule", rule, function.name, arity, version)
                     signature.fallback = fallback
@@ -114,7 +120,7 @@ class Operation:
         module, _, name = self.rule_name.rpartition(".")
         if module not in sys.modules:
             depth = module.count(".") + self.rule_module.is_package_init_file()
-            sys.path.append(str(Path(self.rule_module.path).resolve().parents[depth]))
+            sys.path.append(str(_source(self.rule_module).resolve().parents[depth]))
         return cast(Rule, getattr(importlib.import_module(module), name))
 
 
