@@ -188,9 +188,7 @@ def main():
     memory = "the rise after the model is built" if args.device == "cpu" else "the GPU's, in all"
     print(f"{processor()}; device {args.device}. Peak memory is {memory}.")
     if "AMD" in processor() and args.device == "cpu":
-        print(
-            "PyTorch's MKL does not use its fastest code on AMD: with AVX-512 it runs at half speed."
-        )
+        print("On AMD, PyTorch's MKL skips its fastest code: half speed where there is AVX-512.")
     for name in names:
         libraries = getattr(known[name], "libraries", None)
         able = [x for x in contenders if libraries is None or CONTENDERS[x][0] in libraries]

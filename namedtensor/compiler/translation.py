@@ -34,7 +34,7 @@ from .indices import (
 from .steps import Call, Check, Kernel, Step, Store, View
 from .strided import STRIDED
 from .target import Target
-from .terms import Address, Buffer, InexpressibleError, Jump, Term, cost, load, rewriter, term
+from .terms import LOAD, Address, Buffer, InexpressibleError, Jump, Term, cost, load, rewriter, term
 
 _FREE = 3
 """The cost of a term that is quicker to compute, even repeatedly, than to load."""
@@ -67,6 +67,8 @@ class _Patches:
         self.tasks: list[Task] = []
         self.box: list[tuple[int, int]] = []
         self.covered = 0
+        self.sources: set[Buffer | None] = set()
+        """For each write, the buffer that has its values at the same positions, if one does."""
 
     def claim(self, windows: Sequence[Window]) -> bool:
         """Note a write, if it surely overlaps no earlier one."""
@@ -311,7 +313,8 @@ class Translation:
         """Memory that holds the first operand, and that nothing else will read."""
         base = node.operands[0]
         view = self._views[base]
-        if base.primitive.in_place and self._demands.uses[base] == node.operands.count(base) == 1:
+        written = base.primitive.in_place and view.buffer not in self._called
+        if written and self._demands.uses[base] == node.operands.count(base) == 1:
             return view
         order = view.order
         if base.primitive is FULL and node.primitive is UPDATE:
@@ -339,6 +342,9 @@ class Translation:
         (value,) = self._read([_broadcast(values, part.shape)], part.order)
         if patches and not ((patches.zero or not adds) and patches.claim(node.params[0])):
             patches = None
+        if patches:
+            in_place = value.op is LOAD and value.params[1:] == (address.at, ())
+            patches.sources.add(value.params.buffer if in_place else None)
         if adds:
             before = term(FULL, node.dtype, (), (0, 1)) if patches else load(address, starts)
             value = term(add, node.dtype, (before, value))
@@ -349,6 +355,9 @@ class Translation:
         patches.tasks.append(self._add(kernel, [patches.fill]))
         self._writers[buffer], self._patches[buffer] = patches.tasks, patches
         if patches.covered == buffer.size:
+            source, *others = patches.sources
+            if source and source in self._called and source.size == buffer.size and not others:
+                return whole._replace(buffer=source)  # Its parts were put back as they lay.
             for task in patches.tasks:
                 del task.needs[patches.fill]
         return whole

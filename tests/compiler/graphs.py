@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 
-from namedtensor.backends import backend_for, numpy_dtype
+from namedtensor.backends import backend_for, dtype_of, numpy_dtype
 from namedtensor.compiler.lowering import lower
-from namedtensor.core.expr import HOST, Spec, placeholder
+from namedtensor.core.expr import HOST, SCALAR_SPECS, Spec, placeholder
 from namedtensor.core.graph import Graph
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise as p, reductions as r, views as v
@@ -20,9 +20,6 @@ from namedtensor.dtypes import CONCRETE, Bool, Float32, Float64, Floating, Int32
 
 def graph_of(body, *arrays, device="cpu"):
     """The graph of `body`, for inputs like these arrays and numbers."""
-    from namedtensor.backends import dtype_of
-    from namedtensor.core.expr import SCALAR_SPECS
-
     inputs = [
         placeholder(SCALAR_SPECS.get(type(x)) or Spec(x.shape, dtype_of(x.dtype), device))
         for x in arrays
@@ -59,13 +56,13 @@ def assert_agrees(graph, arrays, tolerance=0.0, donated=frozenset(), target=None
 
 
 SIZES = (1, 2, 3, 4, 6, 7, 8, 12, 16, 17, 33, 64, 70)
-MOST_ELEMENTS = 40_000
 
 
 class RandomGraph:
     """Its floats stay small whole numbers, NaN or infinite, so every order of summing is exact."""
 
-    def __init__(self, seed, device="cpu", length=14):
+    def __init__(self, seed, device="cpu", length=14, large=False):
+        self.large, self.most = large, 900_000 if large else 40_000
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.device, self.inputs, self.arrays = device, [], []
         self.dtype = self.random.choice([Float32] * 12 + [Float64] * 3 + list(CONCRETE))
@@ -76,7 +73,7 @@ class RandomGraph:
         while len(self.values) < length:
             recent = self.values[-self.random.choice([1, 1, 2, 5]) :]
             value = self.random.choice(steps)(self.random.choice(recent))
-            if value is not None and value.size <= MOST_ELEMENTS and value.rank <= 5:
+            if value is not None and value.size <= self.most and value.rank <= 5:
                 self.values.append(value)
         outputs = [self.values[-1], *self.random.sample(self.values, self.random.randint(0, 3))]
         self.graph = Graph(self.inputs, outputs).runnable()
@@ -89,9 +86,12 @@ class RandomGraph:
             shape = self.random.sample(
                 [self.random.randint(500, 13_000), self.random.randint(1, 3)], 2
             )
+        if self.large:
+            shape = [*shape[:2], self.random.randint(270_000, 400_000) // math.prod(shape[:2])]
+            self.random.shuffle(shape)
         if self.random.random() < 0.03:
             shape[0] = 0
-        return tuple(shape) if math.prod(shape) <= MOST_ELEMENTS else self.shape()
+        return tuple(shape) if math.prod(shape) <= self.most else self.shape()
 
     def input(self, shape, dtype=None, low=-3, high=4):
         dtype, choice = dtype or self.dtype, self.random.random()
@@ -251,7 +251,7 @@ class RandomGraph:
         other = self.random.sample(shared + own, len(shared + own))
         shape = tuple(x.shape[i] if i < 10 else self.random.choice(SIZES) for i in other)
         out = [i for i in labels + own if i not in summed]
-        if math.prod(shape) > 4 * MOST_ELEMENTS:
+        if math.prod(shape) > 4 * self.most:
             return None
         out = self.random.sample(out, len(out)) if self.random.random() < 0.3 else out
         return self.small(contract(x, labels, self.input(shape, x.dtype), other, out))

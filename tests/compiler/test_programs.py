@@ -36,6 +36,12 @@ def test_random_graph(seed, device):
     assert_agrees(case.graph, case.arrays, donated=case.donated, device=device)
 
 
+@pytest.mark.parametrize("seed", seeds(6, 150))
+def test_large_random_graph(seed, device):
+    case = RandomGraph(seed, device, length=8, large=True)
+    assert_agrees(case.graph, case.arrays, donated=case.donated, device=device)
+
+
 PRODUCTS = [
     ("mk,kn,mn", {"m": 13, "k": 7, "n": 5}),
     ("mk,nk,mn", {"m": 200, "k": 1100, "n": 131}),

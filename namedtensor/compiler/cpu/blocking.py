@@ -34,11 +34,10 @@ class Blocking:
         self._choose_packing(shape, size)
         self._choose_columns(size, threads)
         if self.depth_block < self.depth:
-            blocks = _share(self.rows * self.column_block * size, self.parts * _SUMS_BYTES)
+            blocks = _share(self.rows * self.widest * size, self.parts * _SUMS_BYTES)
         else:
             blocks = _share(_UNITS_EACH * threads, self.batch * self.parts * self.column_blocks)
-        self.row_block = _share(self.rows, self.parts * blocks, STRIP)
-        self.row_blocks = _share(self.rows, self.parts * self.row_block)
+        self.row_blocks = max(1, min(blocks, self.rows // (self.parts * STRIP)))
 
     def _choose_packing(self, shape: Matrices, size: int) -> None:
         *outer_rows, rows = shape.rows
@@ -71,5 +70,8 @@ class Blocking:
                 self.parts = threads
             else:
                 blocks = _share(blocks, 1, threads)
-        self.column_block = _share(self.columns, blocks, self.panel)
-        self.column_blocks = _share(self.columns, self.column_block)
+        # Wider granules let an epilogue take more vectors at a time.
+        wide = 4 * self.lanes
+        self.granule = wide if self.columns % (wide * threads) == 0 else self.panel
+        self.column_blocks = min(blocks, _share(self.columns, self.granule))
+        self.widest = _share(self.columns, self.column_blocks, self.granule)

@@ -127,7 +127,7 @@ def _phases(
 ) -> Iterator[tuple[Window, Window, int, int]]:
     """Along one axis: pixels, their taps from last to first, and the result's padding and gap.
 
-    If `exact`, pixels near an edge go apart with only the taps that reach them, and need no padding.
+    If `exact`, pixels near an edge go apart, with only the taps that reach them and no padding.
     """
 
     def taps_of(pixel: int) -> list[int]:

@@ -31,7 +31,7 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     loops = [*shape.batch, *shape.rows, shape.columns]
     sizes, periods = tuple(x.size for x in loops), [x.result for x in loops]
     template, own = abstract(epilogue, sizes, periods, locate)
-    run = cut.columns if cut.columns % cut.lanes else math.gcd(cut.columns, cut.column_block)
+    run = cut.columns if cut.columns % cut.lanes else math.gcd(cut.columns, cut.granule)
     widths = vector_widths(epilogue, run, cut.lanes)
     direct = call.epilogue is None and len(shape.rows) == 1 and cut.columns % cut.panel == 0
     functions = {

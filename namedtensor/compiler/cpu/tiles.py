@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from .builder import BYTES, Code, Value, Variable
+from .builder import BYTES, Code, Operand, Value, Variable
 from .elementary import fma
 from .nests import step_function
 
@@ -44,8 +44,9 @@ class Plan(NamedTuple):
     rows: int
     columns: int
     depth: int
-    row_block: int
-    column_block: int
+    granule: int
+    """Blocks are as even as they can be, in whole strips and whole granules of columns."""
+    widest: int
     depth_block: int
     parts: int
     row_blocks: int
@@ -100,25 +101,33 @@ def product(kind: str) -> str:
         plan[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_strip", "epilogue")
     )
     several = plan["depth"] > plan["depth_block"]
-    panel, sum_stride = plan["panel"], plan["column_block"] * size
+    panel, sum_stride = plan["panel"], plan["widest"] * size
     sum_stride = code.select(finishes, sum_stride, plan["result_stride"])
 
-    def block(name: str, start: Value, total: str) -> Value:
-        return code.intrinsic("smin", plan[name], plan[total] - start)
+    def block(number: Value, count: Value, total: Value, step: Operand) -> list[Value]:
+        steps = (total + step - 1) // step
+        return [
+            code.intrinsic("smin", i * steps // count * step, total) for i in (number, number + 1)
+        ]
 
     with code.loop(first, last) as unit:
         key, row_block = unit // plan["row_blocks"], unit % plan["row_blocks"]
         rest, column = key // plan["column_blocks"], key % plan["column_blocks"]
         batch, part = rest // plan["parts"], rest % plan["parts"]
-        top = (part * plan["row_blocks"] + row_block) * plan["row_block"]
-        bottom, column = top + block("row_block", top, "rows"), column * plan["column_block"]
-        width = block("column_block", column, "columns")
+        row_block, row_blocks = (
+            part * plan["row_blocks"] + row_block,
+            plan["parts"] * plan["row_blocks"],
+        )
+        top, bottom = block(row_block, row_blocks, plan["rows"], STRIP)
+        column, end = block(column, plan["column_blocks"], plan["columns"], plan["granule"])
+        width = end - column
         panels = (width + panel - 1) // panel
         a = left.at(plan["left_batches"].at(batch).load(), "i8")
         b = right.at(plan["right_batches"].at(batch).load() + column * plan["column_stride"], "i8")
         c = result.at(plan["result_batches"].at(batch).load() + column * size, "i8")
         with code.loop(0, plan["depth"], plan["depth_block"]) as k:
-            depth, depths = block("depth_block", k, "depth"), plan["right_depths"].at(k)
+            depth = code.intrinsic("smin", plan["depth_block"], plan["depth"] - k)
+            depths = plan["right_depths"].at(k)
             # The first word of scratch memory, zero as a step begins, says what is packed there.
             with code.when(packs & (several | scratch.load().differs(key + 1))):
                 stride = plan["column_stride"]
@@ -141,7 +150,7 @@ def product(kind: str) -> str:
                 code.call(strip, operands, "i64")
                 with code.when(finishes & (k + depth).equals(plan["depth"])):
                     own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
-                    place = [start, start + height, column, column + width]
+                    place = [start, start + height, column, end]
                     code.call(plan["epilogue"], [own, slots, *place, out, sum_stride], "i64")
     return code.source()
 
