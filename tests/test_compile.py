@@ -313,7 +313,11 @@ def test_writes_before_a_bad_index_stay_and_later_ones_do_not():
 
 
 @MODES
-def test_ctrl_c_while_the_program_runs_loses_no_update(frozen, monkeypatch):
+def test_ctrl_c_while_the_program_runs_loses_no_update(frozen, monkeypatch, request):
+    # A job in the background starts with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     def script(t):
         yield t.step(t.batch())
         if t.step == t.eager_step:

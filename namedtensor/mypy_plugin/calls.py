@@ -107,7 +107,9 @@ def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType
             else checker.lookup_type_or_none(operand)
         )
         if isinstance(right, types.Instance) and is_tensor(right) and right.type.get(reflected):
-            left = nodes.TempNode(ctx.type, context=ctx.context)
+            is_protocol = isinstance(ctx.type, types.Instance) and ctx.type.type.is_protocol
+            number = checker.named_type("builtins.float") if is_protocol else ctx.type
+            left = nodes.TempNode(number, context=ctx.context)
             result, _ = checker.expr_checker.check_method_call_by_name(
                 reflected, right, [left], [nodes.ARG_POS], ctx.context
             )

@@ -1,6 +1,7 @@
 """Tell mypy which calls to hand over. Any name without a rule is left to the other plugins."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,6 +37,8 @@ from .translation import TENSOR, is_tensor
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
+# Older releases of NumPy declare a scalar's comparisons as instances of these protocols.
+_OLD_COMPARISON = re.compile(r"\._ComparisonOp([LG][TE])$")
 _PACKAGE = Path(__file__).parent.parent
 # The generated stub, which is there for checkers that lack the plugin.
 _OVERLOADS = "namedtensor.named.overloads"
@@ -79,6 +82,8 @@ class NamedTensorPlugin(plugin.Plugin):
         """Adjust a signature before mypy checks a call against it."""
         node = self._find(fullname)
         parent, _, name = fullname.rpartition(".")
+        if parent.startswith("numpy.") and (match := _OLD_COMPARISON.search(parent)):
+            return functools.partial(defer_to_tensor, _MIRRORED[f"__{match[1].lower()}__"])
         owner = self._class(parent) if name in _MIRRORED else None
         if owner and any(base.fullname in _NUMBERS for base in owner.mro):
             return functools.partial(defer_to_tensor, _MIRRORED[name])
