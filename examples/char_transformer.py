@@ -16,20 +16,10 @@ from namedtensor import Dim, Float32, Int64, NamedTensor, distributed, nn, optim
 
 
 class Batch(Dim): ...
-
-
 class Seq(Dim): ...
-
-
 class Text(Dim): ...
-
-
 class Char(Dim): ...
-
-
 class Embed(Dim): ...
-
-
 class Hidden(Dim): ...
 
 

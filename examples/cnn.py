@@ -10,17 +10,9 @@ from namedtensor import Dim, Float32, Int64, NamedTensor, nn, optim
 
 
 class Sample(Dim): ...
-
-
 class Channel(Dim): ...
-
-
 class Height(Dim): ...
-
-
 class Width(Dim): ...
-
-
 class Digit(Dim): ...
 
 

@@ -14,29 +14,13 @@ from namedtensor import Bool, Dim, Float32, Int64, NamedTensor, nn
 
 
 class Batch(Dim): ...
-
-
 class Seq(Dim): ...
-
-
 class Key(Dim): ...
-
-
 class Vocab(Dim): ...
-
-
 class Position(Dim): ...
-
-
 class Embed(Dim): ...
-
-
 class Hidden(Dim): ...
-
-
 class Heads(Dim): ...
-
-
 class Head(Dim): ...
 
 

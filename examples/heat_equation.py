@@ -14,14 +14,8 @@ from namedtensor import Dim, Float32, NamedTensor, nn, optim
 
 
 class Point(Dim): ...
-
-
 class Coordinate(Dim): ...
-
-
 class Hidden(Dim): ...
-
-
 class Value(Dim): ...
 
 

@@ -10,14 +10,8 @@ from namedtensor import Dim, Float32, Int64, NamedTensor
 
 
 class Sample(Dim): ...
-
-
 class Pixel(Dim): ...
-
-
 class Cluster(Dim): ...
-
-
 class Digit(Dim): ...
 
 

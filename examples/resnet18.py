@@ -14,20 +14,10 @@ from namedtensor import Dim, Float32, NamedTensor, nn
 
 
 class Batch(Dim): ...
-
-
 class Channel(Dim): ...
-
-
 class Height(Dim): ...
-
-
 class Width(Dim): ...
-
-
 class Label(Dim): ...
-
-
 class Rank(Dim): ...
 
 
