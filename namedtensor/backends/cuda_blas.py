@@ -17,6 +17,7 @@ _TYPES: dict[type[DType], int] = {Float32: 0, Float64: 1, Float16: 2, BFloat16: 
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _TRANSPOSE_A, _BATCH_COUNT, _BATCH_STRIDE = 3, 5, 6
 _MOST_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_A, _IN_COMPUTE_TYPE = 1, 3, 5, 2
+_EPILOGUE, _BIAS_POINTER, _ADD_BIAS = 7, 8, 4
 _ALLOCATION_FAILED = 3
 
 _WORKSPACE_BYTES = 32 << 20
@@ -41,12 +42,16 @@ class Matrices(NamedTuple):
 
 
 class Product(NamedTuple):
-    """`result = left @ right`. Half precision is accumulated in Float32."""
+    """`result = left @ right`. Half precision is accumulated in Float32.
+
+    If it is `biased`, a fourth array is added along the axis of the result that has stride 1.
+    """
 
     dtype: type[DType]
     left: Matrices
     right: Matrices
     result: Matrices
+    biased: bool = False
 
 
 class _Choice(ctypes.Structure):
@@ -82,14 +87,16 @@ class Blas:
 
     def routine(self, product: Product, tf32: bool) -> Routine:
         """The library's first choice. Timing others would let results differ between processes."""
-        dtype, a, b, out = product
+        dtype, a, b, out, biased = product
         first, second = 0, 1
         if out.down != 1:  # Its results are column-major, so ask for the transpose.
             a, b, out, first, second = b.transposed(), a.transposed(), out.transposed(), 1, 0
         compute = _COMPUTE_TF32 if tf32 and dtype is Float32 else _COMPUTE_32F
         types = (_COMPUTE_64F, _TYPES[Float64]) if dtype is Float64 else (compute, _TYPES[Float32])
         turned = {_TRANSPOSE_A + i: c_int(x.down != 1) for i, x in enumerate((a, b))}
-        operation = self._made("MatmulDesc", types, turned)
+        bias = c_void_p(16)  # Until the first call, only its alignment matters.
+        adding: dict[int, Any] = {_EPILOGUE: c_int(_ADD_BIAS), _BIAS_POINTER: bias}
+        operation = self._made("MatmulDesc", types, turned | adding if biased else turned)
         limits = {_ALIGNMENT_A + i: c_int(x.alignment) for i, x in enumerate((a, b, out, out))}
         wishes: dict[int, Any] = {_MOST_WORKSPACE: c_uint64(_WORKSPACE_BYTES)}
         if dtype in HALVES:
@@ -108,11 +115,18 @@ class Blas:
         x, y, z, scratch, on = (c_void_p() for _ in range(5))
         arguments = (handle, operation, one, x, left, y, right, zero, z, result, z, result)
         all_arguments = (*arguments, byref(choice), scratch, c_size_t(choice.workspace), on)
-        multiply = self._library.cublasLtMatmul
+        multiply, change = (
+            self._library.cublasLtMatmul,
+            self._library.cublasLtMatmulDescSetAttribute,
+        )
+        new_bias = operation, _BIAS_POINTER, byref(bias), c_size_t(ctypes.sizeof(bias))
 
         def queue(pointers: Sequence[int], stream: int) -> None:
             x.value, y.value = pointers[first], pointers[second]
-            z.value, scratch.value, on.value = pointers[2], pointers[3], stream
+            z.value, scratch.value, on.value = pointers[2], pointers[-1], stream
+            if biased:
+                bias.value = pointers[3]
+                _check(change(*new_bias), "MatmulDescSetAttribute")
             if status := multiply(*all_arguments):
                 _check(status, "Matmul")
 

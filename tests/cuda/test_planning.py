@@ -25,12 +25,13 @@ from namedtensor.compiler.scheduling import schedule
 from namedtensor.compiler.simplify import simplify
 from namedtensor.compiler.steps import Area, Check, Kernel, View
 from namedtensor.compiler.terms import Buffer
+from namedtensor.composites.joining import concat, split
 from namedtensor.composites.softmax import softmax
 from namedtensor.core.expr import HOST, Spec, placeholder
 from namedtensor.core.graph import Graph
-from namedtensor.core.primitives.casts import convert
+from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
-from namedtensor.core.primitives.indexing import Window, gather, scatter, window
+from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
 from namedtensor.core.primitives.pointwise import bounded
 from namedtensor.core.primitives.reductions import total
 from namedtensor.core.primitives.views import permute
@@ -106,10 +107,40 @@ def test_transposed_products_copy_nothing(turned):
     sizes = {"i": 200, "j": 300, "k": 400}
     specs = [floats(*map(sizes.get, x), dtype=nt.BFloat16) for x in labels[:2]]
     found = planned(lambda a, b: contract(a, labels[0], b, *labels[1:]), *specs)
-    dtype, *matrices = product_of(found)
+    dtype, *matrices, _ = product_of(found)
     assert dtype is nt.BFloat16 and not found.kernels
     assert [(x.rows, x.columns) for x in matrices] == [(200, 400), (400, 300), (200, 300)]
     assert tuple(x.down == 1 for x in matrices) == turned
+
+
+@pytest.mark.parametrize(("dtype", "kernels"), [(nt.Float32, 0), (nt.BFloat16, 1)], ids=str)
+def test_a_bias_along_the_rows_goes_with_its_product(dtype, kernels):
+    def planned_with(*shape):
+        specs = floats(256, 64, dtype=dtype), floats(64, 128, dtype=dtype), floats(*shape)
+        return planned(lambda a, b, c: cast(contract(a, "ik", b, "kj", "ij") + c, dtype), *specs)
+
+    found = planned_with(128)
+    assert product_of(found).biased and len(found.work) == 1 and len(found.kernels) == kernels
+    assert not any(product_of(planned_with(*x)).biased for x in [(256, 1), (256, 128), ()])
+
+
+def test_a_bare_product_that_is_wanted_too_is_stored():
+    def body(a, b, bias):
+        bare = contract(a, "ik", b, "kj", "ij")
+        return [bare, bare + bias]
+
+    found = planned(body, floats(256, 64), floats(64, 128), floats(128))
+    assert not product_of(found).biased and len(found.kernels) == 1
+
+
+def test_parts_of_a_result_that_are_put_back_as_they_lay_are_not_copied():
+    def body(a, b, last):
+        product = contract(a, "ik", b, "kj", "ij")
+        joined = concat(split(product, 1, [40, 88]), 1)
+        return [product, update(joined, {0: Window(0, 1)}, last)]
+
+    found = planned(body, floats(256, 64), floats(64, 128), floats(128))
+    assert len(found.kernels) == 2 and len(found.schedule.results) == 2
 
 
 def test_batches_that_do_not_merge_are_copied_and_slices_are_not():

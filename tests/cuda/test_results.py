@@ -174,6 +174,29 @@ def test_products_in_every_layout(dtype, gpu):
         assert_value_and_gradients(function, [(seq, embed), (hidden, embed)], dtype, gpu)
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("hidden", [Hidden(136), Hidden(131)], ids=str)
+def test_products_with_a_bias(dtype, hidden, gpu):
+    def affine(x, w, b):
+        return nt.dot(x, w, over=Embed) + b[Hidden, 8:]
+
+    def turned(x, w, b):
+        return b[Hidden, 8:] + nt.dot(w, x, over=Embed)
+
+    def beside_the_bare_product(x, w, b):
+        bare = nt.dot(x, w, over=Embed)
+        return nt.concat([nt.dot(y, w, over=Hidden) for y in (bare + b[Hidden, 8:], bare)], Seq)
+
+    shapes = [(Seq(150), Embed(72)), (hidden, Embed(72)), (Hidden(hidden + 8),)]
+    for function in (affine, turned, beside_the_bare_product):
+        assert_value_and_gradients(nt.compile(function), shapes, dtype, gpu)
+    layer, (x, exact) = nn.Linear(Embed(72), hidden), pair(shapes[0], dtype, gpu)
+    wanted = layer.astype(nt.Float64)(exact)
+    assert_near(
+        layer.astype(nt.Float64 if dtype is nt.Float64 else nt.Float32).to(gpu)(x), wanted, dtype
+    )
+
+
 def test_tf32_is_off_until_asked_for(gpu):
     (a, exact_a), (b, exact_b) = (
         pair((Seq(256), Embed(256)), nt.Float32, gpu),
@@ -205,14 +228,28 @@ def attend(q, k, v, **options):
         ((Kept(2), Heads(2), Seq(70), Head(32)), (Heads(2), Key(70), Head(32)), True),
         ((Head(16), Seq(64)), (Key(200), Head(16)), {"scale": 0.1}),
         ((Seq(64), Head(5)), (Key(64), Head(5)), True),
+        ((Seq(64), Head(520)), (Key(64), Head(520)), True),
     ],
-    ids=["causal", "grouped", "scaled", "refused by cuDNN"],
+    ids=["causal", "grouped", "scaled", "too narrow", "too wide"],
 )
 def test_attention_in_half_precision(q, kv, options, dtype, gpu):
     def function(*operands):
         return attend(*operands, **({"causal": True} if options is True else options))
 
     assert_value_and_gradients(function, [q, kv, kv], dtype, gpu, order=2)
+
+
+def test_attention_on_one_projection(gpu):
+    def function(x, w):
+        q, k, v = nt.dot(x, w / 4, over=Embed).unbind(Kept)
+        return nn.attention(q, k, v, query=Seq, key=Seq, over=Head, causal=True)
+
+    shapes = [(Batch(2), Seq(96), Embed(32)), (Kept(3), Heads(2), Head(32), Embed(32))]
+    check = assert_value_and_gradients
+    check(function, shapes, nt.Float16, gpu)
+    check(
+        nt.compile(lambda *xs: nt.grad(function(*xs).sum(), wrt=xs)[1]), shapes, nt.Float16, gpu, 0
+    )
 
 
 def test_attention_goes_to_cudnn_compiled_and_mapped(gpu):

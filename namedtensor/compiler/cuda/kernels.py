@@ -29,7 +29,8 @@ class Rows(Writer):
         self._cached = [] if self._loops else self._items("0")
 
     def _place_in_tile(self) -> Point:
-        counter, coordinates, loops = f"({self.int})blockIdx.x", {}, self.kernel.loops
+        counter, loops = f"({self.int})blockIdx.x", self.kernel.loops
+        coordinates: dict[int, str] = {}
         for i, extent in reversed(list(enumerate(self.tiling.tile))):
             counter, at = self.divided(counter, ("tiles", i), parts(loops[i].size, extent))
             if extent > 1:

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from ...backends.cuda_dnn import Operation, Strided, attention, convolution
 from ...core.expr import Expr, Shape
-from ...core.primitives.attention import ATTEND, ATTEND_GRADIENT, STORED, statistics_shape
+from ...core.primitives.attention import (
+    ATTEND,
+    ATTEND_GRADIENT,
+    STORED,
+    is_interleaved,
+    statistics_shape,
+)
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
 from ...dtypes import Float64
 from ..indices import dense_strides, identity, row_major
@@ -73,12 +79,17 @@ def convolves(node: Expr) -> bool:
 
 def _attention_arrays(q: Strided, k: Strided, v: Strided, *grad: Strided) -> list[Strided]:
     out, rows = _dense((*q.shape[:3], v.shape[3])), statistics_shape(q.shape)
-    gradients = [*grad, *(_dense(x.shape) for x in (q, k, v))] if grad else []
-    return [q, k, v, out, Strided(rows, row_major(rows)), *gradients]
+    gradients = [_dense(x.shape) for x in (q, k, v)]
+    if is_interleaved(q.shape, k.shape, v.shape):
+        batch, heads, length, width = q.shape
+        gradients = [_dense((batch, 3 * heads, length, width))._replace(shape=q.shape)] * 3
+    return [q, k, v, out, Strided(rows, row_major(rows)), *grad, *(gradients if grad else ())]
 
 
 def attends(q: Expr, k: Expr, v: Expr, causal: bool) -> bool:
     """Whether cuDNN is there, and takes `ATTEND` of these arrays and its gradient."""
+    if q.shape[3] % 8 or v.shape[3] % 8:  # Rows must start at multiples of 16 bytes.
+        return False
     arrays = [_dense(x.shape) for x in (q, k, v)]
     forward = _attention_arrays(*arrays)
     both = forward, _attention_arrays(*arrays, forward[3])
@@ -100,5 +111,7 @@ def described(call: Call) -> tuple[Operation, list[tuple[Buffer, int]]]:
     else:
         kept, start = places[3]
         places.insert(4, (kept, start + out))
+        if is_interleaved(*(x.shape for x in arrays[:3])):
+            q = k = arrays[0].shape[1] * arrays[0].shape[3]
         places += [(result, 0), (result, q), (result, q + k)]
     return attention(node.dtype, arrays, *node.params), places

@@ -1,19 +1,23 @@
 """From the steps of a schedule to launches."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...backends.cuda_blas import Product
 from ...backends.cuda_dnn import Operation
+from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
-from ..steps import Area, Call, Check, Kernel, Schedule, Step
-from ..terms import Buffer
+from ...dtypes import DType
+from ..indices import identity
+from ..steps import Area, Call, Check, Kernel, Schedule, Step, Store
+from ..terms import Address, Buffer, load, rewriter, term
 from . import networks, products
 from .dependencies import access_of, predecessors
 from .kernels import Rows
 from .scatters import Scatter, may_repeat
-from .tiling import parts
+from .tiling import parts, rounded
 from .writing import FAILED, SCRATCH, VERDICT, Context, Launch, number_at, side_by_side
 
 _FEWEST_TO_REPLAY, _FEWEST_TO_BATCH = 4, 3
@@ -46,6 +50,7 @@ class Work(NamedTuple):
     aligned: Iterable[Buffer] = ()
     """The buffers that must start at a multiple of 16 bytes."""
     scratch: int = 0
+    """In bytes. What a library asks for follows it."""
 
 
 class Plan(NamedTuple):
@@ -71,11 +76,11 @@ def plan(schedule: Schedule, may_replay: bool) -> Plan:
     )
     context = Context(numbers, not replayed, inputs if checks else ())
     work = []
-    for step in schedule.steps:
+    for step in (part for whole in schedule.steps for part in _parts_of(whole)):
         if isinstance(step, Check):
             work.append(Work(step, _checking(step, context, last=step is checks[-1])))
         elif isinstance(step, Call):
-            work.append(Work(step, [_calling(step)], step.reads))
+            work.append(_calling(step, context))
         elif may_repeat(step):
             scatter = Scatter(step, context)
             work.append(Work(step, scatter.launches, scatter.aligned, scatter.scratch))
@@ -85,6 +90,15 @@ def plan(schedule: Schedule, may_replay: bool) -> Plan:
     if not replayed and len(work) >= _FEWEST_TO_BATCH:
         work = _batched(work, schedule)
     return Plan(schedule, work, replayed)
+
+
+def _parts_of(step: Step) -> list[Step]:
+    """A library gives one result. If the bare product is read too, a kernel adds the bias."""
+    if not isinstance(step, Call) or step.epilogue is None or len(step.writes) == 1:
+        return [step]
+    bare, biased = step.epilogue.stores
+    store = biased.rewritten(rewriter({bare.value: load(bare.address)}))
+    return [dataclasses.replace(step, epilogue=None), Kernel(step.epilogue.size, (store,))]
 
 
 def _batched(work: Sequence[Work], schedule: Schedule) -> list[Work]:
@@ -125,12 +139,30 @@ def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
     return [wide, launch._replace(constants=(0, limit, True))] if last else [wide]
 
 
-def _calling(call: Call) -> LibraryCall:
+def _calling(call: Call, context: Context) -> Work:
     request: Product | Operation
-    if call.node.primitive is CONTRACT:
-        request = Product(call.node.dtype, *products.matrices_of(call))
-        places = [(view.buffer, view.offset) for view in (*call.operands, call.result)]
-    else:
+    dtype, before, scratch = call.node.dtype, [], 0
+    if call.node.primitive is not CONTRACT:
         request, places = networks.described(call)
+    else:
+        bias = None if call.epilogue is None else products.bias_of(call, call.epilogue)
+        left, right, result = products.matrices_of(call)
+        request = Product(dtype, left, right, result, biased=bias is not None)
+        places = [*((x.buffer, x.offset) for x in call.operands), (call.writes[0], 0)]
+        if bias is not None and bias.buffer.dtype is dtype:
+            places.append((bias.buffer, bias.at.offset))
+        elif bias is not None:
+            before, scratch = [_narrowing(bias, dtype, context)], rounded(2 * bias.at.reach)
+            places.append((SCRATCH, 0))
     pointers = [(buffer, offset * buffer.dtype.bits // 8) for buffer, offset in places]
-    return LibraryCall(request, (*pointers, (SCRATCH, 0)))
+    library = LibraryCall(request, (*pointers, (SCRATCH, scratch)))
+    return Work(call, [*before, library], call.reads, scratch)
+
+
+def _narrowing(bias: Address, dtype: type[DType], context: Context) -> Launch:
+    """cuBLASLt takes a bias only in its result's dtype. This puts one at the start of scratch."""
+    narrow = Buffer(bias.at.reach, dtype)
+    store = Store(Address(narrow, identity(narrow.size)), term(CAST, dtype, (load(bias),)))
+    launch = Rows(Kernel(narrow.size, (store,)), context).written()
+    pointers = tuple((SCRATCH, 0) if x[0] is narrow else x for x in launch.pointers)
+    return launch._replace(pointers=pointers)

@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 from ...backends.cuda_blas import Matrices
 from ...core.expr import Expr, Shape
-from ...dtypes import Floating
-from ..steps import Call, View
+from ...core.primitives.casts import CAST
+from ...core.primitives.pointwise import add
+from ...dtypes import DType, Float32, Float64, Floating
+from ..indices import identity
+from ..steps import Call, Kernel, View
+from ..terms import RESULT, Address, Term, term
 
 # Multiplications. Up to here one kernel of ours is done before cuBLASLt's two have started.
 _FEWEST_EACH, _FEWEST_IN_ALL = 512, 1 << 20
@@ -114,3 +118,26 @@ def matrices_of(call: Call) -> list[Matrices]:
     found = [_matrices(x, call.node.params[i], groups.of(i)) for i, x in enumerate(views)]
     assert all(found), call
     return [x for x in found if x is not None]
+
+
+def bias_of(call: Call, epilogue: Kernel) -> Address | None:
+    """The vector that an epilogue adds, if cuBLASLt can. It may also store the bare product."""
+    dtype = call.node.dtype
+    *others, store = epilogue.stores
+    others = [x for x in others if x.address.buffer is not call.result.buffer]
+    whole = Address(store.address.buffer, identity(store.address.buffer.size))
+    if others or len(epilogue.loads) != 1 or store.address != whole or dtype is Float64:
+        return None
+    (bias,), result = epilogue.loads, matrices_of(call)[2]
+    if bias.dtype not in (dtype, Float32) or bias.operands or result.count > 1:
+        return None
+
+    def converted(x: Term, dtype: type[DType]) -> Term:
+        return x if x.dtype is dtype else term(CAST, dtype, (x,))
+
+    summands = tuple(converted(x, Float32) for x in (term(RESULT, dtype), bias))
+    sums = [converted(term(add, Float32, x), dtype) for x in (summands, summands[::-1])]
+    address: Address = bias.params
+    along = identity(result.columns if result.across == 1 else result.rows)
+    fits = address.at.modes == along.modes and not address.at.offset * bias.dtype.bits % 128
+    return address if fits and store.value in sums else None

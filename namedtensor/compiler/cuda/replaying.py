@@ -20,8 +20,9 @@ from ...core.derivative import picker
 from ..steps import Area, Place
 from .dependencies import Access, access_of, graph_order
 from .planning import Plan
-from .running import Runner, address_of, extent, queue_all, rounded
+from .running import Runner, address_of, extent, queue_all
 from .staging import MOST_COPIES, MOST_WORDS, delivery, fetching
+from .tiling import rounded
 from .writing import Launch
 
 _PATIENCE = 64

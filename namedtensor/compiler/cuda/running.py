@@ -19,7 +19,7 @@ from ..steps import Area, Check, View
 from ..terms import Buffer
 from .device import gpu_for
 from .planning import LibraryCall, Plan
-from .tiling import parts
+from .tiling import rounded
 from .writing import FAILED, SCRATCH, VERDICT, Launch
 
 address_of = operator.attrgetter("data.ptr")
@@ -40,11 +40,6 @@ def queue_all(commands: Sequence[Command], bases: Sequence[int], stream: int) ->
     """Launch them in order."""
     for queue, pointers in commands:
         queue([bases[base] + offset for base, offset in pointers], stream)
-
-
-def rounded(size: int) -> int:
-    """A size in bytes that keeps what follows aligned."""
-    return parts(size, 256) * 256
 
 
 def extent(view: View) -> tuple[int, int]:
@@ -117,7 +112,8 @@ class Runner:
                 if isinstance(launch, Launch):
                     queues.append(gpu.launcher(launch))
                 else:
-                    queue, size = gpu.routine(launch.request, tf32)
+                    queue, more = gpu.routine(launch.request, tf32)
+                    size += more
                     queues.append(queue)
             start = end if plan.replayed and end + size <= first + _SCRATCH_BYTES else first
             end = start + rounded(size)

@@ -9,7 +9,7 @@ from ...backends import backend_for
 from ...core.expr import Expr, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
-from ..steps import Kernel, Schedule, View
+from ..steps import Call, Kernel, Schedule, View
 from ..target import Target
 from ..terms import Buffer
 from . import networks, products, tiling
@@ -56,6 +56,10 @@ class CudaTarget(Target):
         if node.primitive is CONTRACT:
             return products.result_order(node, operands, wanted)
         return networks.order_for(node, node.rank)
+
+    @override
+    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+        return call.node.primitive is CONTRACT and products.bias_of(call, epilogue) is not None
 
     @override
     def rest(self, buffer: Buffer) -> int:

@@ -45,6 +45,11 @@ def parts(size: int, part: int) -> int:
     return -(-size // part)
 
 
+def rounded(size: int) -> int:
+    """A size in bytes that keeps what follows aligned."""
+    return parts(size, 256) * 256
+
+
 def power_of_two(size: int) -> int:
     """The least that is no smaller than `size`."""
     return 1 << (size - 1).bit_length()

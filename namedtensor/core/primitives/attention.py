@@ -41,6 +41,11 @@ def statistics_shape(q: Shape) -> Shape:
     return (*q[:3], 1)
 
 
+def is_interleaved(q: Shape, k: Shape, v: Shape) -> bool:
+    """Whether the gradients lie side by side at each position, as one projection's results do."""
+    return q == k == v
+
+
 def _unpacked(flat: Expr, shapes: Sequence[Shape]) -> list[Expr]:
     arrays, start = [], 0
     for shape in shapes:
@@ -62,4 +67,8 @@ def attend_gradient(q: Expr, k: Expr, v: Expr, kept: Expr, grad: Expr, causal: b
     """The gradients of q, k and v."""
     shape = (q.size + k.size + v.size,)
     flat = Expr(ATTEND_GRADIENT, (q, k, v, kept, grad), (causal,), shape, q.dtype, q.device)
-    return _unpacked(flat, [q.shape, k.shape, v.shape])
+    if not is_interleaved(q.shape, k.shape, v.shape):
+        return _unpacked(flat, [q.shape, k.shape, v.shape])
+    batch, heads, length, width = q.shape
+    (joined,) = _unpacked(flat, [(batch, 3 * heads, length, width)])
+    return [window(joined, {1: Window(i * heads, heads)}) for i in range(3)]
