@@ -1,6 +1,6 @@
-"""Every row of the case table, uncompiled and in Float32, beside PyTorch and hand-written NumPy.
+"""Every row of the case table in Float32, beside PyTorch and hand-written NumPy.
 
-    python -m benchmarks.operations [--only TEXT] [--size small] [--worst 20]
+    python -m benchmarks.operations [--only TEXT] [--size small] [--worst 20] [--compiled]
 
 Ratios are our time over the peer's, so less is better. The backward rows time a forward and a
 backward pass together. In the permuted rows every operand is stored with its dims reversed.
@@ -9,8 +9,6 @@ backward pass together. In the permuted rows every operand is stored with its di
 import argparse
 import itertools
 import statistics
-import time
-import timeit
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +19,12 @@ from tests.cases import CASES
 from tests.dims import Batch, Channel, Embed, Height, Kept, Seq, Width
 from tests.gradients import results_of
 
+from .timing import race
+
 SIZES = {
     "small": {Batch: 8, Seq: 16, Embed: 16, Kept: 4, Channel: 2, Height: 8, Width: 8},
     "large": {Batch: 1024, Seq: 1024, Embed: 256, Kept: 32, Channel: 16, Height: 256, Width: 256},
 }
-BURST_SECONDS, ROUNDS = 0.001, 7
 
 
 class Row(NamedTuple):
@@ -33,18 +32,6 @@ class Row(NamedTuple):
     ours: float
     torch: float | None
     numpy: float | None
-
-
-def race(contenders):
-    """The least seconds per call of each, over interleaved bursts. A missing one gives None."""
-    bursts = {}
-    for contender in filter(None, contenders):
-        contender()
-        start = time.perf_counter()
-        contender()
-        bursts[contender] = max(1, int(BURST_SECONDS / (time.perf_counter() - start)))
-    rounds = [{f: timeit.timeit(f, number=n) / n for f, n in bursts.items()} for _ in range(ROUNDS)]
-    return [contender and min(times[contender] for times in rounds) for contender in contenders]
 
 
 def forward(function, operands):
@@ -58,14 +45,16 @@ def forward_and_backward(function, operands, ones_like):
     seed = ones_like(results_of(function(*values))[0])
 
     def step():
-        results_of(function(*values))[0].backward(seed)
         for leaf in leaves:
             leaf.grad = None
+        result = results_of(function(*values))[0]
+        result.backward(seed)
+        return result
 
     return step
 
 
-def measure(case, sizes, permuted, backward):
+def measure(case, sizes, permuted, backward, compiled):
     arrays = case.arrays(sizes, nt.Float32 if case.result_dtype(nt.Float32) else nt.Int32)
     if permuted:
         arrays = {name: np.asfortranarray(x) for name, x in arrays.items()}
@@ -86,6 +75,8 @@ def measure(case, sizes, permuted, backward):
     else:
         by_hand = forward(case.function("numpy", sizes), arrays)
         contenders = (forward(named, ours), peer and forward(peer, theirs), by_hand)
+    if compiled:
+        contenders = nt.compile(contenders[0]), *contenders[1:]
     return Row(case.code, *race(contenders))
 
 
@@ -113,11 +104,12 @@ def main():
     parser.add_argument("--order", nargs="+", default=["natural", "permuted"])
     parser.add_argument("--passes", nargs="+", default=["forward", "backward"])
     parser.add_argument("--worst", type=int, help="print only so many rows of each table")
+    parser.add_argument("--compiled", action="store_true", help="time ours under nt.compile")
     options = parser.parse_args()
     for size, order, passes in itertools.product(options.size, options.order, options.passes):
         permuted, backward = order == "permuted", passes == "backward"
         rows = [
-            measure(case, SIZES[size], permuted, backward)
+            measure(case, SIZES[size], permuted, backward, options.compiled)
             for case in CASES
             if any(text in case.code for text in options.only)
             and (case.has_gradient or not backward)

@@ -7,32 +7,15 @@ import itertools
 import os
 import subprocess
 import sys
-import timeit
 
 import numpy as np
 import torch
 import xarray
 
 import namedtensor as nt
-from namedtensor import Dim
+from tests.dims import Batch, Embed, Hidden, Seq
 
-
-class Batch(Dim): ...
-
-
-class Seq(Dim): ...
-
-
-class Embed(Dim): ...
-
-
-class Hidden(Dim): ...
-
-
-def race(contenders, number, rounds=25):
-    """The least seconds per call of each, over interleaved bursts."""
-    bursts = [[timeit.timeit(f, number=number) for f in contenders] for _ in range(rounds)]
-    return np.min(bursts, axis=0) / number
+from .timing import race
 
 
 def small_operations():
@@ -50,7 +33,7 @@ def small_operations():
     }
     print("8 x 16, gradients recorded, microseconds: namedtensor, PyTorch, xarray")
     for name, contenders in rows.items():
-        ours, peer, labelled = race(contenders, number=300) * 1e6
+        ours, peer, labelled = np.array(race(contenders, rounds=50)) * 1e6
         print(f"  {name:14} {ours:6.2f} {peer:6.2f} {labelled:7.1f}")
 
 
@@ -65,7 +48,7 @@ def large_contractions():
         views = [a.reshape(512, -1).T, a.transpose(0, 2, 1), a.reshape(-1, 512)]
         a = views[x.dims.index(Embed)]
         contenders = (lambda x=x, w=w: nt.dot(x, w, over=Embed), lambda a=a, b=b: a @ b)
-        ours, by_hand = race(contenders, number=2) * 1e3
+        ours, by_hand = np.array(race(contenders, rest=0.15)) * 1e3
         print(f"  {x.dims!s:22} {w.dims!s:16} {ours:6.2f} {by_hand:6.2f} {ours / by_hand:5.2f}")
 
 
@@ -78,7 +61,7 @@ def importing():
 
     # A name, since a bare `import namedtensor` loads nothing yet.
     imports = start("from namedtensor import NamedTensor"), start("import numpy")
-    ours, numpy = race(imports, number=1) * 1e3
+    ours, numpy = np.array(race(imports, rounds=10)) * 1e3
     print(f"import, milliseconds: namedtensor {ours:.0f}, NumPy {numpy:.0f}")
 
 

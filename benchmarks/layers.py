@@ -1,0 +1,140 @@
+"""Every layer, loss and optimizer in Float32, uncompiled and compiled, beside PyTorch eager.
+
+    python -m benchmarks.layers [--only TEXT] [--size small] [--worst 10]
+
+Ratios are our time over PyTorch's, so less is better. The backward rows time a forward and a
+backward pass together. In the permuted rows the input is stored with its dims reversed.
+"""
+
+import argparse
+import functools
+import itertools
+import statistics
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import namedtensor as nt
+from namedtensor import nn, optim
+from tests.dims import Batch, Channel, Embed, Heads, Height, Hidden, Seq, Vocab, Width
+from tests.gradients import results_of
+
+from .timing import race
+
+# Batch, length, width, channels and side. The large ones are not powers of two.
+SIZES = {"small": (4, 8, 16, 4, 8), "large": (24, 100, 288, 48, 30)}
+PLANE = Height, Width
+
+
+def layers(batch, length, width, channels, side):
+    """Each name, with our layer, PyTorch's and the sized dims of the input."""
+    embed, hidden, channel, t = Embed(width), Hidden(width), Channel(channels), torch.nn
+    tokens, signal = (Batch(batch), Seq(length), embed), (Batch(batch), channel, Seq(length))
+    images = Batch(batch), channel, Height(side), Width(side)
+    yield "Linear", nn.Linear(embed, hidden), t.Linear(width, width), tokens
+    yield "Embedding", nn.Embedding(Vocab(500), embed), t.Embedding(500, width), tokens[:2]
+    yield "Conv1d", nn.Conv1d(channel, channel, Seq), t.Conv1d(channels, channels, 3), signal
+    for name, groups in (("Conv2d", 1), ("Conv2d, depthwise", channels)):
+        ours = nn.Conv2d(channel, channel, PLANE, padding=1, groups=groups)
+        yield name, ours, t.Conv2d(channels, channels, 3, padding=1, groups=groups), images
+    yield "MaxPool2d", nn.MaxPool2d(PLANE), t.MaxPool2d(2), images
+    yield "AvgPool2d", nn.AvgPool2d(PLANE), t.AvgPool2d(2), images
+    yield "BatchNorm", nn.BatchNorm(channel), t.BatchNorm2d(channels), images
+    for name in ("LayerNorm", "RMSNorm"):
+        yield name, getattr(nn, name)(embed), getattr(t, name)(width), tokens
+    for name in ("Dropout", "ReLU", "GELU", "Sigmoid", "Tanh"):
+        yield name, getattr(nn, name)(), getattr(t, name)(), tokens
+    for name in ("GRU", "LSTM"):
+        theirs = getattr(t, name)(width, width, batch_first=True)
+        yield name, getattr(nn, name)(embed, hidden, Seq), theirs, tokens
+    attention = t.MultiheadAttention(width, 4, batch_first=True)
+
+    def attend(x):
+        return attention(x, x, x, need_weights=False)
+
+    yield "MultiHeadAttention", nn.MultiHeadAttention(embed, Heads(4), Seq), attend, tokens
+    rows = Batch(batch * length), embed
+    target, labels = nt.rand(*rows), nt.randint(rows[0], high=width)
+    their_target, their_labels = torch.tensor(target.numpy()), torch.tensor(labels.numpy())
+    for name in ("mse_loss", "mae_loss", "huber_loss", "binary_cross_entropy_with_logits"):
+        ours, theirs = getattr(nn, name), getattr(functional, name.replace("mae", "l1"))
+        yield name, lambda x, f=ours: f(x, target), lambda x, f=theirs: f(x, their_target), rows
+    ours = functools.partial(nn.cross_entropy, labels=labels, over=Embed)
+    theirs = functools.partial(functional.cross_entropy, target=their_labels)
+    yield "cross_entropy", ours, theirs, rows
+
+
+def step_of(layer, x, backward, library):
+    def forward():
+        with library.no_grad():
+            return layer(x)
+
+    def both():
+        # Gradients are cleared first, as those that nobody keeps would not be compiled at all.
+        for leaf in leaves:
+            leaf.grad = None
+        result = results_of(layer(x))[0]
+        result.backward(seed)
+        return result
+
+    seed = library.ones_like(results_of(forward())[0])
+    leaves = [x, *getattr(layer, "parameters", list)()]
+    return both if backward else forward
+
+
+def layer_rows(sizes, only, permuted, backward):
+    rng = np.random.default_rng(0)
+    for name, ours, theirs, shape in layers(*sizes):
+        if only not in name:
+            continue
+        is_ids = name == "Embedding"
+        array = rng.integers(500, size=shape) if is_ids else rng.standard_normal(shape, np.float32)
+        array, learns = np.asfortranarray(array) if permuted else array, backward and not is_ids
+        x = nt.tensor(array.T if permuted else array, *shape[:: -1 if permuted else 1])
+        x = nn.parameter(x) if learns else x
+        step = step_of(ours, x, backward, nt)
+        peer = step_of(theirs, torch.from_numpy(array).requires_grad_(learns), backward, torch)
+        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01)
+
+
+def optimizer_rows(sizes, only):
+    for name, options in (("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {})):
+        if only not in name:
+            continue
+        ours = [nt.randn(Embed(sizes[2]), Hidden(sizes[2]), requires_grad=True) for _ in range(12)]
+        theirs = [torch.tensor(x.numpy(), requires_grad=True) for x in ours]
+        for x, twin in zip(ours, theirs, strict=True):
+            x.grad, twin.grad = x.detach().clone(), twin.detach().clone()
+        step = getattr(optim, name)(ours, lr=1e-3, **options).step
+        peer = getattr(torch.optim, name)(theirs, lr=1e-3, fused=True, **options).step
+        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01)
+
+
+def report(title, rows, worst):
+    rows = sorted(rows, key=lambda row: -row[1] / row[3])
+    if not rows:
+        return
+    print(f"\n{title}, microseconds\n     eager   compiled    PyTorch  ratios")
+    for name, *times in rows[:worst]:
+        cells = " ".join(f"{seconds * 1e6:10.1f}" for seconds in times)
+        print(f"{cells} {times[0] / times[2]:6.2f} {times[1] / times[2]:6.2f}  {name}")
+    means = [statistics.geometric_mean(row[i] / row[3] for row in rows) for i in (1, 2)]
+    print("geometric mean: eager {:.2f}, compiled {:.2f}".format(*means))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", default="", help="rows whose name holds this text")
+    parser.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--worst", type=int, help="print only so many rows of each table")
+    options = parser.parse_args()
+    for size in options.size:
+        for order, passes in itertools.product(("natural", "permuted"), ("forward", "backward")):
+            rows = layer_rows(SIZES[size], options.only, order == "permuted", passes == "backward")
+            report(f"{size}, {order} order, {passes}", rows, options.worst)
+        report(f"{size}, optimizers", optimizer_rows(SIZES[size], options.only), options.worst)
+
+
+if __name__ == "__main__":
+    main()

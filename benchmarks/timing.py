@@ -1,0 +1,28 @@
+"""Timing contenders side by side on a machine that may be noisy."""
+
+import time
+import timeit
+
+_BURST_SECONDS = 0.001
+
+
+def race(contenders, rounds=7, rest=0.0):
+    """The least seconds per call of each, over interleaved bursts. A missing one gives None.
+
+    Each library's threads spin for a while after a call. Resting that many seconds before a burst
+    keeps them out of the next contender's way.
+    """
+    bursts = {}
+    for contender in filter(None, contenders):
+        contender()
+        start = time.perf_counter()
+        contender()
+        bursts[contender] = max(1, int((_BURST_SECONDS + rest) / (time.perf_counter() - start)))
+
+    def burst(contender):
+        time.sleep(rest)
+        contender()
+        return timeit.timeit(contender, number=bursts[contender]) / bursts[contender]
+
+    times = [{contender: burst(contender) for contender in bursts} for _ in range(rounds)]
+    return [contender and min(each[contender] for each in times) for contender in contenders]
