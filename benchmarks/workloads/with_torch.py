@@ -8,7 +8,10 @@ from torch.nn import functional as F
 
 from . import LEARNING_RATE, WEIGHT_DECAY, Cnn, Decoding, Gpt, Gpt2, Gru, Mlp, Runner
 
-MODES = {"eager": lambda function: function, "compiled": torch.compile}
+MODES = {
+    "eager": lambda function: function,
+    "compiled": functools.partial(torch.compile, fullgraph=True),
+}
 
 
 class MlpModel(nn.Module):
@@ -95,16 +98,17 @@ class GruModel(nn.Module):
     def __init__(self, w):
         super().__init__()
         self.gru = nn.GRU(w.inputs, w.hidden, batch_first=True)
+        self.weights = list(self.gru.parameters())
         self.head = nn.Linear(w.hidden, w.classes)
 
     def forward(self, x):
-        gru = self.gru
         if not torch.compiler.is_compiling():
-            return self.head(gru(x)[1][0])
+            return self.head(self.gru(x)[1][0])
         # torch.compile leaves nn.GRU uncompiled, so it gets the steps spelt out.
-        h = x.new_zeros(len(x), gru.hidden_size)
-        for projected in F.linear(x, gru.weight_ih_l0, gru.bias_ih_l0).unbind(1):
-            a, b = projected.chunk(3, 1), F.linear(h, gru.weight_hh_l0, gru.bias_hh_l0).chunk(3, 1)
+        w_ih, w_hh, b_ih, b_hh = self.weights
+        h = x.new_zeros(len(x), w_hh.shape[1])
+        for projected in F.linear(x, w_ih, b_ih).unbind(1):
+            a, b = projected.chunk(3, 1), F.linear(h, w_hh, b_hh).chunk(3, 1)
             new = (a[2] + (a[0] + b[0]).sigmoid() * b[2]).tanh()
             h = new + (a[1] + b[1]).sigmoid() * (h - new)
         return self.head(h)

@@ -87,7 +87,7 @@ class RandomGraph:
                 [self.random.randint(500, 13_000), self.random.randint(1, 3)], 2
             )
         if self.large:
-            shape = [*shape[:2], self.random.randint(270_000, 400_000) // math.prod(shape[:2])]
+            shape = [*shape[:2], self.random.randint(270_000, 800_000) // math.prod(shape[:2])]
             self.random.shuffle(shape)
         if self.random.random() < 0.03:
             shape[0] = 0

@@ -52,6 +52,9 @@ PRODUCTS = [
     ("bshd,bthd,bhst", {"b": 3, "s": 21, "h": 2, "d": 12, "t": 32}),
     ("bcij,ocij,bo", {"b": 9, "c": 5, "i": 3, "j": 8, "o": 17}),
     ("k,kn,n", {"k": 700, "n": 1030}),
+    ("k,kn,n", {"k": 1024, "n": 515}),
+    ("k,nk,n", {"k": 130, "n": 4099}),
+    ("bk,bnk,bn", {"b": 9, "k": 300, "n": 201}),
 ]
 
 
@@ -119,6 +122,16 @@ def test_transposing(shape, dtype, device):
 
     arrays = [(normal(*shape) * 99).astype(dtype), normal(*shape[::-1]).astype(dtype)]
     assert_agrees(graph_of(body, *arrays, device=device), arrays, device=device)
+
+
+@pytest.mark.parametrize(
+    "shape", [(600_000,), (13, 41_000), (41_001, 13), (10, 64, 821), (8200, 4, 16)]
+)
+def test_one_reduction_of_a_large_array(shape, device):
+    x = np.random.default_rng(0).integers(-9, 10, shape).astype("f4")
+    for axis, reduce in itertools.product(range(x.ndim), (total, largest)):
+        graph = graph_of(lambda x, f=reduce, axis=axis: f(x, (axis,)) + 1, x, device=device)
+        assert_agrees(graph, [x], device=device)
 
 
 def test_a_long_sum_is_accurate():

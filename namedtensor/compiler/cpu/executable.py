@@ -18,6 +18,7 @@ from ..steps import Area, Call, Check, Place, Schedule, Step, View
 from ..terms import Buffer
 from . import kernels, products, transposing
 from .builder import Variable
+from .interleaving import interleaved
 from .kernels import Launch
 from .machine import Machine, compiled
 from .nests import step_function
@@ -47,7 +48,8 @@ class Executable:
             self._allocators.append(allocator((schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
         self._outputs = [self._finder(view) for view in schedule.outputs]
         threads = thread_count()
-        self._launches = [self._launch(step, machine, threads) for step in schedule.steps]
+        self._steps = [part for step in schedule.steps for part in interleaved(step)]
+        self._launches = [self._launch(step, machine, threads) for step in self._steps]
         self._table = self._tabulated(threads)
         self._address = self._table.ctypes.data
 
@@ -60,7 +62,7 @@ class Executable:
         if outcome == MISMATCH:
             return None
         if outcome:
-            self._raise(self._schedule.steps[outcome - 1], items)
+            self._raise(self._steps[outcome - 1], items)
         if len(self._outputs) == 1:
             return self._outputs[0](items)
         return tuple([find(items) for find in self._outputs])

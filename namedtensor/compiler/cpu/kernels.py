@@ -59,7 +59,7 @@ def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch:
 def _may_sweep(kernel: Kernel) -> bool:
     """Narrow strips down a large array would defeat the prefetcher."""
     dtypes = [x.dtype for x in kernel.terms if isinstance(x.op, Reduction)]
-    large = kernel.size >= 1 << 18 and kernel.row_length >= 16
+    large = sum(x.params.at.reach for x in kernel.loads) >= 1 << 18 and kernel.row_length >= 16
     return large and not kernel.revisits and len(dtypes) <= MOST_SWEPT and Bool not in dtypes
 
 
