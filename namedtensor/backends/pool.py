@@ -13,13 +13,13 @@ _SMALLEST = 1 << 16
 _ALIGNMENT = 64
 
 
-class _Block(np.ndarray):  # type: ignore[type-arg]
+class _Block(np.ndarray[Any, Any]):
     """Its own class stops NumPy from making it the base of views, in place of their lease."""
 
     __slots__ = ()
 
 
-class Lease(np.ndarray):  # type: ignore[type-arg]
+class Lease(np.ndarray[Any, Any]):
     """The base of one array and of nothing else. Its memory goes back when the last view dies."""
 
     __slots__ = ("block", "pool")
@@ -77,7 +77,8 @@ def allocator(
     """A function that makes dense, uninitialised arrays."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST:
-        return functools.partial(np.ndarray, shape, dtype, None, 0, strides if size else None)
+        make: Callable[..., np.ndarray[Any, Any]] = np.ndarray
+        return functools.partial(make, shape, dtype, None, 0, strides if size else None)
     # Eight sizes to each doubling let arrays of nearly one size share blocks.
     step = 1 << size.bit_length() - 4
     size, lease = -(-size // step) * step, _POOL.lease

@@ -51,8 +51,9 @@ def is_copy(step: Step) -> bool:
     address, value, _, _ = step.stores[0]
     if value.op is not LOAD or value.operands or address.jumps:
         return False
-    whole = address.buffer.size == value.params.buffer.size == step.size
-    return whole and address.at == value.params.at == identity(step.size)
+    source: Address = value.params
+    whole = address.buffer.size == source.buffer.size == step.size
+    return whole and address.at == source.at == identity(step.size)
 
 
 class _Group:

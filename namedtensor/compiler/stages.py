@@ -1,6 +1,7 @@
 """Cutting a graph around the nodes that a target cannot run."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..core.expr import HOST, INPUT, Expr
@@ -70,7 +71,8 @@ def stages(graph: Graph, can_compile: Callable[[Expr], bool]) -> list[Stage]:
     return found[::-1]
 
 
-class _Border(NamedTuple):
+@dataclass(frozen=True)
+class _Border:
     """What a stage is handed. It makes its own views and constants, which would be copied."""
 
     depth: dict[Expr, int]
