@@ -59,3 +59,10 @@ def test_the_pool_stays_near_what_was_in_use(monkeypatch):
     for size in range(1 << 16, 1 << 22, 1 << 15):
         pool.allocator((size,), np.dtype("u1"), (1,))()
     assert own.leased_bytes == 0 and 0 < own.idle_bytes <= 2 << 22
+
+
+def test_a_small_scatter_adds_a_vector_along_each_row_of_its_index():
+    base, index = np.zeros(3, "f4"), np.array([[0, 1], [2, 0]])
+    # A read past the end of the values would find the larger numbers.
+    backend_for("cpu").scatter(base, (index,), np.array([1, 2, 100, 200], "f4")[:2], add=True)
+    assert base.tolist() == [3, 2, 1]
