@@ -296,6 +296,46 @@ def test_a_bad_index_raises_and_changes_no_weight(device, frozen):
     assert np.isfinite(t.step(t.batch()).item())
 
 
+@MODES
+@pytest.mark.parametrize("width", [3, 0], ids=["unused", "empty"])
+def test_a_bad_index_raises_though_nothing_needs_what_it_picks(frozen, width, device):
+    table, count = nt.ones(Vocab(4), Embed(width), device=device), nt.zeros(Batch(1), device=device)
+
+    @nt.compile(frozen=frozen)
+    def body(ids):
+        picked = table[Vocab, ids + 1]
+        count.add_(1)
+        return count * 2 if width else picked
+
+    body(nt.tensor([2], Seq, device=device))
+    with pytest.raises(IndexError, match=r"index 4 is out of range for Vocab\(4\)"):
+        body(nt.tensor([3], Seq, device=device)).numpy()
+    assert count.item() == 1
+
+
+@pytest.mark.parametrize("wrap", [nt.compile, lambda f: f], ids=["compiled", "large"])
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: x.sum(Batch), "f4"),
+        (lambda x: x.max(Batch)[Seq, :5], "f4"),
+        (lambda x: x * nt.ones(Batch(1)), "f4"),
+        (lambda x: x.astype(nt.Float32).astype(nt.Float16), "f2"),
+    ],
+    ids=["sum", "part of a max", "times one", "there and back"],
+)
+def test_a_result_that_simplifies_to_a_borrowed_input_does_not_follow_it(function, dtype, wrap):
+    lent = np.ones((1, 200_000), dtype)
+    result = wrap(function)(nt.tensor(lent, Batch, Seq, copy=False))
+    lent[:] = 7
+    assert (result.numpy() == 1).all()
+
+
+def test_the_sign_of_negative_zero_is_zero():
+    signs = nt.compile(lambda x: x.sign())(nt.tensor([-0.0, 0.0, -2.0], Batch))
+    assert np.signbit(signs.numpy()).tolist() == [False, False, True]
+
+
 def test_writes_before_a_bad_index_stay_and_later_ones_do_not():
     early, late, escaped = nt.zeros(Batch(1)), nt.zeros(Batch(1)), []
 

@@ -4,9 +4,9 @@ import functools
 import math
 import operator
 
-from ..core.expr import Expr
+from ..core.expr import INPUT, Expr
 from ..core.graph import Graph
-from ..core.primitives.casts import CAST, cast, narrow, widen
+from ..core.primitives.casts import CAST, cast, copied, narrow, widen
 from ..core.primitives.contraction import CONTRACT
 from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ..core.primitives.pointwise import div, equal, mul, not_equal, power, sqrt, where
@@ -19,7 +19,7 @@ from .target import Target
 
 def simplify(graph: Graph, target: Target, device: str) -> Graph:
     """The same values. Only nodes on `device` are touched."""
-    changed = True
+    changed, viewing = True, list(map(_shows_an_input, graph.outputs))
 
     def rewrite(node: Expr) -> Expr:
         nonlocal changed
@@ -33,7 +33,16 @@ def simplify(graph: Graph, target: Target, device: str) -> Graph:
     while changed:
         changed = False
         graph = Graph(graph.inputs, graph.outputs, rewrite)
-    return graph
+    # A computed result must not become a view of an input, which its lender may refill.
+    pairs = zip(graph.outputs, viewing, strict=True)
+    outputs = tuple(copied(x) if _shows_an_input(x) and not was else x for x, was in pairs)
+    return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)
+
+
+def _shows_an_input(x: Expr) -> bool:
+    while x.primitive.view:
+        x = x.operands[0]
+    return x.primitive is INPUT
 
 
 def _simpler(node: Expr, target: Target) -> Expr:

@@ -36,7 +36,8 @@ def _same(x: Value) -> Value:
 
 
 def _sign(x: Value) -> Value:
-    return x.code.select(x > 0, x.code.constant(1, x.kind), x.code.select(x < 0, -1, x))
+    # The addition turns -0.0 into 0.0, as NumPy does.
+    return x.code.select(x > 0, x.code.constant(1, x.kind), x.code.select(x < 0, -1, x + 0))
 
 
 def _real_extreme(beats: Form) -> Form:

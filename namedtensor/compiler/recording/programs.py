@@ -32,6 +32,7 @@ class Entry:
         steps, self.wanted, overwritten = key
         self.inputs, graph = graph_of(steps, self.wanted)
         self.pick_inputs = picker(self.inputs)
+        self._returns_one = len(graph.outputs) == 1
         # Starts are built in until they are seen to change.
         starts = {i: values[self.inputs[i]].data for i in window_starts(graph)}
         if earlier is not None:
@@ -65,7 +66,7 @@ class Entry:
             ):
                 arrays[i] = backend.bind(arrays[i].copy)()
         results = quiet().run(self.program.run, *arrays)
-        return (results,) if len(self.wanted) == 1 else results
+        return (results,) if self._returns_one else results[: len(self.wanted)]
 
 
 def _kinship(key: Key) -> int:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ...core.expr import HOST, Expr, placeholder
-from ...core.graph import Graph, drop_marker
+from ...core.graph import Graph, drop_marker, in_order
 from ...core.primitives.indexing import SLICE, UPDATE
+from ...core.primitives.pointwise import BOUNDED
 from ...core.primitives.sources import FULL, full
 
 Step: TypeAlias = tuple[Any, ...]
@@ -19,7 +20,10 @@ Key: TypeAlias = tuple[tuple[Step, ...], tuple[int, ...], tuple[int, ...]]
 
 
 def graph_of(steps: Sequence[Step], wanted: Sequence[int]) -> tuple[list[int], Graph]:
-    """The slots that are inputs, and the runnable graph from those to the slots `wanted`."""
+    """The slots that are inputs, and the runnable graph from those to the slots `wanted`.
+
+    After those outputs come the checks that none of them needs, which must be heard all the same.
+    """
     exprs: dict[int, Expr] = {}
     inputs = []
     for function, first, *operands in steps:
@@ -28,8 +32,11 @@ def graph_of(steps: Sequence[Step], wanted: Sequence[int]) -> tuple[list[int], G
                 exprs[slot] = placeholder(formal.spec)
                 inputs.append(slot)
         exprs.update(enumerate(function.graph.inline([exprs[slot] for slot in operands]), first))
-    graph = Graph([exprs[slot] for slot in inputs], [exprs[slot] for slot in wanted], drop_marker)
-    return inputs, graph
+    outputs = [exprs[slot] for slot in wanted]
+    needed = set(in_order(outputs))
+    unused = (x for x in in_order(exprs.values(), needed) if x not in needed)
+    outputs += [x for x in unused if x.primitive is BOUNDED]
+    return inputs, Graph([exprs[slot] for slot in inputs], outputs, drop_marker)
 
 
 def window_starts(graph: Graph) -> list[int]:
