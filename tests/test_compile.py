@@ -313,6 +313,14 @@ def test_a_bad_index_raises_though_nothing_needs_what_it_picks(frozen, width, de
     assert count.item() == 1
 
 
+@MODES
+def test_a_function_that_keeps_no_result_still_checks_its_indices(frozen, device):
+    table, ids = nt.ones(Vocab(4), device=device), nt.tensor([4], Seq, device=device)
+    assert nt.compile(lambda: (table * 2).dims, frozen=frozen)() == (Vocab,)
+    with pytest.raises(IndexError, match="index 4 is out of range"):
+        nt.compile(lambda: table[Vocab, ids].dims, frozen=frozen)()
+
+
 @pytest.mark.parametrize("wrap", [nt.compile, lambda f: f], ids=["compiled", "large"])
 @pytest.mark.parametrize(
     ("function", "dtype"),

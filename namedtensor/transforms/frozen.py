@@ -136,7 +136,7 @@ class Replay:
         rebound = {number for number, _ in self._writes}
         overwritten = [s for s, held in holders.items() if held[0] in rebound and s not in kept]
         key = tuple(watcher.steps), tuple(wanted), tuple(sorted(overwritten))
-        entry = programs.find(key, values, insist=True) if wanted else None
+        entry = programs.find(key, values, insist=True) if watcher.steps else None
         self._entry = entry
         self._passed = sorted(kept.difference(wanted))
         sources = [*(entry.inputs if entry else ()), *self._passed]
