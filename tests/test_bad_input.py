@@ -124,6 +124,7 @@ REFUSED = {
         "nt.geomspace(-1, 1, Seq(3))": "geomspace(Seq): no ratio leads from -1 to 1",
         "nt.randint(Seq(3), high=0)": "randint(Seq): Integers(low=0, high=0)",
         "ids**-1": "an integer has no negative integer power",
+        "ids.astype(nt.UInt8)**-1": "an integer has no negative integer power",
     },
     ZeroDivisionError: {"ids // 0": "integer division by zero", "1 % ids": "integer division by"},
     TypeError: {"nt.rand(generator=3)": "the generator is an int"},

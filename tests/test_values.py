@@ -282,3 +282,10 @@ def test_the_gradient_of_filling_a_cache_is_right_and_reuses_its_memory(monkeypa
     np.testing.assert_allclose(row.grad.numpy(), np.arange(200) @ expected[:200], atol=0.02)
     expected[:200] = 0
     np.testing.assert_array_equal(base.grad.numpy(), expected)
+
+
+def test_a_first_power_does_not_follow_a_borrowed_buffer():
+    buffer = np.ones(2)
+    result = nt.tensor(buffer, Seq, copy=False) ** 1
+    buffer[:] = 5
+    assert result.tolist() == [1, 1]

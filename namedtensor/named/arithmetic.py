@@ -9,7 +9,6 @@ from ..core.expr import Expr
 from ..core.primitives import pointwise
 from ..core.primitives.casts import copied
 from ..core.primitives.pointwise import equal, refuse, where
-from ..core.primitives.sources import constant
 from ..core.primitives.views import expand
 from ..dtypes import Bool, Integer
 from .base import AnyTensor, Named, Number, Operand
@@ -57,15 +56,17 @@ def dividing(primitive: pointwise.Pointwise) -> Callable[[Expr, Expr], Expr]:
     return divide
 
 
+_NEGATIVE_POWER = "an integer has no negative integer power. Convert it with astype(Float32)."
+
+
 def _power(base: Expr, exponent: Expr) -> Expr:
     if issubclass(exponent.dtype, Integer) and exponent.dtype.signed:
-        message = "an integer has no negative integer power. Convert it with astype(Float32)."
-        exponent = refuse(exponent, exponent < 0, message, ValueError)
+        exponent = refuse(exponent, exponent < 0, _NEGATIVE_POWER, ValueError)
     return pointwise.power(base, exponent)
 
 
 _SIMPLE_POWERS: dict[float, Callable[[Expr], Expr]] = {
-    1: lambda x: x,
+    1: copied,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
@@ -80,7 +81,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Expr], Expr]] = {
 def _simple_power(x: AnyTensor, exponent: float) -> Annotated[AnyTensor, rules.arithmetic]:
     base = expr(x, rules.promote(token(x), exponent))
     if issubclass(base.dtype, Integer) and exponent < 0:
-        return x ** labelled(constant(exponent, base), ())
+        raise ValueError(_NEGATIVE_POWER)
     return labelled(_SIMPLE_POWERS[exponent](base), x.dims)
 
 
