@@ -25,11 +25,9 @@ class Blocking:
         self.batch, self.rows, self.depth = map(count, (shape.batch, shape.rows, shape.depth))
         self.columns = columns = shape.columns.size
         self.lanes = lanes = machine.vector_bytes // size
-        # A narrower panel wastes fewer lanes at the edge, but loads more for each product.
-        self.registers = min(
-            (n for n in (4, 2, 1) if 8 * n <= machine.registers),
-            key=lambda n: _share(columns, 1, n * lanes) * (1 + 0.7 / n**2),
-        )
+        vectors = _share(columns, lanes)
+        self.registers = min(machine.registers // 8, 1 << (vectors - 1).bit_length())
+        self.edge = vectors % self.registers
         self.panel = self.registers * lanes
         self._choose_packing(shape, size)
         self._choose_columns(size, threads)

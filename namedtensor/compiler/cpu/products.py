@@ -37,8 +37,10 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     functions = {
         "pack": _packing(shape, kind, cut) if cut.packs_right else None,
         "pack_strip": tiles.pack_strip(kind) if cut.packs_left else None,
-        "whole_strip": tiles.strip(kind, cut.lanes, min(cut.rows, STRIP), cut.registers),
-        "last_strip": tiles.strip(kind, cut.lanes, cut.rows % STRIP or STRIP, cut.registers),
+        "whole_strip": tiles.strip(kind, cut.lanes, min(cut.rows, STRIP), cut.registers, cut.edge),
+        "last_strip": tiles.strip(
+            kind, cut.lanes, cut.rows % STRIP or STRIP, cut.registers, cut.edge
+        ),
         "epilogue": None if direct else _epilogue(template, len(loops), widths),
     }
     tables = {

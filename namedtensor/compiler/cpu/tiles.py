@@ -121,7 +121,6 @@ def product(kind: str) -> str:
         top, bottom = block(row_block, row_blocks, plan["rows"], STRIP)
         column, end = block(column, plan["column_blocks"], plan["columns"], plan["granule"])
         width = end - column
-        panels = (width + panel - 1) // panel
         a = left.at(plan["left_batches"].at(batch).load(), "i8")
         b = right.at(plan["right_batches"].at(batch).load() + column * plan["column_stride"], "i8")
         c = result.at(plan["result_batches"].at(batch).load() + column * size, "i8")
@@ -146,7 +145,7 @@ def product(kind: str) -> str:
                     code.call(plan["pack_strip"], [copy, *lying, depth, height], "i64")
                 copied = [copy, plan["strip_offsets"], plan["strip_offsets"].at(STRIP)]
                 operands = [code.select(copies, *x) for x in zip(copied, lying, strict=True)]
-                operands += [depth, source, down, across, panels, out, sum_stride, k]
+                operands += [depth, source, down, across, width, out, sum_stride, k]
                 code.call(strip, operands, "i64")
                 with code.when(finishes & (k + depth).equals(plan["depth"])):
                     own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
@@ -156,22 +155,26 @@ def product(kind: str) -> str:
 
 
 @functools.cache
-def strip(kind: str, lanes: int, height: int, registers: int) -> str:
-    """Multiplies `height` rows by panels that are `registers` vectors wide, into `out`."""
+def strip(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
+    """Multiplies `height` rows by panels that are `registers` vectors wide, into `out`.
+
+    If the width is not whole panels, the last one needs only `edge` vectors.
+    """
     code = Code("ptr", "ptr", "ptr", "i64", "ptr", "i64", "i64", "i64", "ptr", "i64", "i64")
-    left, rows, depths, depth, right, down, across, panels, out, out_stride, adds = code.parameters
+    left, rows, depths, depth, right, down, across, width, out, out_stride, adds = code.parameters
     starts = [left.at(rows.at(i).load(), "i8") for i in range(height)]
-    places = [(i, j) for i in range(height) for j in range(registers)]
-    with code.loop(0, panels) as panel:
+
+    def multiply(panel: Value, used: int) -> None:
+        places = [(i, j) for i in range(height) for j in range(used)]
         sums = {place: Variable(code.constant(0, kind).spread(lanes)) for place in places}
         cursor = Variable(right.at(panel * across, "i8"))
 
         def accumulate(k: Value) -> None:
             offset, here = depths.at(k).load(), cursor.get()
-            row = [here.at(j * lanes, kind).load(kind, lanes) for j in range(registers)]
+            row = [here.at(j * lanes, kind).load(kind, lanes) for j in range(used)]
             for i, start in enumerate(starts):
                 factor = start.at(offset, "i8").load(kind).spread(lanes)
-                for j in range(registers):
+                for j in range(used):
                     sums[i, j].set(fma(factor, row[j], sums[i, j].get()))
             cursor.set(here.at(down, "i8"))
 
@@ -188,6 +191,13 @@ def strip(kind: str, lanes: int, height: int, registers: int) -> str:
                 total.set(total.get() + targets[place].load(kind, lanes))
         for place, total in sums.items():
             targets[place].store(total.get())
+
+    vectors = (width + (lanes - 1)) // lanes
+    with code.loop(0, vectors // registers) as panel:
+        multiply(panel, registers)
+    if edge:
+        with code.when((vectors % registers).differs(0)):
+            multiply(vectors // registers, edge)
     return code.source()
 
 
