@@ -63,9 +63,7 @@ def in_any_order(a: NamedTensor[T, Embed, Time]) -> NamedTensor[T, Embed, Time]:
     return a
 
 
-assert_type(
-    nt.vmap(in_any_order, xs.expand(Batch(2)), over=Batch), NamedTensor[Float32, Batch, Time, Embed]
-)
+assert_type(nt.vmap(in_any_order, xs.expand(Batch(2)), over=Batch), NamedTensor[Float32, Batch, Time, Embed])
 
 
 def step(state: State, item: Vector) -> tuple[State, Vector]:
