@@ -11,8 +11,10 @@ import safetensors.torch
 import torch
 
 import namedtensor as nt
-from benchmarks.overhead import Embed, Hidden, race
 from namedtensor import nn
+from tests.dims import Embed, Hidden
+
+from .timing import race
 
 LAYERS, WIDTH = 48, 1024
 
@@ -50,7 +52,7 @@ def main():
         }
         print("milliseconds: namedtensor, PyTorch with safetensors, PyTorch with its own format")
         for name, contenders in rows.items():
-            times = race(contenders, number=1, rounds=5) * 1e3
+            times = [seconds * 1e3 for seconds in race(contenders, rounds=3)]
             print(f"  {name:11}" + "".join(f"{each:8.1f}" for each in times))
 
 

@@ -68,7 +68,7 @@ def unbinding_and_stacking(n):
 def cost(job, n):
     """Seconds and peak bytes. Sizes differ a little, so that each run pays for its own plans."""
     seconds = []
-    for extra in range(3):
+    for extra in range(2):
         began = time.process_time()
         job(n + 10 * extra)
         seconds.append(time.process_time() - began)
@@ -107,7 +107,7 @@ def long_training(wrap):
 
 
 if __name__ == "__main__":
-    print("size 1,000 then 10,000: seconds, their ratio, and the ratio of peak memory")
+    print("size 400 then 4,000: seconds, their ratio, and the ratio of peak memory")
     for job in (
         deep_graph,
         many_parameters,
@@ -117,7 +117,7 @@ if __name__ == "__main__":
         looking_up_each_row,
         unbinding_and_stacking,
     ):
-        (small, low), (large, high) = cost(job, 1_000), cost(job, 10_000)
+        (small, low), (large, high) = cost(job, 400), cost(job, 4_000)
         print(
             f"  {job.__name__:32} {small:6.3f} {large:6.3f} {large / small:5.1f} {high / low:5.1f}"
         )

@@ -14,7 +14,6 @@ from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
 from ..named.loading import load, stored_names
 from ..named.state import Stateful
-from ..optim import Optimizer
 from .files import File, Lists, Path, write
 
 S = TypeVar("S")
@@ -86,6 +85,8 @@ class Flattened:
 
     def parameters(self) -> Lists:
         """For each group of each optimizer, the keys that its parameters have in this state."""
+        from ..optim import Optimizer  # Here, so that `optim` loads only for those who use it.
+
         keys = {id(self.tensors[key]): key for key in sorted(self.tensors)}
         return {
             _joined(key, f"groups.{number}"): [keys.get(id(x)) for x in group.parameters]

@@ -3,8 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, Final, TypeAlias, cast
 
 from ..dims import Dim, DimMeta, listed
 from ..dtypes import Bool, DType, DTypeMeta, Float32, Int64
@@ -17,69 +16,82 @@ class Undecidable(Exception):
     """Raised by a rule that lacks a fact which only the run time has. The result is unknown."""
 
 
-@dataclass(frozen=True, slots=True)
-class TensorType:
+class _Token:
+    """Compares by its attributes. Eight dataclasses would be a tenth of the time to import."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.__dict__ == other.__dict__
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.__dict__.values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.__dict__.values()))})"
+
+
+class TensorType(_Token):
     """All that a rule knows of a tensor."""
 
-    dtype: type[DType]
-    dims: Dims
+    def __init__(self, dtype: type[DType], dims: Dims) -> None:
+        self.dtype: Final = dtype
+        self.dims: Final = dims
 
     def __repr__(self) -> str:
         return listed(self.dims)
 
 
-@dataclass(frozen=True, slots=True)
-class Scalar:
+class Scalar(_Token):
     """A number, with the dtype that it would have on its own. `numpy` marks a NumPy scalar."""
 
-    dtype: type[DType]
-    numpy: bool = False
+    def __init__(self, dtype: type[DType], numpy: bool = False) -> None:
+        self.dtype: Final = dtype
+        self.numpy: Final = numpy
 
 
-@dataclass(frozen=True, slots=True)
-class Sized:
+class Sized(_Token):
     """A dim that was given a size, such as `Batch(32)`. It is also an integer."""
 
-    name: Name
+    def __init__(self, name: Name) -> None:
+        self.name: Final = name
 
 
-@dataclass(frozen=True, slots=True)
-class Array:
+class Array(_Token):
     """An array without names."""
 
-    dtype: type[DType]
+    def __init__(self, dtype: type[DType]) -> None:
+        self.dtype: Final = dtype
 
 
-@dataclass(frozen=True, slots=True)
-class Many:
+class Many(_Token):
     """A sequence of any length whose items are alike."""
 
-    item: Any
+    def __init__(self, item: Any) -> None:
+        self.item: Final = item
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(_Token):
     """A receiver that is not a tensor, given as the type arguments of its class."""
 
-    args: tuple[Any, ...]
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self.args: Final = args
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(_Token):
     """A callable, as the plugin sees it: calling it on tokens gives the token of its result."""
 
-    apply: Callable[..., Any]
+    def __init__(self, apply: Callable[..., Any]) -> None:
+        self.apply: Final = apply
 
     def __call__(self, *arguments: object) -> Any:
         """The token of the result for these arguments."""
         return self.apply(*arguments)
 
 
-@dataclass(frozen=True, slots=True)
-class Other:
+class Other(_Token):
     """A value that rules know only by a description."""
 
-    description: str
+    def __init__(self, description: str) -> None:
+        self.description: Final = description
 
 
 def dim_stand_in(label: str, key: str, role: str) -> Name:
