@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
+from ..remembering import remembered
 from .cuda_libraries import Queue
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600
@@ -93,7 +94,7 @@ class Driver:
         self._check(0 if status == _NOT_READY else status, "waiting for the GPU")
         return bool(status)
 
-    @functools.cached_property
+    @remembered
     def _stream(self) -> Any:
         # It is never destroyed, as cuDNN keeps the last stream that it saw.
         return self._made("cuStreamCreate", _NON_BLOCKING)

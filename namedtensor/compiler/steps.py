@@ -11,28 +11,14 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from ..core.expr import Expr, Shape
 from ..core.primitives.reductions import Reduction
 from ..dtypes import DType
+from ..remembering import remembered
 from .indices import Index, boundaries, index_of, picked, storage_order
 from .terms import LOAD, Address, Buffer, Term, moved, walk
-
-T = TypeVar("T")
-
-
-class _remembered(Generic[T]):
-    """`functools.cached_property` without Python 3.11's lock, which a fork could leave held."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, owner: object, _: object = None) -> T:
-        if owner is None:
-            return self  # type: ignore[return-value]
-        value = vars(owner)[self.compute.__name__] = self.compute(owner)
-        return value
 
 
 class View(NamedTuple):
@@ -97,23 +83,23 @@ class Kernel:
     stores: tuple[Store, ...]
     rows: Index | None = None
 
-    @_remembered
+    @remembered
     def terms(self) -> list[Term]:
         """Every term, operands first."""
         return walk(x for store in self.stores for x in (store.value, *store.amounts))
 
-    @_remembered
+    @remembered
     def loads(self) -> list[Term]:
         """The terms that read memory."""
         return [x for x in self.terms if x.op is LOAD]
 
-    @_remembered
+    @remembered
     def indices(self) -> set[Index]:
         """Every index in use."""
         used = [x.index for x in self.terms] + [store.address.at for store in self.stores]
         return {index for index in (*used, self.rows) if index is not None}
 
-    @_remembered
+    @remembered
     def loops(self) -> tuple[Loop, ...]:
         """The fewest loops in which every index is linear, the outermost first."""
         periods, rows = boundaries(self.indices, self.size), self.rows
@@ -123,7 +109,7 @@ class Kernel:
             for end, period in itertools.pairwise(reversed(periods))
         )
 
-    @_remembered
+    @remembered
     def passes(self) -> dict[Term, int]:
         """For each term, how many passes over the row must be finished before it is known."""
         passes: dict[Term, int] = {}

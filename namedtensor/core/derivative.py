@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..remembering import remembered
 from .expr import INPUT, Expr, Spec, placeholder
 from .function import Engine, Function
 from .graph import Graph, drop_marker, in_order
@@ -110,17 +111,17 @@ class Derivative:
         graph = Graph(inputs, self._grads, None if marked else drop_marker)
         return Function(f"backward of {self.function.name}", graph, self.function.engine)
 
-    @functools.cached_property
+    @remembered
     def backward(self) -> Function:
         """From (*saved, *output gradients) to the input gradients."""
         return self._backward(self.saved, marked=False)
 
-    @functools.cached_property
+    @remembered
     def differentiable(self) -> tuple[list[int], Function]:
         """The same from inputs and outputs alone, with their positions."""
         return self._ends_used, self._backward(self._ends_used, marked=True)
 
-    @functools.cached_property
+    @remembered
     def accumulator(self) -> Function | None:
         """See `Pullback.accumulator`."""
         if self.inputs != [0] or not self.function.returns_one:
@@ -133,7 +134,7 @@ class Derivative:
         summing = Graph([running, *graph.inputs], [summed])
         return Function(self.backward.name, summing, self.function.engine)
 
-    @functools.cached_property
+    @remembered
     def overwriter(self) -> Function | None:
         """See `Pullback.overwriter`. It makes the gradient of filling a cache cost one row each."""
         if not self.function.returns_one or self.inputs[:1] != [0]:

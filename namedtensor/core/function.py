@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..remembering import remembered
 from .expr import Expr, Kernel, Spec, placeholder
 from .graph import Graph
 from .interpreter import interpret
@@ -24,8 +25,6 @@ class Engine:
 
 class Function:
     """One operation for one set of input specs: one kernel call, tape node or recorded step."""
-
-    __slots__ = ("_donating", "derivatives", "engine", "graph", "kernel", "name", "returns_one")
 
     def __init__(self, name: str, graph: Graph, engine: Engine) -> None:
         self.name = name
@@ -49,6 +48,12 @@ class Function:
         inputs = [placeholder(spec) for spec in specs]
         outputs = body(*inputs)
         return cls(name, Graph(inputs, [outputs] if isinstance(outputs, Expr) else outputs), engine)
+
+    @remembered
+    def reuses_memory(self) -> bool:
+        """Whether its kernel has any use for an input that it may overwrite."""
+        writes = any(node.primitive.in_place for node in self.graph.nodes)
+        return writes or self.engine.fuses(self.graph)
 
     def _first_call(self, *arrays: Any) -> Any:
         # A function that is only ever recorded never pays for a kernel.

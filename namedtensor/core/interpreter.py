@@ -10,6 +10,7 @@ import numpy as np
 from ..backends import Backend, backend_for
 from .expr import HOST, Expr, Kernel
 from .graph import Graph
+from .primitives.pointwise import Pointwise
 from .primitives.views import PERMUTE
 
 _LARGEST_CONSTANT = 4096
@@ -39,6 +40,13 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
     for step in steps:
         closure[f"k{names[step]}"] = step.primitive.kernel(backend, step)
         arguments = [names[operand] for operand in step.operands]
+        if isinstance(step.primitive, Pointwise) and step.device == "cpu" and not step.shape:
+            # NumPy's operators are ten times quicker on its scalars than on arrays of rank 0.
+            closure[f"k{names[step]}"] = step.primitive.operator or closure[f"k{names[step]}"]
+            for i, operand in enumerate(step.operands):
+                if operand in constants:
+                    arguments[i] += "_"
+                    closure[arguments[i]] = constants[operand][()]
         if step.primitive.in_place and step not in overwritable:
             arguments[0] = f"copy({arguments[0]}, order='C')"
         elif step.primitive.in_place and not step.shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
+from ..remembering import remembered
 from .derivative import Derivative, Pullback, adder, picker, zero_gradient
 from .function import Function
 from .interpreter import quiet
@@ -22,7 +22,7 @@ next_position = itertools.count(step=1 << 20).__next__
 The positions just above a node's own belong to its outputs.
 """
 
-_VALUE, _EDGE = operator.attrgetter("_value"), operator.attrgetter("_edge")
+_EDGE = operator.attrgetter("_edge")
 
 
 class Output(Pullback):
@@ -62,17 +62,17 @@ class Traced(Pullback):
         self._arity = len(function.graph.inputs)
         self._reaches_all = len(self.derivative.inputs) == self._arity
 
-    @functools.cached_property
+    @remembered
     def adders(self) -> Sequence[Function]:  # type: ignore[override]
         """Made on first use, as most tensors are used once."""
         return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
 
-    @functools.cached_property
+    @remembered
     def accumulator(self) -> Function | None:  # type: ignore[override]
         """Made on the first backward pass."""
         return self.derivative.accumulator
 
-    @functools.cached_property
+    @remembered
     def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:  # type: ignore[override]
         """Made on the first backward pass."""
         function = self.derivative.overwriter
@@ -158,9 +158,9 @@ def apply(
     if replaced:
         kept = () if pullback is None else pullback.derivative.saved
         outputs = run_replacing(forward, operands, replaced, kept)
-    values = list(map(_VALUE, operands))
+    values = [operand._value for operand in operands]
     if not replaced:
-        outputs = run(forward, values, operands)
+        outputs = (run if recorder is None else recorder.record)(forward, values, operands)
     node = None
     if pullback is not None:
         values += outputs
@@ -175,8 +175,22 @@ def apply(
             results[j]._edge = output_edge(node, j)
 
 
-# The two functions below are `apply` for one result, unrolled. On small tensors the general
+# The functions below are `apply` for one result, unrolled. On small tensors the general
 # loops cost more than the arithmetic.
+
+
+def apply_many(function: Function, operands: Sequence[Variable], result: Variable) -> None:
+    """`apply(function, operands, (result,))`."""
+    mode, arrays = thread.mode, []
+    if mode.recorder is not None:
+        return apply(function, operands, (result,))
+    for operand in operands:
+        if operand._edge is not None and mode.keeps_gradients:
+            return apply(function, operands, (result,))
+        arrays.append(operand._value.data)
+    out = Value()
+    out.data = quiet().run(function.kernel, *arrays)
+    result._value, result._edge = out, None
 
 
 def apply_unary(function: Function, x: Variable, result: Variable) -> None:

@@ -114,7 +114,7 @@ def run_replacing(
     That happens only to a value that nothing else can see, so no one can tell.
     """
     values = [cell._value for cell in cells]
-    if thread.mode.recorder is not None:
+    if thread.mode.recorder is not None or not function.reuses_memory:
         return run(function, values, cells)
     inputs = function.graph.inputs
     donated = frozenset(

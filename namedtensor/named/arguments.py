@@ -1,10 +1,10 @@
 """Splitting a call's arguments into operands, which vary, and a key, which selects the plan."""
 
-import functools
 import inspect
+import itertools
 import numbers
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from .. import rules
 from ..core.expr import SCALAR_SPECS
 from ..core.values import Value
-from ..dims import Dim, DimMeta
+from ..dims import DimMeta
 from ..dtypes import DTypeMeta
 from .base import Named, Number, Operand
 from .layout import Layout
@@ -25,6 +25,9 @@ _HUGE_INT = Layout((), SCALAR_SPECS[float], token=rules.INT)
 
 OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), type(...), str, rules.Layer})
 """The types of the settings that equal nothing of another type, and so are keys as they are."""
+
+_SEQUENCES = (tuple, list)
+_EVERY = itertools.repeat(False), itertools.repeat(True)
 
 
 def as_number(value: Any) -> Named | None:
@@ -51,34 +54,41 @@ def as_number(value: Any) -> Named | None:
     return number
 
 
-def split(argument: Any, takes_numbers: bool, operands: list[Named]) -> object:
-    """The part of the key for one argument. Its operands are appended to `operands`."""
-    if type(argument) in OWN_KEYS:
-        return argument
-    if isinstance(argument, Named):
-        operands.append(argument)
-        return argument._layout
-    if isinstance(argument, (tuple, list)):
-        return tuple([split(item, takes_numbers, operands) for item in argument])
-    if takes_numbers:
-        if type(argument) is slice:
-            return slice, split(argument.start, True, operands), argument.stop, argument.step
-        if (number := as_number(argument)) is not None:
+def split(arguments: Sequence[Any], take_numbers: Iterable[bool], operands: list[Named]) -> object:
+    """The key for some arguments. Their operands are appended to `operands`."""
+    key: list[object] = []
+    for argument, takes_numbers in zip(arguments, take_numbers):  # noqa: B905
+        kind = type(argument)
+        if kind in OWN_KEYS:
+            key.append(argument)
+        elif isinstance(argument, Named):
+            operands.append(argument)
+            key.append(argument._layout)
+        elif isinstance(argument, _SEQUENCES):
+            key.append(split(argument, _EVERY[takes_numbers], operands))
+        elif takes_numbers and kind is slice:
+            start = split((argument.start,), _EVERY[True], operands)
+            key.append((slice, start, argument.stop, argument.step))
+        elif takes_numbers and (number := as_number(argument)) is not None:
             operands.append(number)
-            return number._layout
-    # With the type, since 1, 1.0, True and Batch(1) are all equal.
-    return type(argument), int(argument) if isinstance(argument, Dim) else argument
+            key.append(number._layout)
+        else:
+            # With the type, since 1, 1.0, True and Batch(1) are all equal.
+            key.append((kind, int(argument) if type(kind) is DimMeta else argument))
+    return tuple(key)
 
 
 def substitute(argument: Any, takes_numbers: bool, stand_ins: Iterator[Named]) -> Any:
     """The argument with each operand that `split` finds replaced by the next stand-in."""
-    if isinstance(argument, Named) or (takes_numbers and as_number(argument) is not None):
+    if type(argument) in OWN_KEYS:
+        return argument
+    if isinstance(argument, Named):
         return next(stand_ins)
-    if type(argument) in (tuple, list):
+    if isinstance(argument, _SEQUENCES):
         return tuple([substitute(item, takes_numbers, stand_ins) for item in argument])
     if takes_numbers and type(argument) is slice:
         return slice(substitute(argument.start, True, stand_ins), argument.stop, argument.step)
-    return argument
+    return next(stand_ins) if takes_numbers and as_number(argument) is not None else argument
 
 
 def rule_of(function: Callable[..., Any]) -> rules.Rule | None:
@@ -99,12 +109,11 @@ class Signature:
         self._signature = inspect.signature(function, eval_str=True)
         self._parameters = list(self._signature.parameters.values())
         self.is_method = next(iter(self._signature.parameters), "") == "self"
-        self.take_numbers = functools.cache(self._take_numbers)
+        self._take_numbers = {p.name: _takes_numbers(p.annotation) for p in self._parameters}
 
-    def _take_numbers(self, count: int, *keywords: str) -> list[bool]:
+    def take_numbers(self, count: int, *keywords: str) -> list[bool]:
         """Whether numbers are operands, for `count` positional arguments and then `keywords`."""
-        by_name = {p.name: _takes_numbers(p.annotation) for p in self._parameters}
-        flags = []
+        by_name, flags = self._take_numbers, []
         for parameter in self._parameters:
             repeats = count if parameter.kind is parameter.VAR_POSITIONAL else 1
             flags += [by_name[parameter.name]] * repeats

@@ -19,7 +19,7 @@ from typing import Any, TypeVar, overload
 
 from ..core.expr import Expr
 from ..core.mode import thread
-from ..core.tape import apply, apply_binary, apply_unary, next_position
+from ..core.tape import apply, apply_binary, apply_many, apply_unary, next_position
 from ..core.values import Leaf, Variable, rebind
 from ..errors import WriteError
 from .arguments import OWN_KEYS, as_number, split
@@ -43,27 +43,22 @@ class _Operation(Planner):
 
     def __init__(self, body: Callable[..., Any], name: str | None, cut: bool, writes: bool) -> None:
         super().__init__(body, name or body.__name__, cut, writes)
-        self.plans: dict[object, Plan] = {}
+        self.spellings: dict[object, tuple[list[bool], dict[object, Plan]]] = {}
+        """By the count of arguments and the keywords: which take numbers, and the plans."""
 
     def find(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
     ) -> Plan | None:
         """The plan for a call, whose operands go in `operands`. Inside a body there is none."""
-        tensor = Named._concrete
-        parts: list[object] = []
-        for argument in (*args, *kwargs.values()) if kwargs else args:
-            kind = type(argument)
-            if kind is tensor:
-                operands.append(argument)
-                parts.append(argument._layout)
-            elif kind in OWN_KEYS:
-                parts.append(argument)
-            else:
-                takes_numbers = self.signature.take_numbers(len(args), *kwargs)[len(parts)]
-                parts.append(split(argument, takes_numbers, operands))
-        key = (len(args), *parts, *kwargs)
+        spelling = (len(args), *kwargs) if kwargs else len(args)
         try:
-            plan = self.plans.get(key)
+            take_numbers, plans = self.spellings[spelling]
+        except KeyError:
+            take_numbers, plans = self.signature.take_numbers(len(args), *kwargs), {}
+            self.spellings[spelling] = take_numbers, plans
+        key = split((*args, *kwargs.values()) if kwargs else args, take_numbers, operands)
+        try:
+            plan = plans.get(key)
         except TypeError as error:
             self.plan(args, kwargs, operands)  # The rule or the body has a better message.
             raise TypeError(f"{self.name}() takes tensors, dims and numbers: {error}") from None
@@ -71,38 +66,34 @@ class _Operation(Planner):
             if any(isinstance(x._value, Expr) for x in operands):
                 return None
             plan = self.plan(args, kwargs, operands)
-            _remember(self.plans, key, plan)
+            _remember(plans, key, plan)
         return plan
 
-    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Plan | None]:
-        """The result of a call, and the plan that gave it."""
-        operands: list[Named] = []
-        plan = self.find(args, kwargs, operands)
-        if plan is None:
-            return self.nested(args, kwargs, operands), None
-        if plan.plain:
-            result = Named._concrete()
-            result._layout = plan.layout
-            if len(operands) == 2:
-                apply_binary(plan.function, operands[0], operands[1], result)
-            elif len(operands) == 1:
-                apply_unary(plan.function, operands[0], result)
-            else:
-                apply(plan.function, operands, (result,))
-            return result, plan
+
+def _results(plan: Plan, operands: list[Named]) -> Any:
+    if plan.integers:
         plan.check_integers(operands)
+    if plan.several:
         results = [Named._concrete() for _ in plan.layouts]
         apply(plan.function, operands, results)
-        for result, layout in zip(results, plan.layouts, strict=True):
-            result._layout = layout
-            if plan.makes_leaf:
-                result._edge = new_leaf(layout)
-        return plan.shape_of_result(results), plan
+        for i, layout in enumerate(plan.layouts):
+            results[i]._layout = layout
+        return tuple(results)
+    result = Named._concrete()
+    result._layout = plan.layout
+    apply_many(plan.function, operands, result)
+    if plan.makes_leaf:
+        result._edge = new_leaf(plan.layout)
+    return result
 
 
 def _general(operation: _Operation) -> Callable[..., Any]:
-    call = operation.call
-    return lambda *args, **kwargs: call(args, kwargs)[0]
+    def function(*args: Any, **kwargs: Any) -> Any:
+        operands: list[Named] = []
+        plan = operation.find(args, kwargs, operands)
+        return _results(plan, operands) if plan else operation.nested(args, kwargs, operands)
+
+    return function
 
 
 def _method(operation: _Operation) -> Callable[..., Any]:
@@ -111,14 +102,17 @@ def _method(operation: _Operation) -> Callable[..., Any]:
 
     def method(self: Named, *args: Any, **kwargs: Any) -> Any:
         try:
-            plan = None if kwargs else plans.get((self._layout, args))
+            plan = plans.get((self._layout, args)) if plans and not kwargs else None
         except TypeError:
             plan = None
         if plan is None:
-            result, plan = operation.call((self, *args), kwargs)
-            if plan and plan.plain and not kwargs and OWN_KEYS.issuperset(map(type, args)):
-                _remember(plans, (self._layout, args), plan)
-            return result
+            operands: list[Named] = []
+            plan = operation.find((self, *args), kwargs, operands)
+            if plan is None:
+                return operation.nested((self, *args), kwargs, operands)
+            if kwargs or not (plan.unary and OWN_KEYS.issuperset(map(type, args))):
+                return _results(plan, operands)
+            _remember(plans, (self._layout, args), plan)
         result = Named._concrete()
         result._layout = plan.layout
         apply_unary(plan.function, self, result)
@@ -132,13 +126,18 @@ def _binary(operation: _Operation) -> Callable[..., Any]:
     plans: dict[object, Plan] = {}
 
     def method(self: Named, other: Any) -> Any:
-        operand = other if isinstance(other, Named) else as_number(other)
+        operand: Any = other if isinstance(other, Named) else as_number(other)
         plan = None if operand is None else plans.get((self._layout, operand._layout))
-        if plan is None or operand is None:
-            result, plan = operation.call((self, other), {})
-            if plan and plan.plain and operand is not None:
-                _remember(plans, (self._layout, operand._layout), plan)
-            return result
+        if plan is None:
+            operands: list[Named] = []
+            plan = operation.find((self, other), {}, operands)
+            if plan is None:
+                return operation.nested((self, other), {}, operands)
+            if operand is None or plan.several:
+                return _results(plan, operands)
+            _remember(plans, (self._layout, operand._layout), plan)
+        if plan.integers:
+            plan.check_integers((self, operand))
         result = Named._concrete()
         result._layout = plan.layout
         apply_binary(plan.function, self, operand, result)
@@ -179,6 +178,8 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
     def decorate(body: Any) -> Any:
         operation = _Operation(body, name, cut=False, writes=True)
 
+        anew = _general(operation)
+
         @functools.wraps(body)
         def write(target: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(target, Named) and target._layout.cut:
@@ -190,21 +191,11 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
                     rebind(target, gradient._value)
                     return target
                 if or_new:
-                    return operation.call((target, *args), kwargs)[0]
+                    return anew(target, *args, **kwargs)
             operands: list[Named] = []
             plan = operation.find((target, *args), kwargs, operands)
             assert plan is not None, "a body cannot write to a tensor"
-            targets = operands[: len(plan.layouts)]
-            _require_writable(plan.function.name, targets)
-            plan.check_integers(operands)
-            results = [Variable() for _ in targets]
-            apply(plan.function, operands, results, len(targets))
-            for tensor, result in zip(targets, results, strict=True):
-                rebind(tensor, result._value)
-                if type(tensor._edge) is Leaf:
-                    tensor._edge.updated = next_position()
-                else:
-                    tensor._edge = result._edge
+            _overwrite(plan, operands)
             return target
 
         return write
@@ -212,17 +203,31 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
     return decorate
 
 
-def _require_writable(call: str, targets: Sequence[Named]) -> None:
-    keeps_gradients = thread.mode.keeps_gradients
+def _overwrite(plan: Plan, operands: list[Named]) -> None:
+    """Give the leading operands the plan's results."""
+    function, targets, results = plan.function, operands[: len(plan.layouts)], []
     for target in targets:
         if target._layout.cut:
             raise WriteError(
-                f"{call}: this tensor was cut from another, which the write would never reach. "
-                "Write to that one in a single step, as in cache[Layer, i, Key, t] = k, or "
+                f"{function.name}: this tensor was cut from another, which the write would never "
+                "reach. Write to that one in a single step, as in cache[Layer, i, Key, t] = k, or "
                 "clone() this one first."
             )
-        if keeps_gradients and type(target._edge) is Leaf:
+        if type(target._edge) is Leaf and thread.mode.keeps_gradients:
             raise WriteError(
-                f"{call}: this tensor collects its own gradient, so a write cannot be "
+                f"{function.name}: this tensor collects its own gradient, so a write cannot be "
                 "differentiated. Write inside `with nt.no_grad():`, or clone() it first."
             )
+        results.append(Variable())
+    if plan.integers:
+        plan.check_integers(operands)
+    if plan.several or function.reuses_memory:
+        apply(function, operands, results, len(targets))
+    else:
+        apply_many(function, operands, results[0])
+    for i, target in enumerate(targets):
+        rebind(target, results[i]._value)
+        if type(target._edge) is Leaf:
+            target._edge.updated = next_position()
+        else:
+            target._edge = results[i]._edge

@@ -14,14 +14,16 @@ import numpy as np
 from typing_extensions import override
 
 from ..backends import backend_for
+from ..compiler.eager import ENGINE
 from ..composites.random import GOLDEN
 from ..core.expr import Spec
+from ..core.function import Function
 from ..core.interceptor import random_key
-from ..core.mode import recording
-from ..core.values import rebind, value_of
+from ..core.mode import recording, thread
+from ..core.values import rebind, run, value_of
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
-from .dispatch import in_place, operation
+from .dispatch import operation
 from .layout import layout_of
 from .state import Stateful, follow, frozen_recording
 from .symbolic import expr, labelled
@@ -31,9 +33,9 @@ R = TypeVar("R")
 _ON_THE_CPU = layout_of((), Spec((), UInt64, "cpu"))
 
 
-@in_place(name="random")
-def _advance(state: AnyTensor) -> AnyTensor:
-    return labelled(expr(state) + GOLDEN, ())
+@functools.cache
+def _advance(spec: Spec) -> Function:
+    return Function.trace("random()", lambda state: state + GOLDEN, [spec], ENGINE)
 
 
 @operation(name="random")
@@ -83,9 +85,12 @@ class Generator(Stateful):
         The ranks of a distributed job get one key, or with `per_rank` a different one each.
         """
         with self._lock:
-            key = self._key(device)
-            result = sample(random_key(_of_rank(key, _rank) if per_rank and _rank else key))
-            _advance(self.state)
+            state = self.state
+            ready = thread.mode.recorder is None and device == state._layout.spec.device
+            key = state if ready else self._key(device)
+            key = _of_rank(key, _rank) if per_rank and _rank else key
+            result = sample(key if ready else random_key(key))
+            rebind(state, run(_advance(state._layout.spec), (state._value,), (state,))[0])
             return result
 
     def _key(self, device: str) -> AnyTensor:

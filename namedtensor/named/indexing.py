@@ -11,7 +11,7 @@ from ..core.primitives.indexing import Window, gather, scatter, update, window
 from ..core.primitives.pointwise import bounded
 from ..core.primitives.sources import positions
 from ..core.primitives.views import inverse, permute, reshape
-from ..dims import Dim, name_of
+from ..dims import Dim, DimMeta
 from ..errors import DimError
 from ..rules import Dims
 from .base import AnyTensor, Named, Operand
@@ -61,26 +61,24 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
     Integers and starts are then inputs of the plan, so one plan serves every position.
     """
     sizes = x._layout.sizes
-    resolved: list[Any] = []
     try:
-        for dim, index in zip(key[::2], key[1::2], strict=True):
-            size = sizes[dim] if isinstance(dim, type) else x._layout.shape[axis(x, dim)]
-            if type(index) is slice:
-                span = range(*index.indices(size))
-                whole = len(span) == size and span.step == 1
-                index = slice(None if whole or not span else span.start, len(span), span.step)
-            elif not isinstance(index, Named):
-                if type(index) is not int and isinstance(
-                    rules.tokens.tokenize(index), bool | rules.Array
-                ):
-                    raise TypeError
-                position = operator.index(index)
-                if not -size <= position < size:
-                    raise IndexError(out_of_range(size).format(position))
-                index = position % size
-            resolved += name_of(dim), index
         if type(key) is not tuple:
             raise TypeError
+        resolved = list(key)
+        for i in range(1, len(key) + 1, 2):
+            dim, index = key[i - 1], key[i]
+            if type(dim) is not DimMeta:
+                dim = resolved[i - 1] = x.dims[axis(x, dim)]
+            size = sizes[dim]
+            if type(index) is slice:
+                span = range(size)[index]
+                whole = span.step == 1 and len(span) >= size
+                resolved[i] = slice(None if whole or not span else span.start, len(span), span.step)
+            elif not isinstance(index, Named):
+                position = index if type(index) is int else _position(index)
+                if not -size <= position < size:
+                    raise IndexError(out_of_range(size).format(position))
+                resolved[i] = position % size
     except Exception as error:
         check(rules.index, name, x, key)
         with naming_the_call(name, x, key):
@@ -90,6 +88,12 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
                 ) from None
             raise
     return resolved
+
+
+def _position(index: Any) -> int:
+    if isinstance(rules.tokens.tokenize(index), bool | rules.Array):
+        raise TypeError
+    return int(operator.index(index))
 
 
 def out_of_range(size: Dim) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ..core.expr import Spec
 from ..dims import Dim
 from ..errors import SizeError
+from ..remembering import remembered
 from ..rules import Dims, TensorType
 
 _MOST_DIMS = 24
@@ -28,12 +28,12 @@ class Layout:
         self.token = TensorType(spec.dtype, dims) if token is None else token
         """What a rule sees."""
 
-    @functools.cached_property
+    @remembered
     def shape(self) -> tuple[Dim, ...]:
         """The dims with their sizes."""
         return tuple(dim(size) for dim, size in zip(self.dims, self.spec.shape, strict=True))
 
-    @functools.cached_property
+    @remembered
     def sizes(self) -> dict[type[Dim], Dim]:
         """Each dim with its size, by name."""
         return dict(zip(self.dims, self.shape, strict=True))

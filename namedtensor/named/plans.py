@@ -17,28 +17,38 @@ from ..core.graph import Graph
 from ..core.primitives.casts import CAST, cast
 from ..core.primitives.sources import full
 from ..core.primitives.views import permute
+from ..dims import DimMeta
 from ..dtypes import Integer
 from ..errors import DeviceError, DTypeError, NamedTensorError
+from ..remembering import remembered
 from .arguments import OWN_KEYS, Signature, rule_of, substitute
 from .base import Named, new_leaf, tensor_of
 from .layout import Layout, layout_of
 from .symbolic import expr, labelled, token
+
+_TOKENS: dict[type, object] = {}
+"""For numbers and sized dims, whose type is all that a rule sees."""
 
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
     """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
     # A function is new on every call, and remembering it would keep its tensors alive.
     verdict = _verdict.__wrapped__ if rules.Function in map(type, args) else _verdict
-    return verdict(rule, name, tuple(kwargs), *map(_seen, (*args, *kwargs.values())))
+    tokens = [x if type(x) in OWN_KEYS else _seen(x) for x in (*args, *kwargs.values())]
+    return verdict(rule, name, tuple(kwargs), *tokens)
 
 
 def _seen(argument: object) -> object:
     """The token of an argument, found quickly for the commonest."""
-    if type(argument) in OWN_KEYS:
-        return argument
     if isinstance(argument, Named):
         return argument._layout.token
-    return rules.tokens.tokenize(token(argument))
+    kind = type(argument)
+    if kind not in _TOKENS:
+        found = rules.tokens.tokenize(token(argument))
+        if kind is not int and kind is not float and type(kind) is not DimMeta:
+            return found
+        _TOKENS[kind] = found
+    return _TOKENS[kind]
 
 
 @functools.lru_cache(4096)
@@ -67,15 +77,7 @@ class naming_the_call:
 class Plan:
     """An operation for arguments of one key: the function to call, and its results' layouts."""
 
-    __slots__ = (
-        "function",
-        "integers",
-        "layout",
-        "layouts",
-        "makes_leaf",
-        "plain",
-        "shape_of_result",
-    )
+    __slots__ = ("function", "integers", "layout", "layouts", "makes_leaf", "several", "unary")
 
     def __init__(
         self, function: Function, layouts: Sequence[Layout], several: bool, makes_leaf: bool
@@ -92,9 +94,9 @@ class Plan:
             and issubclass(node.dtype, Integer)
             and node.operands[0].dtype is not node.dtype
         ]
-        self.plain = not (several or makes_leaf or self.integers)
-        """There is nothing to do but call the function and return its one result."""
-        self.shape_of_result: Callable[[list[Any]], Any] = tuple if several else list.pop
+        self.several = several
+        self.unary = len(function.graph.inputs) == 1 and not (several or makes_leaf)
+        """There is nothing to do but call the function on one tensor, and return its result."""
 
     def check_integers(self, operands: Sequence[Named]) -> None:
         """Refuse a Python int that would wrap around in the dtype that it meets."""
@@ -121,12 +123,12 @@ class Planner:
         self.cut = cut
         self.writes = writes
 
-    @functools.cached_property
+    @remembered
     def signature(self) -> Signature:
         """Read on first use, to keep importing quick."""
         return Signature(self.body)
 
-    @functools.cached_property
+    @remembered
     def rule(self) -> rules.Rule | None:
         """The rule in the body's return annotation. Operations that users never see need none."""
         return rule_of(self.body)

@@ -14,6 +14,8 @@ from .symbolic import expr
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_REALS = (float, int, numbers.Real)  # The abstract class alone is slow to ask.
+
 
 def scalar(value: object, like: Expr | Spec) -> Expr:
     """A `Number` in the dtype and on the device of `like`. A default becomes a constant."""
@@ -33,7 +35,7 @@ def requiring(parameter: str, holds: Callable[[Any], bool], wanted: str) -> Call
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
             value = args[position] if position < len(args) else kwargs.get(parameter)
-            if isinstance(value, numbers.Real) and not holds(value):
+            if value is not None and isinstance(value, _REALS) and not holds(value):
                 raise ValueError(
                     f"{function.__name__}(): {parameter} is {value}. Pass a number {wanted}."
                 )

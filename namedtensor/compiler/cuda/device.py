@@ -18,6 +18,7 @@ from ...backends.cuda_dnn import Dnn, Operation
 from ...backends.cuda_driver import Driver
 from ...backends.cuda_libraries import Queue, Routine
 from ...errors import DeviceError
+from ...remembering import remembered
 from .writing import Launch
 
 PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
@@ -95,11 +96,11 @@ class Gpu:
         kernel, count = self._kernels[launch.source], len(launch.pointers)
         return self.driver.launcher(kernel, launch.blocks, launch.threads, count, launch.constants)
 
-    @functools.cached_property
+    @remembered
     def _blas(self) -> Blas:
         return Blas()
 
-    @functools.cached_property
+    @remembered
     def _dnn(self) -> Dnn | None:
         try:
             return Dnn()

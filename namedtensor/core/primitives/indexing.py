@@ -39,10 +39,14 @@ def _key_maker(windows: Sequence[Window]) -> Callable[[Sequence[int]], tuple[obj
             slices[axis] = _slice(starts[i], size, step)
         return (*slices, ...)
 
-    if moving:
+    if not moving:
+        constant = key(())
+        return lambda starts: constant
+    (axis, size, step), *others = moving
+    if others or step != 1:
         return key
-    constant = key(())
-    return lambda starts: constant
+    before, after = tuple(fixed[:axis]), tuple(fixed[axis + 1 :])
+    return lambda starts: (*before, slice(starts[0], starts[0] + size), *after)
 
 
 def _read(backend: Backend, expr: Expr) -> Kernel:

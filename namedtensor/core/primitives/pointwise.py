@@ -1,6 +1,8 @@
 """Primitives that compute each element of the result from one element of each operand."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +14,29 @@ from ..expr import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
 from .sources import constant, full, is_zero
 
+_OPERATORS: dict[str, Kernel] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_right": operator.rshift,
+}
+
+_broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
+
 
 def broadcast_shape(*operands: Expr) -> Shape:
     """The shape that the operands broadcast to."""
     shapes = {operand.shape for operand in operands if operand.shape}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    return _broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop() if shapes else ()
 
 
 class Pointwise(Primitive):
@@ -39,6 +59,8 @@ class Pointwise(Primitive):
         else:
             super().__init__(name, shared, gradient)
         self.compares = compares
+        self.operator = _OPERATORS.get(name)
+        """The same as `kernel`, for NumPy's scalars."""
 
     def __call__(self, *operands: Expr | float) -> Expr:
         """Apply the primitive. Half precision is computed in Float32."""

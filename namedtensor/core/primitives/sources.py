@@ -1,5 +1,6 @@
 """Primitives with no operand: constants and counting."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,9 +11,9 @@ from ..expr import Expr, Kernel, Primitive, Shape, Spec
 
 def _full(backend: Backend, expr: Expr) -> Kernel:
     value, dtype = expr.params[0], numpy_dtype(expr.dtype)
-    if expr.params == (0, 1):
-        return lambda: backend.xp.zeros(expr.shape, dtype)
-    return lambda: backend.xp.full(expr.shape, value, dtype)
+    if is_zero(expr):
+        return functools.partial(backend.xp.zeros, expr.shape, dtype)
+    return functools.partial(backend.xp.full, expr.shape, value, dtype)
 
 
 def _iota(backend: Backend, expr: Expr) -> Kernel:

@@ -6,7 +6,10 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec
 
-from ...backends import Backend
+import numpy as np
+
+from ...backends import Backend, numpy_dtype
+from ...dtypes import BFloat16
 from ..expr import Expr, Kernel, Primitive, Shape
 from .casts import narrow, widen
 
@@ -32,12 +35,19 @@ RESHAPE = Primitive(
     view=True,
 )
 
-EXPAND = Primitive(
-    "expand",
-    lambda backend, expr: functools.partial(backend.xp.broadcast_to, shape=expr.shape),
-    lambda grad, out, x: grad,
-    view=True,
-)
+
+def _expand(backend: Backend, expr: Expr) -> Kernel:
+    shape, own, dtype = expr.shape, expr.operands[0].shape, numpy_dtype(expr.dtype)
+    general = functools.partial(backend.xp.broadcast_to, shape=shape)
+    if expr.device != "cpu" or expr.dtype is BFloat16 or not expr.size:
+        return general
+    # `broadcast_to` takes five times as long as saying what the strides are.
+    steps = [math.prod(own[i + 1 :]) * dtype.itemsize * (size > 1) for i, size in enumerate(own)]
+    strides = (0,) * (len(shape) - len(own)) + tuple(steps)
+    return lambda x: np.ndarray(shape, dtype, x, 0, strides) if x.flags.c_contiguous else general(x)
+
+
+EXPAND = Primitive("expand", _expand, lambda grad, out, x: grad, view=True)
 
 CONTIGUOUS = Primitive(
     "contiguous",
