@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..backends import dtype_of
 from ..errors import CheckpointError, NamedTensorError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
 from ..named.loading import load, stored_names
 from ..named.state import Stateful
-from .files import File, Lists, Path, write
+from .files import File, Path, write
+from .header import METADATA, Lists, encoded
 
 S = TypeVar("S")
 
@@ -55,7 +57,7 @@ class Flattened:
             )
 
     def _new(self, key: str) -> str:
-        if key in self.tensors or key in self.numbers or key == "__metadata__":
+        if key in self.tensors or key in self.numbers or key == METADATA:
             raise ValueError(
                 f"{self._call}: the key {key!r} is taken already. Rename one use of it."
             )
@@ -100,14 +102,18 @@ def _joined(prefix: str, name: object) -> str:
     return f"{prefix}.{name}" if prefix else str(name)
 
 
+def _call(name: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name}(): the path comes first, but that is a {type(path).__name__}.")
+    return f"{name}({os.fspath(path)!r})"
+
+
 def save(path: Path, state: object) -> None:
     """Write a module, optimizer, schedule, generator or tensor, or a dict of those and of numbers.
 
     The file is safetensors. It replaces an earlier one only once it is whole and on the disk.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"save(): the path comes first, but that is a {type(path).__name__}.")
-    call = f"save({os.fspath(path)!r})"
+    call = _call("save", path)
     flat = Flattened(call, state)
     arrays = {key: on_host(tensor) for key, tensor in flat.tensors.items()}
     for key, (container, place) in flat.numbers.items():
@@ -117,7 +123,10 @@ def save(path: Path, state: object) -> None:
     if not arrays:
         raise ValueError(f"{call}: the state holds no tensor or number, so nothing would be saved.")
     dims = {key: stored_names(x.dims) for key, x in flat.tensors.items()}
-    write(path, arrays, dims, flat.parameters())
+    # With the widest first, every tensor is aligned for those who map the file.
+    keys = sorted(arrays, key=lambda key: (-arrays[key].itemsize, key))
+    described = {key: (arrays[key].shape, dtype_of(arrays[key].dtype)) for key in keys}
+    write(call, path, encoded(described, dims, flat.parameters()), map(arrays.__getitem__, keys))
 
 
 def restore(path: Path, state: S, *, under: str = "", by_position: bool = False) -> S:
@@ -127,15 +136,13 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
     does not fit, nothing changes. `under="model"` reads only that entry of a saved dict.
     A file without dim names needs `by_position=True`.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"restore(): the path comes first, but that is a {type(path).__name__}.")
-    call = f"restore({os.fspath(path)!r})"
+    call = _call("restore", path)
     flat = Flattened(call, state, under)
     flat.require_writable()
     file = File(call, path)
-    sources = {
-        k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
-    }
+    sources = file.sources()
+    if under:
+        sources = {key: x for key, x in sources.items() if f"{key}.".startswith(f"{under}.")}
     problems = _misplaced(flat, file)
     read: dict[str, Any] = {}
     for key in flat.numbers:
@@ -144,6 +151,12 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
             problems.append((key, CheckpointError("is not a number" if source else "is missing")))
         else:
             read[key] = source.read().item()
+    # Others are copied once they are read, and so come one at a time, to spare memory.
+    file.expect(
+        key
+        for key, x in flat.tensors.items()
+        if key in sources and (x.device, x.dtype) == ("cpu", sources[key].dtype)
+    )
     load(call, flat.tensors, sources, by_position, problems)
     flat.finish(read)
     return state
