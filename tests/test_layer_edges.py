@@ -327,6 +327,8 @@ REFUSED = [
         nt.SizeError,
         "layer_norm(Embed): the input has",
     ),
+    (lambda: nn.LayerNorm(Embed(2), False), ValueError, "LayerNorm(): eps is False"),
+    (lambda: nn.dropout(nt.ones(), True), ValueError, "dropout(): p is True"),
     (lambda: nn.Dropout(1.5), ValueError, "Dropout(): p is 1.5"),
     (lambda: nn.dropout(tokens(), math.nan), ValueError, "dropout(): p is nan"),
     (lambda: nn.dropout([1.0]), nt.DimError, "dropout(): expected a named tensor"),

@@ -48,7 +48,8 @@ def whole(name: str, value: Any, least: int | None = 1) -> int:
 
 def within(call: str | None, name: str, value: float, most: float = 1) -> float:
     """A setting that lies from 0 to `most`. Inside an operation, `call` is added already."""
-    if not (isinstance(value, float | int | numbers.Real) and 0 <= value <= most):
+    is_number = isinstance(value, float | int | numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 0 <= value <= most):
         wanted = "that is 0 or more" if most == math.inf else f"from 0 to {most}"
         raise ValueError(
             f"{f'{call}(): ' if call else ''}{name} is {value!r}. Pass a number {wanted}."

@@ -20,15 +20,6 @@ def amount(call: str, name: str, value: object, below: float = math.inf) -> floa
     return float(value)
 
 
-def count(call: str, name: str, value: object, least: int) -> int:
-    """`value` as an int of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(
-            f"{call}: {name} is {value!r}, but must be a whole number from {least} up."
-        )
-    return int(value)
-
-
 def as_list(call: str, parameters: object) -> list[Any]:
     """The items of an ordered collection of parameters, which must have some."""
     if isinstance(parameters, Named | set | dict) or not isinstance(parameters, Iterable):

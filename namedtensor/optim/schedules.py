@@ -18,7 +18,8 @@ from ..named.creation import zeros
 from ..named.dispatch import in_place
 from ..named.state import Stateful, follow
 from ..named.symbolic import expr, labelled
-from .arguments import amount, count
+from ..nn.arguments import whole
+from .arguments import amount
 from .optimizer import Optimizer
 
 
@@ -111,7 +112,7 @@ class Warmup(Schedule):
     __slots__ = ()
 
     def __init__(self, optimizer: Optimizer, steps: int) -> None:
-        super().__init__(optimizer, _level, count("Warmup()", "steps", steps, 0))
+        super().__init__(optimizer, _level, whole("Warmup(): steps", steps, 0))
 
 
 class Cosine(Schedule):
@@ -122,7 +123,7 @@ class Cosine(Schedule):
     def __init__(
         self, optimizer: Optimizer, steps: int, *, warmup: int = 0, min_lr: float = 0.0
     ) -> None:
-        steps, warmup = count("Cosine()", "steps", steps, 1), count("Cosine()", "warmup", warmup, 0)
+        steps, warmup = whole("Cosine(): steps", steps), whole("Cosine(): warmup", warmup, 0)
         # A run that ends within its warm-up, as a trial run does, never reaches the fall.
         end = max(steps, warmup + 1)
         super().__init__(optimizer, _cosine, warmup, end, amount("Cosine()", "min_lr", min_lr))
@@ -137,5 +138,5 @@ class StepDecay(Schedule):
         self, optimizer: Optimizer, every: int, factor: float = 0.1, *, warmup: int = 0
     ) -> None:
         call = "StepDecay()"
-        settings = count(call, "every", every, 1), amount(call, "factor", factor)
-        super().__init__(optimizer, _stairs, count(call, "warmup", warmup, 0), *settings)
+        settings = whole(f"{call}: every", every), amount(call, "factor", factor)
+        super().__init__(optimizer, _stairs, whole(f"{call}: warmup", warmup, 0), *settings)
