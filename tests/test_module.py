@@ -3,6 +3,7 @@ import dataclasses
 import functools
 import pickle
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -64,11 +65,101 @@ def test_a_namespace_is_searched():
     assert list(model.state_dict()) == ["heads.left"]
 
 
+class Box:
+    def __init__(self, inside):
+        self.inside = inside
+
+    def method(self, x):
+        return x
+
+
+class SlottedBox:
+    __slots__ = ("inside",)
+    __init__ = Box.__init__
+
+
+@dataclasses.dataclass
+class Settings:
+    inside: dataclasses.InitVar[object]
+
+    def __post_init__(self, inside):
+        self.not_a_field = inside
+
+
+class Wrapper(nn.Module):
+    __init__ = Box.__init__
+
+
+def in_an_array(held):
+    array = np.empty(1, object)
+    array[0] = held
+    return array
+
+
+HIDING = {
+    "set": lambda held: {Box(held)} if isinstance(held, nt.NamedTensor) else {held},
+    "closure": lambda held: lambda x: held(x),
+    "default": lambda held: lambda x, held=held: held(x),
+    "global": lambda held: eval("lambda x: held(x)", {"held": held}),
+    "object": Box,
+    "slots": SlottedBox,
+    "nested": lambda held: Box({"a": [Box((held,))]}),
+    "method": lambda held: Box(held).method,
+    "partial": lambda held: functools.partial(print, end=held),
+    "compiled": lambda held: nt.compile(lambda x: held(x)),
+    "view": lambda held: {"a": held}.values(),
+    "iterator": lambda held: reversed([held]),
+    "key": lambda held: {Box(held): 0.5},
+    "array": in_an_array,
+    "dataclass": Settings,
+    "twice": lambda held: Box(Wrapper(Box(held))),
+}
+
+
+@pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
+@pytest.mark.parametrize("make", [Net, lambda: Net().freeze(), weight])
+def test_hidden_weights_are_refused_unless_they_have_a_key_too(hide, make):
+    model, held = Net(), make()
+    keys, model.first.extra = list(model.state_dict()), [hide(held)]
+    for call in (model.parameters, model.state_dict, model.eval, lambda: model.to("cpu")):
+        with pytest.raises(TypeError, match=r"Net: the attribute 'first\.extra\.0', a .* hides a"):
+            call()
+    assert model.training and repr(model).startswith("Net(")
+    model._held_too = held
+    assert list(model.state_dict()) == keys
+
+
+@pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
+def test_a_hidden_layer_without_weights_follows_the_mode(hide):
+    dropout = nn.Dropout()
+    model = Wrapper(hide(dropout))
+    assert not model.eval().state_dict() and not dropout.training
+
+
+def test_what_belongs_to_others_may_be_referred_to():
+    model, teacher, constant = Net(), Net(), nt.ones(Embed(2))
+    keys, second = list(model.state_dict()), model.second
+    model.first.hook = lambda x: model(x) + second(x) + constant
+    model.trainer = Box([model, nt.optim.SGD(teacher.parameters())])
+    model.teacher, model.data = weakref.proxy(teacher), Box([[i] for i in range(10_000)])
+    assert list(model.eval().state_dict()) == keys and teacher.training
+    del teacher
+    assert "teacher" not in repr(model)
+    assert len(model.first.train().parameters()) == 2 and not model.second.training
+
+
 def test_a_parameter_of_the_class_is_refused():
     with pytest.raises(TypeError, match=r"class Shared: the parameter up\.weight belongs"):
 
         class Shared(nn.Module):
             up = nn.Linear(Embed(2), Hidden(2))
+
+
+def test_a_dropout_of_the_class_is_refused():
+    with pytest.raises(TypeError, match="the Dropout drop belongs to the class"):
+
+        class Shared(nn.Module):
+            activation, drop = nn.ReLU(), nn.Dropout()
 
 
 def test_slots_are_attributes_too():

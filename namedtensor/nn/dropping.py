@@ -43,6 +43,8 @@ def dropout(
 class Dropout(Module):
     """`nn.dropout` while the module is training. After `eval()` it changes nothing."""
 
+    _needs_mode = True
+
     def __init__(self, p: float = 0.5) -> None:
         self.p = within("Dropout", "p", p)
 

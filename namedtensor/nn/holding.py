@@ -1,0 +1,154 @@
+"""Finding what a module holds, and the key of each thing."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ..named.base import Named
+from ..named.positional import Tensor
+from ..named.state import Stateful
+from ..rules import Layer
+from ..transforms.compile import Compiled
+
+Members: TypeAlias = Iterable[tuple[object, Any]]
+Found: TypeAlias = tuple[str, Any, bool]
+"""The key of a parameter, a buffer or a stateful object, the thing, and whether it is saved."""
+
+SEQUENCES = (list, tuple, collections.deque)
+PLAIN = (int, float, str, bytes, type, types.NoneType, types.ModuleType, Layer)
+"""What never holds a module's weights."""
+
+
+class Holder(Stateful):
+    """A module, as far as the search needs to know one."""
+
+    def _members(self) -> Iterable[tuple[str, object]]:
+        """What the module holds, by key. A container overrides this to choose its keys."""
+        state: Any = object.__getstate__(self)
+        held: dict[str, object] = (state[0] or {}) | state[1] if type(state) is tuple else state
+        return (held or {}).items()
+
+
+def _fields(holder: Any) -> Members:
+    return [(field.name, getattr(holder, field.name, None)) for field in dataclasses.fields(holder)]
+
+
+def _attributes(holder: object) -> Members:
+    return vars(holder).items()
+
+
+def _values(positional: Tensor[Any]) -> Members:
+    return [("values", positional._named)]
+
+
+def _nothing(holder: object) -> Members:
+    return ()
+
+
+def _closed(holder: object) -> Members:
+    """Marks what gives no keys to what it holds, as a set or a function does not."""
+    return ()
+
+
+def _unwrapped(held: Any) -> object:
+    """What a callable stands for, as `nt.compile(layer)` does for the layer."""
+    while True:
+        if type(held) is Compiled:
+            held = held._function
+        elif issubclass(type(held), functools.partial):
+            held = held.func
+        elif type(held) is types.MethodType:
+            held = held.__self__
+        else:
+            return held
+
+
+class _Openers(dict[type, Callable[[Any], Members] | None]):
+    """For each class, how to list what an instance holds, or None if it is of no interest.
+
+    Training steps ask for `parameters()`, so this is decided once.
+    """
+
+    def __missing__(self, kind: type) -> Any:
+        opener: Any = _closed
+        if issubclass(kind, Holder):
+            opener = kind._members
+        elif issubclass(kind, Named | Stateful):
+            opener = _nothing
+        elif issubclass(kind, Tensor):
+            opener = _values
+        elif issubclass(kind, PLAIN):
+            opener = None
+        elif issubclass(kind, SEQUENCES):
+            opener = enumerate
+        elif issubclass(kind, Mapping):
+            opener = kind.items
+        elif dataclasses.is_dataclass(kind):
+            opener = _fields
+        elif issubclass(kind, types.SimpleNamespace):
+            opener = _attributes
+        if len(self) > 1024:
+            self.clear()
+        self[kind] = opener
+        return opener
+
+
+_OPENERS = _Openers()
+
+
+def members(holder: object) -> Members:
+    """What is directly within a module or a container, with its names or positions."""
+    return (_OPENERS[type(holder)] or _nothing)(holder)
+
+
+class Search:
+    """One walk through a module or a container."""
+
+    def __init__(
+        self, root: object, prefix: str = "", saved: bool = True, above: tuple[int, ...] = ()
+    ) -> None:
+        self.found: list[Found] = []
+        self.closed: list[tuple[str, object]] = []
+        """The objects that may hold more than was found, with their keys."""
+        self._wrapped: list[tuple[int, str, Holder, bool, tuple[int, ...]]] = []
+        self._enter(root, prefix, saved, (*above, id(root)))
+        # A wrapped module has the keys that it would have bare, unless it is held bare as well.
+        for position, key, module, is_saved, path in reversed(self._wrapped):
+            if not any(held is module and kept >= is_saved for _, held, kept in self.found):
+                inner = Search(module, key + ".", is_saved, path)
+                self.found[position:position] = [(key, module, is_saved), *inner.found]
+                self.closed += inner.closed
+
+    def _enter(self, holder: object, prefix: str, saved: bool, above: tuple[int, ...]) -> None:
+        found, is_module = self.found, isinstance(holder, Holder)
+        for name, held in members(holder):
+            if type(name) is not str and type(name) is not int:  # A dict may be keyed by layers.
+                self.closed.append((prefix.rstrip("."), name))
+            opener = _OPENERS[type(held)]
+            if opener is None or id(held) in above:
+                continue
+            key = f"{prefix}{name}"
+            is_saved = saved and not (is_module and key[len(prefix)] == "_")
+            if opener is _closed:
+                self.closed.append((key, held))
+                module: Any = _unwrapped(held)
+                if issubclass(type(module), Holder) and id(module) not in above:
+                    self._wrapped.append((len(found), key, module, is_saved, above))
+            elif not isinstance(held, Named):
+                if isinstance(held, Stateful):
+                    found.append((key, held, is_saved))
+                elif opener is _fields:  # It may have attributes besides its fields.
+                    self.closed.append((key, held))
+                self._enter(held, key + ".", is_saved, (*above, id(held)))
+            elif type(held._edge) is not list:
+                found.append((key, held, is_saved))
+
+
+def contents(root: object) -> list[Found]:
+    """Every parameter, buffer and stateful object within that has a key."""
+    return Search(root).found
