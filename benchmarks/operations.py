@@ -77,7 +77,7 @@ def measure(case, sizes, permuted, backward, compiled):
         contenders = (forward(named, ours), peer and forward(peer, theirs), by_hand)
     if compiled:
         contenders = nt.compile(contenders[0]), *contenders[1:]
-    return Row(case.code, *race(contenders))
+    return Row(case.code, *race(contenders, warm_up=0.15))
 
 
 def report(title, rows, worst):

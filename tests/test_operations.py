@@ -11,6 +11,8 @@ import pytest
 
 import namedtensor as nt
 from namedtensor.backends import numpy_dtype
+from namedtensor.compiler import eager
+from namedtensor.compiler.warming import warming
 from namedtensor.dtypes import CONCRETE
 
 from . import static
@@ -213,6 +215,21 @@ def test_large_values(case, device):
         arrays = with_special_values(case, arrays) if case.dims else arrays
     results = run(case, case.tensors(arrays, device), LARGE, device)
     assert_close(case, results, reference(case, arrays, LARGE), slack=20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [SMALL, LARGE], ids=["small", "large"])
+@rows()
+def test_calling_again_changes_no_bit(case, sizes, monkeypatch):
+    monkeypatch.setattr(eager, "warming", lambda graph, donated, _: warming(graph, donated, 1))
+    sizes = sizes | {dim: sizes[dim] + 4 for dim in (Batch, Height)}  # For plans of their own.
+    arrays, step = case.arrays(sizes, a_dtype_of(case)), with_gradients(case, sizes, "cpu")
+
+    def outcome():
+        results, grads = step(**case.tensors(arrays, "cpu", case.has_gradient))
+        return [(x.numpy().tobytes(), x.is_contiguous()) for x in (*results, *grads.values())]
+
+    assert outcome() == outcome()
 
 
 @pytest.mark.slow

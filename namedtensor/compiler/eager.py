@@ -1,83 +1,131 @@
 """The engine behind operations that are not inside `nt.compile`."""
 
-import math
+import functools
+from typing import Any
 
+import numpy as np
 from typing_extensions import override
 
-from ..core.expr import Expr, Kernel
+from ..backends import Array, Backend
+from ..core.expr import INPUT, Expr, Kernel, Primitive, Spec, placeholder
 from ..core.function import Engine
 from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
-from ..core.primitives.casts import CAST
-from ..core.primitives.contraction import CONTRACT
-from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
-from ..core.primitives.indexing import SCATTER
-from ..core.primitives.pointwise import BOUNDED, Pointwise
-from ..core.primitives.reductions import ArgReduction, Reduction
-from ..dtypes import HALVES, Bool
+from ..core.primitives.casts import copied
+from ..core.primitives.indexing import SLICE
+from ..core.primitives.pointwise import BOUNDED
+from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, viewed
+from .warming import is_exact, on_first_use, warming
+from .work import work_of
 
-_WORTH_A_KERNEL = 1 << 17
-"""Work, in additions of an element, that takes NumPy several times as long as our call does."""
+LARGE = 1 << 17
+"""Work that takes NumPy several times as long as our call does."""
 
-_EACH_CALL = 400
-"""Only the longest graphs, such as a recurrent layer's, qualify by their count of nodes."""
+_TO_SCHEDULE = 1 << 23
+"""The work that NumPy does in the time that scheduling a large operation takes."""
 
-# Where NumPy is slower than the arithmetic suggests.
-_WEIGHTS = {"erf": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
-_WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
-_EACH_ROW = 128
-_SMALL_WRITE = 1 << 14
-_MULTIPLY_ADDS = 2
-"""At this rate, every product that would wake BLAS's threads to fight with ours qualifies."""
-
-
-def _work(node: Expr) -> int:
-    primitive = node.primitive
-    if primitive.view:
-        return 0
-    if isinstance(primitive, Pointwise) or primitive is CAST:
-        halves = node.dtype in HALVES or node.operands[0].dtype in HALVES
-        return _EACH_CALL + node.size * (8 if halves else _WEIGHTS.get(primitive.name, 1))
-    if isinstance(primitive, Reduction) and node.dtype is Bool:
-        return _EACH_CALL
-    if isinstance(primitive, Reduction | ArgReduction):
-        return _EACH_CALL + node.operands[0].size + node.size * _EACH_ROW
-    if primitive is CONTRACT:
-        pairs = zip(node.params[0], node.operands[0].shape, strict=True)
-        depth = math.prod(size for label, size in pairs if label not in node.params[2])
-        return _EACH_CALL + node.size * depth // _MULTIPLY_ADDS
-    if primitive in (CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT):
-        return 16 * sum(x.size for x in (node, *node.operands))
-    if primitive is SCATTER:
-        return 8 * max(x.size for x in node.operands[1:])
-    # A gather alone gains nothing: NumPy's is as quick on a leading axis, and quicker on others.
-    # Nor does a small write, of which stacking a long list has thousands.
-    return max(node.operands[1].size - _SMALL_WRITE, 0) if primitive.in_place else 0
+_FEWEST_CALLS, _CALLS_TO_COMPILE = 5, 40_000
+"""The calls into NumPy that take as long as running a small program, and as compiling one."""
 
 
 class _Fusing(Engine):
-    """Compiles large graphs. That depends on the graph alone, so runs repeat exactly."""
+    """Compiles large graphs. The results depend on the graph and its inputs alone."""
 
     @override
     def fuses(self, graph: Graph) -> bool:
         if backend_of(graph).device != "cpu":
             # CuPy's own kernels are slower, and wrong in places, so it only makes views.
             return any(x.primitive is BOUNDED or not x.primitive.view for x in graph.nodes)
-        return sum(map(_work, graph.nodes)) >= _WORTH_A_KERNEL
+        return work_of(graph) >= LARGE
 
     @override
     def kernel(self, graph: Graph, donated: frozenset[int]) -> Kernel:
-        if not self.fuses(graph):
-            return interpret(graph, donated)
-        from .lowering import lower
-
         device = backend_of(graph).device
         if device == "cpu":
-            return lower(graph, donated).run
+            work = work_of(graph)
+            return _large(graph, donated, work) if work >= LARGE else _small(graph, donated)
+        if not self.fuses(graph):
+            return interpret(graph, donated)
         from .cuda.target import CudaTarget
+        from .lowering import lower
 
         # An operation meets new addresses on every call, so a CUDA graph would not pay.
         return lower(graph, donated, CudaTarget(device, replays=False)).run
 
 
 ENGINE = _Fusing()
+
+
+def _may_warm(graph: Graph) -> bool:
+    """Whether the graph is exact, and has no result that is better left as a view."""
+    for output in graph.outputs:
+        *views, source = viewed(output)
+        if source.primitive is INPUT or any(x.primitive in (EXPAND, SLICE) for x in views):
+            return False
+    return all(map(is_exact, graph.nodes))
+
+
+def _large(graph: Graph, donated: frozenset[int], work: int) -> Kernel:
+    compiled = on_first_use(graph, donated)
+    if (
+        work > _TO_SCHEDULE
+        or any(x.primitive is PERMUTE for x in graph.nodes)
+        or not _may_warm(graph)
+    ):
+        return compiled()
+    row_major = warming(graph, donated, _TO_SCHEDULE // work)
+
+    def run(*arrays: Any) -> Any:
+        for array in arrays:
+            if type(array) is np.ndarray and not array.flags.c_contiguous:
+                return compiled()(*arrays)  # The result had better follow its order.
+        return row_major(*arrays)
+
+    return run
+
+
+def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
+    calls, copies = 0, False
+    for node in graph.nodes:
+        calls += 4 if node.primitive is BOUNDED else bool(node.operands and node.shape)
+        copies |= _may_copy(node)
+    if copies:
+        return interpret(Graph(graph.inputs, graph.outputs, _copying_quickly), donated)
+    if calls > _FEWEST_CALLS and all(x.size < LARGE for x in graph.outputs) and _may_warm(graph):
+        return warming(graph, donated, _CALLS_TO_COMPILE // calls)
+    return interpret(graph, donated)
+
+
+@functools.lru_cache(256)
+def copier(spec: Spec) -> Kernel:
+    """A kernel that copies an array to row-major order. NumPy is slow to transpose a large one."""
+    x = placeholder(spec)
+    return warming(Graph([x], [copied(x)]), frozenset(), _TO_SCHEDULE // (4 * x.size + 1))
+
+
+def _may_copy(node: Expr) -> bool:
+    return (node.primitive is RESHAPE or node.primitive is CONTIGUOUS) and node.size >= LARGE
+
+
+def _copying_quickly(node: Expr) -> Expr:
+    if not _may_copy(node):
+        return node
+    return Expr(_VIEW_OR_COPY, node.operands, (node.primitive,), *node.spec)
+
+
+def _view_or_copy(backend: Backend, expr: Expr) -> Kernel:
+    shape, spec = expr.shape, expr.operands[0].spec
+
+    def reshaped(x: Array) -> Array:
+        try:
+            return x.reshape(shape, copy=False)
+        except ValueError:
+            return copier(spec)(x).reshape(shape)
+
+    if expr.params[0] is RESHAPE:
+        return reshaped
+    return lambda x: x if x.flags.c_contiguous else copier(spec)(x)
+
+
+_VIEW_OR_COPY = Primitive("view_or_copy", _view_or_copy, view=True)
+"""params: the primitive that it stands for, `RESHAPE` or `CONTIGUOUS`."""

@@ -10,6 +10,7 @@ from ..core.expr import HOST, Expr, Kernel, Shape
 from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
 from ..core.primitives.pointwise import BOUNDED
+from ..core.primitives.views import viewed
 from .indices import row_major
 from .scheduling import schedule
 from .simplify import simplify
@@ -80,11 +81,7 @@ def _lowered(graph: Graph, donated: Set[int], target: Target, device: str) -> Pr
 
 
 def _viewed_inputs(part: Stage) -> list[Expr]:
-    found = []
-    for x in part.gives:
-        while x.primitive.view:
-            x = x.operands[0]
-        found.append(x)
+    found = [viewed(x)[-1] for x in part.gives]
     # Nothing says that a primitive's own kernel never hands its operand back.
     return found if part.compiled else found + part.takes
 

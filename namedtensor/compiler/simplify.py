@@ -12,7 +12,7 @@ from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ..core.primitives.pointwise import div, equal, mul, not_equal, power, sqrt, where
 from ..core.primitives.reductions import Reduction, argmax, argmin, largest, smallest, total
 from ..core.primitives.sources import FULL, full, iota, positions
-from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape
+from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape, viewed
 from ..dtypes import HALVES, Float32, Floating, Int32, Int64
 from .target import Target
 
@@ -40,9 +40,7 @@ def simplify(graph: Graph, target: Target, device: str) -> Graph:
 
 
 def _shows_an_input(x: Expr) -> bool:
-    while x.primitive.view:
-        x = x.operands[0]
-    return x.primitive is INPUT
+    return viewed(x)[-1].primitive is INPUT
 
 
 def _simpler(node: Expr, target: Target) -> Expr:

@@ -14,6 +14,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, NoReturn
@@ -109,16 +110,16 @@ def load(address: Address, amounts: tuple[Term, ...] = ()) -> Term:
 def walk(roots: Iterable[Term], known: Container[Term] = ()) -> list[Term]:
     """The roots and all under them, operands first, leaving out `known` and what only it uses."""
     ordered: dict[Term, None] = {}
-
-    def visit(x: Term) -> None:
-        if x not in ordered and x not in known:
-            for operand in x.operands:
-                visit(operand)
-            ordered[x] = None
-
-    for root in roots:
-        visit(root)
+    _visit(roots, known, ordered)
     return list(ordered)
+
+
+def _visit(terms: Iterable[Term], known: Container[Term], ordered: dict[Term, None]) -> None:
+    for x in terms:
+        if x not in ordered and x not in known:
+            if x.operands:
+                _visit(x.operands, known, ordered)
+            ordered[x] = None
 
 
 class InexpressibleError(Exception):
@@ -135,19 +136,18 @@ def moved(index: Index, position: Index) -> Index:
 
 def rewriter(replaced: dict[Term, Term], position: Index | None = None) -> Callable[[Term], Term]:
     """A function that replaces some terms, and evaluates the others at another `position`."""
-    done = replaced.copy()
+    return functools.partial(_rewritten, replaced.copy(), position)
 
-    def rewrite(x: Term) -> Term:
-        if x not in done:
-            params, operands = x.params, tuple([rewrite(operand) for operand in x.operands])
-            if position is not None and (index := x.index) is not None:
-                index = moved(index, position)
-                params = params._replace(at=index) if x.op is LOAD else index
-            same = params is x.params and operands == x.operands
-            done[x] = x if same else term(x.op, x.dtype, operands, params)
-        return done[x]
 
-    return rewrite
+def _rewritten(done: dict[Term, Term], position: Index | None, x: Term) -> Term:
+    if x not in done:
+        params, operands = x.params, tuple([_rewritten(done, position, y) for y in x.operands])
+        if position is not None and (index := x.index) is not None:
+            index = moved(index, position)
+            params = Address(params.buffer, index, params.jumps) if x.op is LOAD else index
+        same = params is x.params and operands == x.operands
+        done[x] = x if same else term(x.op, x.dtype, operands, params)
+    return done[x]
 
 
 _COSTS = {"div": 3, "sqrt": 4, "floor_div": 30, "remainder": 30, "fmod": 30, "power": 60}

@@ -7,9 +7,9 @@ from ..core.expr import Expr, Spec
 from ..core.primitives.casts import cast, narrow, widen
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import equal, not_equal, power, sqrt, where
-from ..core.primitives.reductions import largest, reduced_shape, smallest, total
+from ..core.primitives.reductions import largest, multiplied, reduced_shape, smallest, total
 from ..core.primitives.sources import full
-from ..core.primitives.views import differentiated, reshape
+from ..core.primitives.views import differentiated, reshape, with_gradient
 from ..dtypes import Bool
 
 
@@ -59,10 +59,22 @@ def _zero_safe_power(x: Expr, exponent: float) -> Expr:
 
 
 def product(x: Expr, axes: Sequence[int]) -> Expr:
-    """The product over `axes`, by halves: with no division, zeros have exact gradients."""
+    """The product over `axes`."""
     if not count(x, axes):
         return total(x, axes) + 1
-    partial = widen(x)
+    halved = _product_by_halves(widen(x), axes)
+    if x.device != "cpu":
+        return narrow(halved, x.dtype)
+    return narrow(with_gradient(multiplied(widen(x), axes), _passed_on, [halved]), x.dtype)
+
+
+def _passed_on(grad: Expr, out: Expr, same: Expr) -> Expr:
+    return grad
+
+
+def _product_by_halves(x: Expr, axes: Sequence[int]) -> Expr:
+    """Its gradient needs no division, so that of a zero is exact."""
+    partial = x
     for axis in sorted(axes):
         left_over = []
         while (size := partial.shape[axis]) > 1:
@@ -71,7 +83,7 @@ def product(x: Expr, axes: Sequence[int]) -> Expr:
             first, second = (window(partial, {axis: Window(at, half)}) for at in (0, half))
             partial = first * second
         partial = math.prod(left_over, start=partial)
-    return narrow(reshape(partial, reduced_shape(x.shape, tuple(axes), keep=False)), x.dtype)
+    return reshape(partial, reduced_shape(x.shape, tuple(axes), keep=False))
 
 
 def truth(x: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """The door from arrays and Python data to tensors."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from .. import rules
 from ..backends import Array, backend_for, dtype_of, numpy_dtype
-from ..core.expr import Spec
+from ..compiler.eager import LARGE, copier
+from ..core.expr import Shape, Spec
+from ..core.interpreter import quiet
 from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
@@ -16,8 +19,10 @@ from ..dtypes import BFloat16, DType, Float32, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .creation import spec_of
-from .layout import layout_of
+from .layout import Layout, layout_of
 from .plans import check, naming_the_call
+
+_DEEPEST = 64
 
 
 def tensor(
@@ -45,11 +50,15 @@ def tensor(
 
 def named_array(array: Array, dims: Sequence[DimLike], requires_grad: bool = False) -> AnyTensor:
     """A tensor that takes over an array from `as_array`."""
-    require_fit(array.shape, dims)
     device = "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
-    spec: Spec = spec_of(array.shape, dtype_of(array.dtype), device)
-    layout = layout_of(tuple(map(name_of, dims)), spec)
+    layout = _layout_for(tuple(dims), array.shape, array.dtype, device)
     return tensor_of(layout, value_of(array), new_leaf(layout) if requires_grad else None)
+
+
+@functools.lru_cache(1024)
+def _layout_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> Layout:
+    require_fit(shape, dims)
+    return layout_of(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
 
 
 def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:
@@ -68,32 +77,30 @@ def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:
 
 def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: bool) -> Array:
     """`data` as an array of ours: native, aligned, and either a copy or marked as borrowed."""
-    if isinstance(data, Named):
+    if type(data) is np.ndarray:
+        source, array = backend_for("cpu"), data
+    elif isinstance(data, Named):
         raise DimError("the data has names already. Use clone(), rename() or astype().")
-    if type(data).__module__.partition(".")[0] == "xarray":
+    elif (library := type(data).__module__.partition(".")[0]) == "xarray":
         raise DimError("the data has names already. Use nt.from_xarray(data, *dims).")
-    if type(data).__module__.partition(".")[0] == "cupy":
-        source = backend_for(f"cuda:{data.device.id}")
-        array = data
+    elif library == "cupy":
+        source, array = backend_for(f"cuda:{data.device.id}"), data
     else:
-        source = backend_for("cpu")
-        array = _host_array(readable(data), dtype)
-    stored = numpy_dtype(dtype or dtype_of(array.dtype))
+        source, array = backend_for("cpu"), _host_array(readable(data), dtype)
+    own = dtype_of(array.dtype)
+    stored = numpy_dtype(dtype or own)
     if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored and array.size:
         require_representable((array.min().item(), array.max().item()), dtype)
     target = source if device is None else backend_for(device)
     if target is not source:
         return target.upload(np.asarray(source.download(array), stored, order="C"))
+    is_usable = array.dtype == stored and getattr(array.flags, "aligned", True)
     # A recorded operation reads its operands later, when a loop may have refilled the array.
-    if (
-        copy
-        or thread.mode.recorder
-        or array.dtype != stored
-        or not getattr(array.flags, "aligned", True)
-    ):
-        with np.errstate(over="ignore"):
-            return source.bind(array.astype)(stored, "C")
-    return source.borrow(array)
+    if is_usable and not (copy or thread.mode.recorder):
+        return source.borrow(array)
+    if is_usable and array.size >= LARGE and source.device == "cpu":
+        return quiet().run(copier(Spec(array.shape, own, "cpu")), array)
+    return quiet().run(source.bind(array.astype), stored, "C")
 
 
 def readable(data: Any) -> Any:
@@ -108,9 +115,13 @@ def readable(data: Any) -> Any:
 
 def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
     first = data
-    while isinstance(first, list | tuple) and first:
+    for _ in range(_DEEPEST):
+        if not (isinstance(first, (list, tuple)) and first):
+            break
         first = first[0]
-    is_python = isinstance(first, int | float | list | tuple) and not hasattr(first, "__array__")
+    else:
+        raise SizeError("the data's lists are nested too deeply, or one of them holds itself.")
+    is_python = isinstance(first, (int, float, list, tuple)) and not hasattr(first, "__array__")
     if not is_python and _has_masked(data):
         raise DTypeError("the array has masked elements. Choose their value with filled().")
     try:
@@ -119,12 +130,10 @@ def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
         raise SizeError(
             "the data is ragged: its rows differ in length. Pad them to one length."
         ) from None
-    if is_python and isinstance(first, int) and array.dtype != np.int64:
+    if is_python and isinstance(first, int) and array.dtype not in (np.int64, np.bool_):
         array = _exact_integers(data, dtype or Int64, otherwise=array)
-    dtype_of(array.dtype)
     if is_python and dtype is None and array.dtype == np.float64:
-        with np.errstate(over="ignore"):
-            return array.astype(numpy_dtype(Float32))
+        array = quiet().run(array.astype, numpy_dtype(Float32))
     return array
 
 
@@ -136,8 +145,6 @@ def _has_masked(data: Any) -> bool:
 
 def _exact_integers(data: Any, dtype: type[DType], otherwise: Array) -> Array:
     """Python ints beyond Int64, which NumPy would round or keep as objects."""
-    if otherwise.dtype == np.bool_:
-        return otherwise
     exact = np.asarray(data, object)
     if not all(isinstance(number, int) for number in exact.flat):
         return otherwise

@@ -14,6 +14,7 @@ from namedtensor.core.primitives import pointwise as p, reductions as r, views a
 from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
+from namedtensor.core.primitives.sequential import cumsum
 from namedtensor.core.primitives.sources import full, iota
 from namedtensor.dtypes import CONCRETE, Bool, Float32, Float64, Floating, Int32, Int64, Integer
 
@@ -170,6 +171,10 @@ class RandomGraph:
             return self.small(op(x, axes))
         kept = self.small(op(x, axes, keep=True))
         return x ^ kept if x.dtype is Bool else self.small(x - kept)
+
+    def step_running_sum(self, x):
+        if x.rank and x.dtype is not Bool:
+            return self.small(cumsum(x, self.random.randrange(x.rank), self.random.random() < 0.3))
 
     def step_argmax(self, x):
         if x.rank and x.size:

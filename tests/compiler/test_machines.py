@@ -8,6 +8,7 @@ from namedtensor.composites.softmax import softmax
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import cast
 from namedtensor.core.primitives.contraction import contract
+from namedtensor.core.primitives.sequential import cumsum
 from namedtensor.dtypes import BFloat16, Float16
 
 from .graphs import RandomGraph, assert_agrees, graph_of
@@ -31,7 +32,7 @@ def attention(x, w):
     keys = p.tanh(contract(x, "se", w, "he", "sh"))
     weights = softmax(contract(keys, "sh", keys, "th", "st"), 1)
     mixed = contract(weights, "st", x, "se", "te")
-    return mixed, cast(cast(x, Float16), BFloat16), p.erf(x) + p.log(p.sin(x) + 2)
+    return mixed, cast(cast(x, Float16), BFloat16), p.erf(x) + p.log(p.sin(x) + 2), cumsum(x, 0)
 
 
 @pytest.mark.parametrize("name", ["avx512", "neon"])

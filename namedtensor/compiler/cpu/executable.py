@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 from ...backends import Array, backend_for, numpy_dtype
 from ...backends.pool import allocator
 from ...core.interpreter import quiet
+from ...core.primitives.sequential import CUMSUM
 from ...core.primitives.views import inverse
 from ..indices import picked
 from ..steps import Area, Call, Check, Place, Schedule, Step, View
 from ..terms import Buffer
-from . import kernels, products, transposing
+from . import kernels, products, running, transposing
 from .builder import Variable
 from .interleaving import interleaved
 from .kernels import Launch
@@ -55,13 +57,16 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> Any:
         """The outputs, or None if the inputs' strides are not the schedule's."""
-        numbers = [np.array(inputs[position], dtype) for position, dtype in self._numbers]
-        items = (*inputs, *numbers, *[allocate() for allocate in self._allocators])
-        workers = team()
+        gathered = [*inputs]
+        for position, dtype in self._numbers:
+            gathered.append(np.array(inputs[position], dtype))
+        for allocate in self._allocators:
+            gathered.append(allocate())
+        workers, items = team(), tuple(gathered)
         outcome = workers.walk(workers.address, self._address, items, this_thread.scratch)
-        if outcome == MISMATCH:
-            return None
         if outcome:
+            if outcome == MISMATCH:
+                return None
             self._raise(self._steps[outcome - 1], items)
         if len(self._outputs) == 1:
             return self._outputs[0](items)
@@ -81,7 +86,9 @@ class Executable:
             count, limit = step.values.buffer.size, step.node.params[0]
             return Launch(_check_source(), [*self._locate(step.values.buffer), limit], count, 0)
         if isinstance(step, Call):
-            return products.launch(step, machine, self._locate, threads)
+            planner = running if step.node.primitive is CUMSUM else products
+            launch: Launch = planner.launch(step, machine, self._locate, threads)
+            return launch
         plain = transposing.launch(step, machine, self._locate)
         return plain or kernels.launch(step, machine, self._locate)
 
@@ -116,7 +123,7 @@ class Executable:
             )
             return lambda items: items[item][span].view(dtype).reshape(shape).transpose(axes)
         if owner is not None and owner[1:] == view[1:]:
-            return lambda items: items[item]
+            return operator.itemgetter(item)
         return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
 
     def _raise(self, step: Step, items: tuple[Any, ...]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...core.expr import Primitive
 from ...core.primitives import pointwise as p
-from ...core.primitives.reductions import largest, smallest, total
+from ...core.primitives.reductions import largest, multiplied, smallest, total
 from ...dtypes import HALVES, BFloat16, Bool, DType, Float16, Float32, Float64, Floating
 from . import elementary
 from .builder import Value
@@ -41,7 +41,8 @@ def _sign(x: Value) -> Value:
 
 
 def _real_extreme(beats: Form) -> Form:
-    return lambda a, b: a.code.select(b.differs(b), b, a.code.select(beats(b, a), b, a))
+    # Of two zeros the second wins, as in NumPy.
+    return lambda a, b: a.code.select(a.differs(a), a, a.code.select(beats(a, b), a, b))
 
 
 def _rounds_down(rest: Value, divisor: Value) -> Value:
@@ -166,7 +167,12 @@ _BRAIN: dict[Primitive, Form] = {
     p.add: lambda a, b: _to_bfloat(_from_bfloat(a) + _from_bfloat(b)),
 }
 
-COMBINERS: dict[Primitive, Primitive] = {total: p.add, largest: p.maximum, smallest: p.minimum}
+COMBINERS: dict[Primitive, Primitive] = {
+    total: p.add,
+    multiplied: p.mul,
+    largest: p.maximum,
+    smallest: p.minimum,
+}
 """The pointwise primitive behind each reduction."""
 
 
@@ -181,8 +187,8 @@ def forms(dtype: type[DType]) -> dict[Primitive, Form]:
 
 def neutral(reduction: Primitive, dtype: type[DType]) -> float:
     """Where a reduction starts."""
-    if reduction is total:
-        return 0
+    if reduction is total or reduction is multiplied:
+        return int(reduction is multiplied)
     if issubclass(dtype, Floating):
         return -math.inf if reduction is largest else math.inf
     lowest = -(1 << dtype.bits - 1) if dtype.signed else 0

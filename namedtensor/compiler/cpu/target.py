@@ -1,6 +1,5 @@
 """The CPU's answers to the scheduler."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +7,10 @@ from typing_extensions import override
 
 from ...core.expr import Expr, Shape
 from ...core.primitives.casts import CAST
-from ...core.primitives.contraction import CONTRACT
-from ...dtypes import HALVES, Float16, Float32, Float64
-from ..indices import dense_strides
+from ...core.primitives.contraction import CONTRACT, extents
+from ...core.primitives.sequential import CUMSUM
+from ...dtypes import HALVES, Float16, Float32, Float64, Int64
+from ..indices import dense_strides, identity
 from ..steps import Call, Kernel, Schedule, View
 from ..target import Target
 from ..terms import Buffer
@@ -27,7 +27,7 @@ _SHARED_BY = 4
 
 
 class CpuTarget(Target):
-    """Generates code for a processor. Its calls are matrix products, which it generates too."""
+    """Generates code for a processor. It generates its calls too: products and running sums."""
 
     longest_row = LONGEST_ROW
     transposes_apart = True
@@ -49,19 +49,14 @@ class CpuTarget(Target):
 
     @override
     def calls(self, node: Expr) -> bool:
-        if node.primitive is not CONTRACT or node.dtype not in (Float32, Float64):
-            return False
-        a, b, out = node.params
-        rows, columns = (
-            math.prod(n for label, n in zip(out, node.shape, strict=True) if label not in other)
-            for other in (b, a)
-        )
-        depth = math.prod(n for x, n in zip(a, node.operands[0].shape, strict=True) if x not in out)
-        return min(rows, columns, depth) > 1
+        if node.primitive is CUMSUM:
+            return node.dtype in (Float32, Float64, Int64)
+        is_product = node.primitive is CONTRACT and node.dtype in (Float32, Float64)
+        return is_product and min(extents(node)[1:]) > 1
 
     @override
     def expand(self, node: Expr) -> Expr:
-        if self.calls(node):
+        if node.primitive is CONTRACT and self.calls(node):
             return in_parts(node)
         return EXPANSIONS[node.primitive](node) if node.primitive in EXPANSIONS else node
 
@@ -69,6 +64,12 @@ class CpuTarget(Target):
     def operand_orders(
         self, node: Expr, operands: Sequence[View], uses: Sequence[int]
     ) -> Sequence[Shape | None]:
+        if node.primitive is CUMSUM:
+            (view,) = operands
+            is_dense = view.walked(view.order).modes == identity(node.size).modes
+            return [None if is_dense else view.order]
+        if max(uses) < _SHARED_BY:
+            return [None, None]
         *labels, out = node.params
         last = out[self.result_order(node, operands, None)[-1]]
         orders: list[Shape | None] = []
@@ -80,6 +81,8 @@ class CpuTarget(Target):
 
     @override
     def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
+        if node.primitive is CUMSUM:
+            return operands[0].order
         a, b, out = node.params
         free = [i for i, x in enumerate(out) if (x in a) != (x in b) and node.shape[i] > 1]
 
@@ -108,10 +111,12 @@ class CpuTarget(Target):
                 node.size, 1 << 16
             )
 
-        return max(orders, key=merit)
+        return max(dict.fromkeys(orders), key=merit)
 
     @override
     def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+        if call.node.primitive is CUMSUM:
+            return False
         before, after = (
             matrices(call.node, call.operands, call.result, indices).columns
             for indices in ((), epilogue.indices)

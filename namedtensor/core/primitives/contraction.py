@@ -85,6 +85,21 @@ def as_product(expr: Expr, a_strides: Shape, b_strides: Shape) -> Product:
     )
 
 
+def extents(expr: Expr) -> tuple[int, int, int, int]:
+    """A contraction as matrix products: how many, and their rows, columns and depth."""
+    a, b, out = expr.params
+    batch = rows = columns = 1
+    for label, size in zip(out, expr.shape, strict=True):
+        if label not in b:
+            rows *= size
+        elif label not in a:
+            columns *= size
+        else:
+            batch *= size
+    pairs = zip(a, expr.operands[0].shape, strict=True)
+    return batch, rows, columns, math.prod([size for label, size in pairs if label not in out])
+
+
 def _for_blas(matrices: Array) -> Array:
     """BLAS needs one unit stride and one positive; NumPy falls back to a slow loop without."""
     low, high = sorted(matrices.strides[-2:])

@@ -27,7 +27,7 @@ def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) ->
 class Reduction(Primitive):
     """params: the sorted axes, and whether they stay with size 1. The dtype does not change."""
 
-    def __init__(self, name: str, gradient: Callable[[Expr, Expr, Expr, Shape], Expr]) -> None:
+    def __init__(self, name: str, gradient: Callable[..., Expr] | None = None) -> None:
         def kernel(backend: Backend, expr: Expr) -> Kernel:
             axes, keep = expr.params
             reduce = backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
@@ -37,11 +37,12 @@ class Reduction(Primitive):
             return reduce
 
         def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
+            assert gradient is not None
             axes = out.params[0]
             kept = reduced_shape(x.shape, axes, keep=True)
             return gradient(reshape(grad, kept), reshape(out, kept), x, axes)
 
-        super().__init__(name, kernel, with_axes_kept)
+        super().__init__(name, kernel, gradient and with_axes_kept)
 
     def __call__(self, x: Expr, axes: Iterable[int], keep: bool = False) -> Expr:
         """Reduce over `axes`. Half precision is accumulated in Float32."""
@@ -65,6 +66,8 @@ def _share_among_ties(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
 total: Reduction = Reduction("sum", lambda grad, out, x, axes: expand(grad, x.shape))
 largest = Reduction("max", _share_among_ties)
 smallest = Reduction("min", _share_among_ties)
+multiplied = Reduction("prod")
+"""It has no gradient of its own, which could not do without a division."""
 
 
 def sum_to(x: Expr, shape: Shape) -> Expr:

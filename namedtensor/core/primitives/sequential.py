@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
-from ...dtypes import Float32, Int64
+from ...dtypes import DType, Float32, Float64, Int64
 from ..expr import Expr, Kernel, Primitive
 from .casts import narrow, widen
 from .indexing import scatter
@@ -18,10 +18,15 @@ _LONGEST_FLOAT32_SUM = 1024
 _FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048
 
 
+def carried_in(running_sum: Expr) -> type[DType]:
+    """The dtype in which a running sum is kept as it goes."""
+    is_long = running_sum.shape[running_sum.params[0]] > _LONGEST_FLOAT32_SUM
+    return Float64 if running_sum.dtype is Float32 and is_long else running_sum.dtype
+
+
 def _cumsum(backend: Backend, expr: Expr) -> Kernel:
     (axis, backwards), dtype, xp = expr.params, numpy_dtype(expr.dtype), backend.xp
-    drifts = expr.dtype is Float32 and expr.shape[axis] > _LONGEST_FLOAT32_SUM
-    carried = np.float64 if drifts else dtype
+    carried = numpy_dtype(carried_in(expr))
 
     def run(x: Array) -> Array:
         return x.cumsum(axis, carried).astype(dtype, copy=False)

@@ -72,6 +72,14 @@ MARKERS = (DETACH, CUSTOM_GRADIENT)
 """Primitives that mean something to differentiation only, and are dropped before running."""
 
 
+def viewed(x: Expr) -> list[Expr]:
+    """`x`, what it is a view of, and so on back to the first that is no view."""
+    chain = [x]
+    while chain[-1].primitive.view:
+        chain.append(chain[-1].operands[0])
+    return chain
+
+
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
     """The permutation that undoes this one."""
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))

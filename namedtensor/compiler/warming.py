@@ -1,0 +1,69 @@
+"""Compiling an operation only once it has been called often enough to repay that.
+
+When that happens depends on the past, which a resumed run does not share. So it is done only for
+graphs of which NumPy and generated code give the same bits, and both give them row-major.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..core.expr import Expr, Kernel
+from ..core.graph import Graph
+from ..core.interpreter import interpret
+from ..core.primitives import pointwise as p
+from ..core.primitives.casts import CAST
+from ..core.primitives.indexing import GATHER, SCATTER, UPDATE
+from ..core.primitives.reductions import ArgReduction, Reduction
+from ..core.primitives.sequential import CUMSUM
+from ..core.primitives.sources import FULL, IOTA
+from ..core.primitives.views import contiguous
+from ..dtypes import HALVES, Float32, Floating, Integer
+
+_EXACT = {
+    *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
+    *(p.maximum, p.minimum, p.equal, p.not_equal, p.less, p.less_equal, p.WHERE),
+    *(p.bit_and, p.bit_or, p.bit_xor, p.invert, p.shift_right),
+    *(FULL, IOTA, GATHER, SCATTER, UPDATE, CUMSUM),
+}
+"""What IEEE 754 rounds correctly, what only moves values, and sums that go in a fixed order."""
+
+
+def is_exact(node: Expr) -> bool:
+    """Whether a node has one right answer, to the last bit."""
+    primitive = node.primitive
+    if primitive is CAST:
+        source, target = node.operands[0].dtype, node.dtype
+        if source in HALVES or target in HALVES:
+            return source is target or Float32 in (source, target)
+        # A float that an integer cannot hold gives any integer.
+        return not (issubclass(source, Floating) and issubclass(target, Integer))
+    if isinstance(primitive, Reduction):
+        return not issubclass(node.dtype, Floating)
+    return primitive.view or primitive in _EXACT or isinstance(primitive, ArgReduction)
+
+
+def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:
+    """A function that gives the graph's compiled kernel. Until it is called, nothing is loaded."""
+
+    @functools.cache
+    def compiled() -> Kernel:
+        from .lowering import lower
+
+        return lower(graph, donated).run
+
+    return compiled
+
+
+def warming(graph: Graph, donated: frozenset[int], calls: int) -> Kernel:
+    """A kernel for an exact graph that goes through NumPy for so many calls."""
+    graph = Graph(graph.inputs, list(map(contiguous, graph.outputs)))
+    kernel, compiled = interpret(graph, donated), on_first_use(graph, donated)
+
+    def run(*arrays: Any) -> Any:
+        nonlocal calls, kernel
+        if calls >= 0:
+            calls, kernel = calls - 1, kernel if calls else compiled()
+        return kernel(*arrays)
+
+    return run
