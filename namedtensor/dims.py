@@ -3,7 +3,7 @@
 import copyreg
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeGuard, TypeVar, overload
 
 from .errors import DimError, SizeError
 
@@ -98,7 +98,8 @@ class Twin(Dim, Generic[D]):
     if not TYPE_CHECKING:
 
         def __class_getitem__(cls, dim):
-            return twin(dim) if isinstance(dim, DimMeta) else super().__class_getitem__(dim)
+            is_name = isinstance(dim, DimMeta) and dim is not Dim
+            return twin(dim) if is_name else super().__class_getitem__(dim)
 
 
 @overload
@@ -124,6 +125,11 @@ def twin(dim: object, /) -> object:
 def is_dim(candidate: object) -> bool:
     """Whether `candidate` is a name, such as `Batch`, rather than a size or one of the bases."""
     return isinstance(candidate, DimMeta) and candidate is not Dim and candidate is not Twin
+
+
+def is_twin(candidate: object) -> TypeGuard[type[Twin[Dim]]]:
+    """Whether `candidate` is a name such as `Twin[Seq]`, whose attribute `of` is then `Seq`."""
+    return isinstance(candidate, DimMeta) and Twin in candidate.__bases__
 
 
 def full_name(dim: type) -> str:
@@ -152,7 +158,7 @@ def listed(dims: Iterable[object]) -> str:
 def _reduce(dim: DimMeta) -> Any:
     if not is_dim(dim):
         return dim.__name__
-    if issubclass(dim, Twin):
+    if is_twin(dim):
         return twin, (dim.of,)
     return declare, (dim.__module__, dim.__qualname__)
 

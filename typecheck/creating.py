@@ -37,3 +37,4 @@ nt.tensor([1, 2], Batch, Seq)  # run-time error: tensor(Batch, Seq):
 
 assert_type(NamedTensor.from_tensor(x.unnamed(), Seq, Batch), NamedTensor[Float32, Seq, Batch])
 x.numpy(Seq)  # error: numpy(Seq): the tensor has [Batch, Seq], and the order leaves out Batch
+nt.zeros(x.size(Seq) + 1)  # error: zeros(): expected a dim, but got an int. A size needs a name

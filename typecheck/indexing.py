@@ -38,6 +38,7 @@ assert_type(table[Vocab, ids, Embed, labels], NamedTensor[Float32, Batch, Seq])
 
 x[0]  # error: x[_]: a tensor is indexed by name
 x[:, 0]  # error: x[_, _]: a tensor is indexed by name
+x[x > 0]  # error: x[_]: a tensor is indexed by name, in pairs of a dim and an index. For a mask
 x[Vocab, 0]  # error: x[Vocab, _]: the tensor has [Batch, Seq, Embed]
 x[Seq, 0, Seq, 1]  # error: x[Seq, _, Seq, _]: Seq comes twice
 x[Seq, 0.0]  # error: x[Seq, _]: the index for Seq is a float

@@ -49,7 +49,7 @@ this rule, since each layer checks its own input:
 
 **Users' annotations.** `Match` binds a function's dim variables in one call. It gives the order to
 permute each argument to, the order to give a result back in, and the refusal of two variables that
-stand for one dim. The plugin uses it, so `nt.checked` and `nt.by_name` must too. Make a variable
+stand for one dim. The plugin, `nt.checked` and `nt.by_name` all use it. Make a variable
 with `dim_stand_in("D", key, "variable")` or `dim_stand_in("*B", key, "segment")`. The decorator is
 marked `-> Annotated[AnyCallable, rules.by_name]`, where `AnyCallable` is a protocol whose
 `__call__` takes and returns Any. Other checkers see that; the plugin sees the real signature.

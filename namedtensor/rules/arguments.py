@@ -65,6 +65,11 @@ def as_sized_dims(arguments: object) -> Dims:
     for argument in spread(arguments):
         if is_bare(argument):
             raise DimError(f"{argument} has no size. Give it one, as in {argument}(8).")
+        if tokenize(argument) == INT:
+            raise DimError(
+                "expected a dim, but got an int. "
+                "A size needs a name, which arithmetic drops: write Batch(8) or Batch(n + 1)."
+            )
     return distinct(tuple(map(as_dim, spread(arguments))))
 
 

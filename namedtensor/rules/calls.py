@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..dims import full_name, is_dim, twin
+from ..dims import full_name, is_dim, is_twin, twin
 from ..errors import DimError, DTypeError
 from .arguments import as_tensor
 from .names import distinct
@@ -158,13 +158,13 @@ def _qualify(
     """The same call, in which dims that share a bare name print with their modules."""
 
     def root(dim: Any) -> Any:
-        return root(dim.of) if hasattr(dim, "of") else dim
+        return root(dim.of) if is_twin(dim) else dim
 
     dims = {root(leaf) for leaf in leaves((*tokens, *options.values())) if is_dim(leaf)}
     spellings = Counter(dim.__name__ for dim in dims)
 
     def qualified(dim: Name) -> Name:
-        if hasattr(dim, "of"):
+        if is_twin(dim):
             return twin(qualified(dim.of))
         if spellings[dim.__name__] > 1 and not is_generic(dim):
             return dim_stand_in(full_name(dim), "", "alias")

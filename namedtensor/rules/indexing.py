@@ -28,10 +28,10 @@ def index_pairs(key: object) -> tuple[tuple[Name, Any], ...]:
     if any(item is UNKNOWN or isinstance(item, Many) for item in items[::2]):
         raise Undecidable
     if len(items) % 2 or not all(is_dim(dim) or isinstance(dim, Dim | Sized) for dim in items[::2]):
-        raise DimError(
-            "a tensor is indexed by name, in pairs of a dim and an index. "
-            "Write x[Seq, 0] or x[Seq, 1:5, Batch, 0]."
-        )
+        way_out = "Write x[Seq, 0] or x[Seq, 1:5, Batch, 0]."
+        if isinstance(key, TensorType) and key.dtype is Bool:
+            way_out = "For a mask, use mask_fill or nt.where, or nonzero(dim, into=Kept)."
+        raise DimError(f"a tensor is indexed by name, in pairs of a dim and an index. {way_out}")
     return tuple(zip(as_dims(items[::2]), items[1::2], strict=True))
 
 

@@ -6,7 +6,7 @@ from ..dims import listed, twin
 from ..dtypes import Float32, Floating, Integer
 from ..errors import DimError
 from .arguments import as_dim, as_dims, as_tensor
-from .names import joined, replace, require, require_same, unknown, without
+from .names import beside, joined, replace, require, require_same, unknown, without
 from .promotion import require_dtype
 from .tokens import ANY_DIMS, Dims, Layer, Name, TensorType, Undecidable
 
@@ -35,15 +35,7 @@ def mapped(x: object, inputs: Dims, outputs: Dims, *kept: Name) -> TensorType:
 
 def weight_dims(inputs: Dims, outputs: Dims) -> Dims:
     """The outputs and then the inputs, with a twin for each input that is also an output."""
-    if unknown(inputs, outputs):
-        return (ANY_DIMS,)
-    dims = outputs
-    for dim in inputs:
-        name: Name = dim
-        while name in dims or (name is not dim and name in inputs):
-            name = twin(name)
-        dims += (name,)
-    return dims
+    return (ANY_DIMS,) if unknown(inputs, outputs) else beside(outputs, inputs)
 
 
 def elementwise(layer: object, x: object) -> TensorType:

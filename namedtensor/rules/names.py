@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..dims import listed
+from ..dims import listed, twin
 from ..errors import DimError
 from .tokens import ANY_DIMS, Dims, Name, TensorType, is_segment
 
@@ -74,6 +74,17 @@ def replace(x: TensorType, old: Dims, new: Dims, way_out: str = "Use one of thos
 def merge(first: Dims, second: Dims) -> Dims:
     """The dims of `first`, then those that only `second` has."""
     return first + without(second, *first)
+
+
+def beside(first: Dims, second: Dims) -> Dims:
+    """The dims of `first`, then all of `second`, with a twin for each name that is taken."""
+    dims = first
+    for dim in second:
+        name = dim
+        while name in dims or (name is not dim and name in second):
+            name = twin(name)
+        dims += (name,)
+    return dims
 
 
 def require_within(part: Dims, whole: Dims, subject: str, target: str = "the tensor") -> None:

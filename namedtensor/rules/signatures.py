@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ..dims import listed, twin
+from ..dims import is_twin, listed, twin
 from ..errors import DimError
 from .names import replace, unknown, without
 from .tokens import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_segment
@@ -76,21 +76,17 @@ class Match:
         for variable in free:
             count = spare if is_segment(variable) else 1
             taken, rest = rest[:count], rest[count:]
-            while hasattr(variable, "of") and hasattr(taken[0], "of"):
+            while is_twin(variable) and is_twin(taken[0]):
                 variable, taken = variable.of, (taken[0].of,)
             is_one_dim = is_segment(variable) or not is_segment(taken[0])
-            if (
-                hasattr(variable, "of")
-                or not is_one_dim
-                or found.setdefault(variable, taken) != taken
-            ):
+            if is_twin(variable) or not is_one_dim or found.setdefault(variable, taken) != taken:
                 return None
         self.bindings |= found
         return self.substitute(annotated)
 
     def is_free(self, dim: Name) -> bool:
         """Whether `dim` is a variable that nothing has bound yet, or the twin of one."""
-        if hasattr(dim, "of"):
+        if is_twin(dim):
             return self.is_free(dim.of)
         return dim in self.variables and dim not in self.bindings
 
@@ -98,7 +94,7 @@ class Match:
         """`annotated`, with each variable that is bound replaced by its dims."""
         dims: Dims = ()
         for dim in annotated:
-            if hasattr(dim, "of"):
+            if is_twin(dim):
                 dims += tuple(map(twin, self.substitute((dim.of,))))
             else:
                 dims += self.bindings.get(dim, (dim,))

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeAlias, cast
 
-from ..dims import Dim, DimMeta, listed
+from ..dims import Dim, DimMeta, is_twin, listed
 from ..dtypes import Bool, DType, DTypeMeta, Float32, Int64
 
 Name: TypeAlias = type[Dim]
@@ -123,7 +123,7 @@ def is_segment(dim: Name) -> bool:
 
 def is_generic(dim: Name) -> bool:
     """Whether `dim` is a segment or a type variable, or the twin of one."""
-    while hasattr(dim, "of"):
+    while is_twin(dim):
         dim = dim.of
     return getattr(dim, "role", None) in ("segment", "variable")
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..dims import twin
 from ..dtypes import Floating
 from ..errors import DimError, DTypeError
 from .arguments import as_dim, as_tensor
-from .names import require, require_same, unknown, without
+from .names import beside, require, require_same, unknown, without
 from .promotion import require_dtype
 from .tokens import (
     ANY_DIMS,
@@ -113,10 +112,4 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
         require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
     if out.dims and x.dims and any(map(is_segment, out.dims + x.dims)):
         return TensorType(x.dtype, (ANY_DIMS,))
-    dims = out.dims
-    for dim in x.dims:
-        name = dim
-        while name in dims or (name is not dim and name in x.dims):
-            name = twin(name)
-        dims += (name,)
-    return TensorType(x.dtype, dims)
+    return TensorType(x.dtype, beside(out.dims, x.dims))

@@ -39,23 +39,23 @@ def operation(function: F) -> F:
         name = function.__qualname__.split(".")[-2]
 
     @functools.cache
-    def read() -> tuple[Signature, rules.Rule, bool]:
+    def read() -> tuple[Signature, rules.Rule]:
         rule, signature = rule_of(function), Signature(function)
         if rule is None:
             raise TypeError(
                 f"@nt.operation: {name}() names no rule. Annotate its result, as in "
                 "`-> Annotated[nt.AnyTensor, my_rule]`."
             )
-        return signature, rule, signature.is_method
+        return signature, rule
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        signature, rule, is_method = read()
+        signature, rule = read()
         try:
             positional, keywords = signature.for_rule(args, kwargs)
         except TypeError as error:
             raise TypeError(f"{name}() {error}") from None
-        if is_method and not isinstance(positional[0], Named):
+        if signature.is_method and not isinstance(positional[0], Named):
             positional[0] = _layer(positional[0])
         tokens = token(positional), {key: token(value) for key, value in keywords.items()}
         expected = rules.evaluate(rule, name, *tokens)
