@@ -85,3 +85,6 @@ def similarity(a: NamedTensor[T, D, Head], b: NamedTensor[T, E, Head]) -> NamedT
 rows = nt.randn(Seq(2), Head(2))
 assert_type(similarity(rows, rows.rename(Seq, Twin[Seq])), NamedTensor[Float32, Seq, Twin[Seq]])
 similarity(rows, rows)  # error: similarity(): D and E would both stand for Seq
+
+assert_type(nt.compile(shifted)(k, Key), NamedTensor[Float16, Head, Key, Batch])
+nt.compile(shifted)(q, Key)  # error: shifted(): x has [Batch, Seq, Heads, Head], but is annotated

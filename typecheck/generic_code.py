@@ -116,3 +116,9 @@ def either(a: NamedTensor[Float32, Batch, Seq, Embed] | Unknown, width: int, rat
 
 either(x, 4, 0.5)
 assert_type(x.size(x.size(Seq)), Seq)
+
+# mypy would solve these calls from the parameter that they are passed to, which takes any tensor.
+assert_type(x + doubled(x), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(x * (doubled(x) if x.ndim else 2), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(nt.stack([doubled(a) for a in (x, x)], Key), NamedTensor[Float32, Key, Batch, Seq, Embed])
+nt.concat(list(map(doubled, [x, x])), Key)  # error: concat(Key): each tensor has [Batch, Seq, Embed]

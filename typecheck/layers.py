@@ -146,3 +146,9 @@ blocks = [Residual(hidden) for _ in range(3)]
 assert_type(nn.Sequential(up, *blocks, down)(x), NamedTensor[Float32, Batch, Seq, Embed])
 nn.Sequential(*[nn.LayerNorm(hidden) for _ in range(3)])(x)  # error: LayerNorm(): the input has
 assert mlp[:2](x).dims == (Batch, Seq, Hidden)
+
+assert_type(nt.compile(up)(x), NamedTensor[Float32, Batch, Seq, Hidden])
+assert_type(nt.compile(frozen=True)(nn.Sequential(up))(x=x), NamedTensor[Float32, Batch, Seq, Hidden])
+assert_type(nn.Sequential(nt.compile(up), down)(x), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(nt.compile(up).explain(), str)
+nt.compile(down)(x)  # error: Linear(): the input has [Batch, Seq, Embed]. It needs Hidden

@@ -33,6 +33,7 @@ assert_type(mask.sum(), NamedTensor[Int64])
 assert_type(mask.mean(), NamedTensor[Float32])
 assert_type(mask * half, NamedTensor[Float16, Batch])
 assert_type(x.astype(half.dtype), NamedTensor[Float16, Batch])
+assert_type(pow(ids, 0.5), NamedTensor[Float32, Batch])
 
 mask + x  # error: a + b: Bool has no arithmetic
 1 - mask  # error: a - b: Bool has no arithmetic

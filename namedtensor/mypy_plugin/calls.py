@@ -19,7 +19,7 @@ from mypy.types import Type, get_proper_type
 from .. import rules
 from ..errors import DTypeError, NamedTensorError
 from .marks import Operation
-from .translation import ANY, Alternatives, Translator, combinations, has_base, is_tensor
+from .translation import Alternatives, Translator, combinations
 
 NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
 NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
@@ -63,7 +63,7 @@ def check_call(operation: Operation, ctx: CallContext) -> Type:
                 positional.append(translator.receiver(ctx.type, definition.owner))
         if len(ctx.args) != len(kinds):
             return ctx.default_return_type
-        for formal, passed in enumerate(arguments_by_formal(translator, ctx, kinds)):
+        for formal, passed in enumerate(_arguments_by_formal(translator, ctx, kinds)):
             kind, name = kinds[formal], ctx.callee_arg_names[formal]
             if not passed and kind.is_required():
                 return ctx.default_return_type  # mypy has reported the missing argument
@@ -91,51 +91,7 @@ def check_property(operation: Operation, ctx: AttributeContext) -> Type:
     return guarded(check, ctx, ctx.default_attr_type)
 
 
-def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType:
-    """Send `1 - x` or `1 == x` straight to the tensor, where it ends up at run time.
-
-    mypy would report the number's own refusal, or believe NumPy's claim to take anything.
-    """
-    checker, signature = cast(TypeChecker, ctx.api), ctx.default_signature
-    is_operator = isinstance(ctx.context, nodes.OpExpr | nodes.ComparisonExpr)
-    if is_operator and isinstance(ctx, MethodSigContext) and ctx.args and ctx.args[0]:
-        operand = ctx.args[0][0]
-        is_typed = isinstance(operand, nodes.TempNode)
-        right = get_proper_type(
-            checker.get_expression_type(operand)
-            if is_typed
-            else checker.lookup_type_or_none(operand)
-        )
-        if isinstance(right, types.Instance) and is_tensor(right) and right.type.get(reflected):
-            is_protocol = isinstance(ctx.type, types.Instance) and ctx.type.type.is_protocol
-            number = checker.named_type("builtins.float") if is_protocol else ctx.type
-            left = nodes.TempNode(number, context=ctx.context)
-            result, _ = checker.expr_checker.check_method_call_by_name(
-                reflected, right, [left], [nodes.ARG_POS], ctx.context
-            )
-            return signature.copy_modified(
-                arg_types=[ANY] * len(signature.arg_types), ret_type=result, variables=[]
-            )
-    return signature
-
-
-def real_power(ctx: CallContext) -> Type:
-    """`size ** -0.5` is a float. It is declared Any, which would end the checking of `x * it`."""
-    other = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
-    is_real = has_base(other, "builtins.int") or has_base(other, "builtins.float")
-    return ctx.api.named_generic_type("builtins.float", []) if is_real else ctx.default_return_type
-
-
-def check_abs(ctx: CallContext) -> Type:
-    """`abs(x)` is `x.__abs__()`, though mypy would go through a protocol and miss its rule."""
-    operand = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
-    if not is_tensor(operand):
-        return ctx.default_return_type
-    checker = cast(TypeChecker, ctx.api).expr_checker
-    return checker.check_method_call_by_name("__abs__", operand, [], [], ctx.context)[0]
-
-
-def arguments_by_formal(
+def _arguments_by_formal(
     translator: Translator, ctx: CallContext, kinds: list[nodes.ArgKind]
 ) -> Iterator[list[Alternatives]]:
     """For each parameter, the arguments that it receives, with `*args` unpacked."""

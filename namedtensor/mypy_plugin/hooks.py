@@ -22,23 +22,27 @@ from mypy.operators import reverse_op_methods
 from mypy.typeops import bind_self
 from mypy.types import CallableType, Type, get_proper_type
 
-from .calls import (
-    CallContext,
-    SignatureContext,
-    check_abs,
-    check_call,
-    check_property,
-    defer_to_tensor,
-    real_power,
-)
+from .calls import CallContext, SignatureContext, check_call, check_property
+from .compiled import COMPILE, COMPILED_CALL, DECORATE, call_wrapped, remember_wrapped
 from .functions import check_signature, could_bind_twice, has_segment, is_by_name
 from .marks import SOURCES, Operation, analyze_annotated, definition_of, digest, operation_of
+from .scalars import as_method, defer_to_tensor, real_power, real_ufunc
 from .translation import TENSOR, is_tensor
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
 # Older releases of NumPy declare a scalar's comparisons as instances of these protocols.
 _OLD_COMPARISON = re.compile(r"\._ComparisonOp([LG][TE])$")
+_WITHOUT_A_RULE: dict[str, Callable[[CallContext], Type]] = {
+    "builtins.abs": functools.partial(as_method, "__abs__"),
+    "builtins.pow": functools.partial(as_method, "__pow__"),
+    "builtins.float.__pow__": real_power,
+    "builtins.float.__rpow__": real_power,
+    "numpy._typing._ufunc._UFunc_Nin1_Nout1.__call__": real_ufunc,
+    "numpy._typing._ufunc._UFunc_Nin2_Nout1.__call__": real_ufunc,
+    COMPILE: remember_wrapped,
+    DECORATE: remember_wrapped,
+}
 _PACKAGE = Path(__file__).parent.parent
 # The generated stub, which is there for checkers that lack the plugin.
 _OVERLOADS = "namedtensor.named.overloads"
@@ -80,6 +84,8 @@ class NamedTensorPlugin(plugin.Plugin):
         self, fullname: str
     ) -> Callable[[SignatureContext], CallableType] | None:
         """Adjust a signature before mypy checks a call against it."""
+        if fullname == COMPILED_CALL:
+            return call_wrapped
         node = self._find(fullname)
         parent, _, name = fullname.rpartition(".")
         if parent.startswith("numpy.") and (match := _OLD_COMPARISON.search(parent)):
@@ -89,8 +95,9 @@ class NamedTensorPlugin(plugin.Plugin):
             return functools.partial(defer_to_tensor, _MIRRORED[name])
         if operation := self._operation(node):
             is_overloaded = isinstance(node, OverloadedFuncDef) or fullname.startswith(_OVERLOADS)
-            has_a_fallback = _says_it_twice(operation, is_overloaded)
-            return functools.partial(_loosened, operation) if has_a_fallback else _unpackable
+            if _is_typed_for_other_checkers(operation, is_overloaded):
+                return functools.partial(_loosened, operation)
+            return _unpackable
         # A nested function has a bare name, and cannot be looked up.
         is_nested = fullname.isidentifier()
         definition = definition_of(node) if isinstance(node, FuncDef | Decorator) else None
@@ -105,10 +112,8 @@ class NamedTensorPlugin(plugin.Plugin):
 
     def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
         """Apply the rule to a call."""
-        if fullname == "builtins.abs":
-            return check_abs
-        if fullname in ("builtins.float.__pow__", "builtins.float.__rpow__"):
-            return real_power
+        if fullname in _WITHOUT_A_RULE:
+            return _WITHOUT_A_RULE[fullname]
         operation = self._operation(self._find(fullname))
         return functools.partial(check_call, operation) if operation else None
 
@@ -149,7 +154,7 @@ def _drop_overloads(ctx: plugin.ClassDefContext) -> None:
     info.bases = [base for base in info.bases if base.type.module_name != _OVERLOADS]
 
 
-def _says_it_twice(operation: Operation, is_overloaded: bool) -> bool:
+def _is_typed_for_other_checkers(operation: Operation, is_overloaded: bool) -> bool:
     """Whether overloads or type variables work out a result that the rule gives as well."""
     signature = operation.definition.signature
     result = get_proper_type(signature.ret_type)

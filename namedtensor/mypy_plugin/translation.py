@@ -14,16 +14,17 @@ from mypy.typeops import make_simplified_union
 from mypy.types import Instance, ProperType, Type, get_proper_type
 
 from .. import dtypes, rules
-from ..dims import Dim, DimMeta, twin
+from ..dims import Dim, DimMeta, is_twin, twin
 from ..dtypes import DType, DTypeMeta
 from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
-from ..rules.tokens import dim_stand_in, dtype_stand_in
+from ..rules.tokens import dim_stand_in, dtype_stand_in, leaves
 from .marks import marked
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"
 DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
 ANY = types.AnyType(types.TypeOfAny.special_form)
 _MOST_ALTERNATIVES = 64
+_SOLVED_FROM_CONTEXT = nodes.CallExpr | nodes.ConditionalExpr | nodes.ListComprehension
 _NUMPY_SCALARS = {
     "numpy.floating": rules.Scalar(dtypes.Float32, numpy=True),
     "numpy.integer": rules.Scalar(dtypes.Int64, numpy=True),
@@ -48,6 +49,21 @@ def combinations(parts: Sequence[Alternatives]) -> list[tuple[Any, ...]]:
 def is_tensor(typ: ProperType) -> bool:
     """Whether `typ` is an instance of NamedTensor."""
     return isinstance(typ, Instance) and typ.type.has_base(TENSOR)
+
+
+def result_of_call(checker: TypeChecker, callee: Type, call: nodes.CallExpr) -> Type:
+    """Check `call` as if it were made to `callee`."""
+    expressions, function = checker.expr_checker, get_proper_type(callee)
+    # Only a call by name reaches the signature hook, which `by_name` needs.
+    name = function.name if isinstance(function, types.CallableType) else None
+    arguments = call.args, call.arg_kinds, call, call.arg_names
+    # What the caller expects of a whole chain says nothing about one link.
+    expressions.type_context.append(None)
+    try:
+        called = expressions.transform_callee_type(name, callee, *arguments)
+        return expressions.check_call(called, *arguments)[0]
+    finally:
+        expressions.type_context.pop()
 
 
 class Translator:
@@ -76,6 +92,10 @@ class Translator:
             left = self.checker.lookup_type_or_none(self.context.left)
             expression = self.context.left if left == typ else expression
         tokens = self.tokens(typ)
+        # mypy solves a generic call, such as `list(xs)`, from a parameter that takes any tensor.
+        if isinstance(expression, _SOLVED_FROM_CONTEXT) and _is_partly_unknown(tokens):
+            with self.checker.msg.filter_errors():
+                tokens = self.tokens(self.checker.get_expression_type(expression))
         return [rules.FLOAT] if tokens == [rules.INT_OR_FLOAT] and _is_float(expression) else tokens
 
     def receiver(self, typ: Type, owner: nodes.TypeInfo | None) -> Alternatives:
@@ -178,20 +198,12 @@ class Translator:
             actuals: list[nodes.Expression] = [
                 nodes.TempNode(self.type_of(each, ANY), context=self.context) for each in arguments
             ]
-            place = nodes.TempNode(ANY, context=self.context)
-            kinds = [nodes.ARG_POS] * len(actuals)
-            # What the caller expects of the whole chain says nothing about one link.
-            expressions = self.checker.expr_checker
-            expressions.type_context.append(None)
-            try:
-                # Only a call by name reaches the signature hook, which `by_name` needs.
-                function = get_proper_type(callee)
-                name = function.name if isinstance(function, types.CallableType) else None
-                called = expressions.transform_callee_type(name, callee, actuals, kinds, place)
-                result, _ = expressions.check_call(called, actuals, kinds, place)
-            finally:
-                expressions.type_context.pop()
-            return _only(self.tokens(result))
+            count = len(actuals)
+            call = nodes.CallExpr(
+                nodes.TempNode(callee), actuals, [nodes.ARG_POS] * count, [None] * count
+            )
+            call.set_line(self.context)
+            return _only(self.tokens(result_of_call(self.checker, callee, call)))
 
         return self._remember(rules.Function(apply), callee)
 
@@ -280,7 +292,7 @@ class Translator:
             return ANY
         if token is ANY_DIMS:
             return types.UnpackType(self.checker.named_generic_type("builtins.tuple", [ANY]))
-        if hasattr(token, "of"):
+        if is_twin(token):
             return Instance(self._info(TWIN), [self.type_argument(token.of)])
         return Instance(self._info(f"{token.__module__}.{token.__qualname__}"), [])
 
@@ -297,6 +309,10 @@ class Translator:
 
 def _members(typ: ProperType) -> Sequence[Type]:
     return typ.items if isinstance(typ, types.UnionType) else ()
+
+
+def _is_partly_unknown(alternatives: Alternatives) -> bool:
+    return any(leaf is ANY_DIMS or leaf is ANY_DTYPE for leaf in leaves(tuple(alternatives)))
 
 
 def _only(alternatives: Alternatives) -> Any:

@@ -7,7 +7,7 @@ import sys
 import types
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from ..compiler.recording.programs import MOST_PROGRAMS, Programs
 from ..compiler.recording.recording import Recording
@@ -21,6 +21,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
+F_co = TypeVar("F_co", covariant=True)
 
 _PATIENCE = 64
 """Once sizes keep changing, arguments must come this often before they are worth recording."""
@@ -137,10 +138,20 @@ class Compiled(Generic[P, R_co]):
         return Compiled, (self._function, self._frozen)
 
 
+class _CompiledFrom(Compiled[P, R_co], Generic[P, R_co, F_co]):
+    """The type that the mypy plugin gives a compiled layer, so that it can apply its rule."""
+
+
+class _Decorator(Protocol):
+    """`nt.compile(frozen=...)`. It is a class so that the mypy plugin can find it by name."""
+
+    def __call__(self, function: Callable[P, R], /) -> Compiled[P, R]: ...
+
+
 @overload
 def compile(function: Callable[P, R], /, *, frozen: bool = False) -> Compiled[P, R]: ...
 @overload
-def compile(*, frozen: bool = False) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def compile(*, frozen: bool = False) -> _Decorator: ...
 def compile(function: Any = None, /, *, frozen: bool = False) -> Any:
     """Run a function's operations, backward pass and optimizer step as one fused program.
 
