@@ -12,7 +12,7 @@ import tokenize
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, NamedTuple, TextIO
 
 from mypy import util
 from mypy.fscache import FileSystemCache
@@ -23,8 +23,15 @@ from . import mypy_plugin
 
 _DEFAULTS = Path(__file__).parent / "mypy_plugin" / "defaults.ini"
 
-# For each line, the column of each probe and the name that it reveals.
-Probes = dict[int, list[tuple[int, str]]]
+_REVEALED = re.compile(r"""Revealed type is "[Tt]uple\[Literal\[.probe (\d+).\]\??, (.*)\]"$""")
+
+
+class _Probe(NamedTuple):
+    """A name that an assignment binds, and where that statement ends."""
+
+    line: int
+    column: int
+    name: str
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -84,54 +91,61 @@ def explain(path: Path, arguments: list[str]) -> int:
         print(f"namedtensor explain: {path} is not valid Python: {error}", file=sys.stderr)
         return 2
     lines = source.removesuffix("\n").split("\n")
-    remarks = _remarks(path, *_with_probes(lines, tree), file.encoding, arguments)
+    probes = sorted(_assigned(tree), key=lambda probe: (probe.line, probe.column))
+    status, reports = _shadowed(path, _with_probes(lines, probes), file.encoding, arguments)
+    revealed = [
+        _REVEALED.match(report["message"]) if path.samefile(report["file"]) else None
+        for report in reports
+    ]
+    remarks = _remarks(probes, {int(found[1]): found[2] for found in revealed if found})
     width = min(max((len(lines[line - 1]) for line in remarks), default=0), 72)
     for number, text in enumerate(lines, 1):
         print(f"{text:{width}}  # {'; '.join(remarks[number])}" if number in remarks else text)
     sys.stdout.flush()
-    return _mypy([str(path), *arguments], sys.stderr)
+    # A probe can cause an error or use up a `type: ignore`, so reports come from the real file.
+    is_clean = status == 0 and all(revealed) and "type:" not in source
+    return 0 if is_clean else _mypy([str(path), *arguments], sys.stderr)
 
 
-def _remarks(
-    path: Path, probed: str, probes: Probes, encoding: str, arguments: list[str]
-) -> dict[int, list[str]]:
-    """What mypy reveals on each line when it reads `probed` in place of the file."""
-    report = io.StringIO()
+def _with_probes(lines: list[str], probes: list[_Probe]) -> str:
+    """The source with a `reveal_type` after each assignment, on the same line.
+
+    Each reveals its number too, as mypy would drop a second note that read the same.
+    """
+    encoded = [line.encode() for line in lines]  # `ast` counts columns in bytes
+    for number, (line, column, name) in reversed(list(enumerate(probes))):
+        text, probe = encoded[line - 1], f'; reveal_type(("probe {number}", {name}))'
+        encoded[line - 1] = text[:column] + probe.encode() + text[column:]
+    return b"\n".join(encoded).decode() + "\n# mypy: check-untyped-defs\n"
+
+
+def _shadowed(
+    path: Path, source: str, encoding: str, arguments: list[str]
+) -> tuple[int, list[dict[str, Any]]]:
+    """mypy's status and reports when it reads `source` in place of the file."""
+    output = io.StringIO()
     with tempfile.TemporaryDirectory() as folder:
         shadow = Path(folder, "shadow.py")
-        shadow.write_text(probed, encoding=encoding)
+        shadow.write_text(source, encoding=encoding)
         own = ["--shadow-file", str(path), str(shadow), "--output", "json"]
-        _mypy([str(path), *arguments, *own], report)
+        status = _mypy([str(path), *arguments, *own], output)
+    return status, [json.loads(text) for text in output.getvalue().splitlines() if text[:1] == "{"]
+
+
+def _remarks(probes: list[_Probe], revealed: dict[int, str]) -> dict[int, list[str]]:
+    """What to write beside each line, from the type that each probe revealed."""
     remarks: dict[int, list[str]] = defaultdict(list)
-    notes = [json.loads(text) for text in report.getvalue().splitlines() if text.startswith("{")]
-    for note in sorted(notes, key=lambda note: note["column"]):
-        revealed = re.fullmatch(r'Revealed type is "(.*)"', note["message"])
-        if revealed and Path(note["file"]).resolve() == path.resolve():
-            typ = _short(revealed[1])
-            names = [name for column, name in probes[note["line"]] if column <= note["column"]]
-            is_tensor = "NamedTensor" in revealed[1] and not typ.startswith(("def ", "Overload("))
-            if names and (is_tensor or typ == "Any"):
-                remarks[note["line"]].append(f"{names[-1]}: {'unknown' if typ == 'Any' else typ}")
+    for number, typ in sorted(revealed.items()):
+        line, _, name = probes[number]
+        if typ == "Any":
+            remarks[line].append(f"{name}: unknown")
+        elif "NamedTensor" in typ and not typ.startswith(("def ", "Overload(")):
+            remarks[line].append(f"{name}: {_short(typ)}")
     return remarks
 
 
-def _with_probes(lines: list[str], tree: ast.Module) -> tuple[str, Probes]:
-    """The source with `; reveal_type(x)` after each assignment, and the columns of those probes.
-
-    A probe shares its line with the assignment, so mypy's line numbers stay right.
-    """
-    encoded = [line.encode() for line in lines]  # `ast` counts columns in bytes
-    probes: Probes = defaultdict(list)
-    for line, column, name in sorted(_assigned(tree), key=lambda place: place[:2]):
-        at = column + len(encoded[line - 1]) - len(lines[line - 1].encode())
-        text = encoded[line - 1]
-        encoded[line - 1] = text[:at] + f"; reveal_type({name})".encode() + text[at:]
-        probes[line].append((at, name))
-    return b"\n".join(encoded).decode() + "\n", probes
-
-
-def _assigned(tree: ast.Module) -> Iterator[tuple[int, int, str]]:
-    """Where each assignment ends, and each name that it binds."""
+def _assigned(tree: ast.Module) -> Iterator[_Probe]:
+    """A probe for each name that an assignment binds."""
 
     def names(target: ast.expr) -> Iterator[str]:
         if isinstance(target, ast.Tuple | ast.List):
@@ -147,16 +161,23 @@ def _assigned(tree: ast.Module) -> Iterator[tuple[int, int, str]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
             # A probe would cut short the inference of `rows = []` from its first `append`.
-            if node in declarations or ast.unparse(node.value) in ("[]", "{}", "set()", "None"):
+            if node in declarations or _is_empty(node.value):
                 continue
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             for name in (name for target in targets for name in names(target)):
-                yield node.end_lineno or 0, node.end_col_offset or 0, name
+                yield _Probe(node.end_lineno or 0, node.end_col_offset or 0, name)
+
+
+def _is_empty(value: ast.expr) -> bool:
+    """Whether this is None, or a container whose type mypy takes from what is put in it later."""
+    empty = r"None|\[\]|\{\}|(list|dict|set|.*OrderedDict)\(\)|.*defaultdict\(\w+\)"
+    return bool(re.fullmatch(empty, ast.unparse(value)))
 
 
 def _short(typ: str) -> str:
     """`NamedTensor[namedtensor.dtypes.Float32, model.Batch]` as `Float32[Batch]`."""
     typ = re.sub(r"(?:\w+\.)+(?=\w)|`-?\d+|@\d+", "", typ)
+    typ = re.sub(r"^[Tt]uple\[(.*), fallback=(\w+)\]$", r"\2[\1]", typ)  # a named tuple
     typ = re.sub(r"Unpack\[tuple\[Any, \.\.\.\]\]|\*tuple\[Any, \.\.\.\]", "...", typ)
     typ = re.sub(r"Unpack\[(\w+)\]", r"*\1", typ)
     return re.sub(r"NamedTensor\[(\w+)(?:, )?", r"\1[", typ)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import namedtensor as nt
@@ -100,13 +101,14 @@ def test_bad_input_is_explained(project, command, arguments, words):
 def test_explain(project):
     body = """\
 é = "naïve"; pooled, ids = x.mean(Seq), x.argmax(Seq)
-rows = []
-rows.append(1)
+rows = list()
+rows.append(x)
 def f(a: nt.NamedTensor) -> None:
     b = (
         a.sum(Seq) > 0
     )
 x.sum(Embed)
+first = second = rows[0]
 """
     project.write(model=HEADER + body)
     done = project.check("model.py", command="explain")
@@ -116,9 +118,19 @@ x.sum(Embed)
         6: "x: Float32[Batch, Seq]",
         7: "pooled: Float32[Batch]; ids: Int64[Batch]",
         13: "b: Bool[...]",
+        15: "first: Float32[Batch, Seq]; second: Float32[Batch, Seq]",
     }
     assert done.returncode == 1
     assert f"model.py:14: {MISSING_DIM}" in done.stderr
+
+
+def test_explain_reads_unannotated_functions_and_reports_only_the_real_file(project):
+    project.configure("local_partial_types = true\nallow_redefinition = true")
+    for line, errors in [("y = x.sum(Seq)", ""), ("y = x.sum(Seq); y.sum(Embed)", "Success")]:
+        project.write(model=f"{HEADER}def main():\n    {line}\n")
+        done = project.check("model.py", command="explain")
+        assert done.stdout.endswith("# y: Float32[Batch]\n")
+        assert (done.returncode, done.stderr.partition(":")[0]) == (0, errors)
 
 
 def test_a_users_own_operation_follows_edits_to_its_rule(project):
@@ -244,3 +256,18 @@ def test_numpy_operands_do_not_hide_the_rule():
     *arrays, scalar, number = static.inferred(f"{HEADER}import numpy as np", expressions)
     assert all("but got an array without names" in verdict for verdict in arrays)
     assert scalar == number == "NamedTensor[Bool, Batch, Seq]"
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.2.0", reason="float64 is an alias")
+def test_numpy_functions_of_numbers_do_not_end_the_checking():
+    expressions = [
+        "x / np.sqrt(x.size(Seq))",
+        "np.exp(-0.1) * x",
+        "x * (2 * np.hypot(3, np.log(2.0)))",
+        "np.abs(-1)",
+        "np.isnan(1.0)",
+        "np.sqrt(2, dtype=np.float32)",
+    ]
+    found = static.inferred(f"{HEADER}import numpy as np", expressions)
+    assert found[:3] == ["NamedTensor[Float32, Batch, Seq]"] * 3
+    assert "float64" not in found[3:]
