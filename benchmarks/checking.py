@@ -1,20 +1,22 @@
-"""What the plugin adds to mypy's time, beside plain mypy on the same files.
+"""The time and memory of checking a program, beside plain mypy on the same file.
 
-    python benchmarks/checking.py
+    python benchmarks/checking.py [--repeats N] [--only commands|growth]
 
 The dense program is nothing but tensor operations. The ordinary one imports the library and has a
-few, so it shows the plugin's fixed cost. Each figure is the least time of interleaved runs.
+few, so it shows the fixed costs. Each figure is the least of interleaved runs.
 """
 
+import argparse
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
-REPEATS = 5
 HEADER = """\
 import namedtensor as nt
 from namedtensor import Dim, Float32, NamedTensor
@@ -24,56 +26,90 @@ class Key(Dim): ...
 class Embed(Dim): ...
 class Hidden(Dim): ...
 """
+SIGNATURE = """\
+def block_{n}(x: NamedTensor[Float32, Batch, Seq, Embed]) -> NamedTensor[Float32, Batch]:
+"""
 TEN_OPERATIONS = """\
-def block_{number}(x: NamedTensor[Float32, Batch, Seq, Embed]) -> NamedTensor[Float32, Batch]:
-    w = nt.randn(Embed(8), Hidden(8))
-    h = (x @ w).relu()
-    scores = h @ h.rename(Seq, Key).swap_dims(Key, Hidden)
-    return (scores * 0.5).softmax(Key)[Seq, 0].mean(Key)
+    w{n} = nt.randn(Embed(8), Hidden(8))
+    h{n} = (x @ w{n}).relu()
+    scores{n} = h{n} @ h{n}.rename(Seq, Key).swap_dims(Key, Hidden)
+    y{n} = (scores{n} * 0.5).softmax(Key)[Seq, 0].mean(Key)
 """
 CONFIGS = {"plain": "[mypy]\n", "plugin": "[mypy]\nplugins = namedtensor.mypy_plugin\n"}
+COMMANDS = {
+    "plain": "mypy --config-file=plain.ini",
+    "plugin": "mypy --config-file=plugin.ini",
+    "check": "namedtensor check",
+    "explain": "namedtensor explain",
+}
+STATES = ("cold", "edited", "unchanged")
 
 
-def seconds(folder, name):
-    command = ["mypy", f"--config-file={name}.ini", f"--cache-dir={name}", "model.py"]
-    # As for an installed package, the library's own lines are not reported.
-    command.append("--follow-imports=silent")
-    # An installed package has its bytecode, whatever this shell's settings are.
+def many_functions(blocks):
+    function = SIGNATURE + TEN_OPERATIONS + "    return y{n}\n"
+    return HEADER + "".join(function.format(n=n) for n in range(blocks))
+
+
+def one_function(blocks):
+    body = "".join(TEN_OPERATIONS.format(n=n) for n in range(blocks))
+    return f"{HEADER}{SIGNATURE.format(n=0)}{body}    return y0\n"
+
+
+def run(folder, name):
+    """The seconds and the peak megabytes of one command on model.py."""
+    # As for an installed package, the library's own lines are not reported, and it has bytecode.
+    options = ["model.py", f"--cache-dir={name}", "--follow-imports=silent"]
     bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    command = [sys.executable, "-m", *COMMANDS[name].split(), *options]
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", *command],
-        cwd=folder,
-        env=os.environ | bytecode,
-        check=True,
-        capture_output=True,
-    )
-    return time.perf_counter() - start
+    with open(folder / "output", "w") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | bytecode, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, (folder / "output").read_text()
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def measure(folder, blocks):
-    source = HEADER + "".join(TEN_OPERATIONS.format(number=n) for n in range(blocks))
-    best = {}
-    for _ in range(REPEATS):
-        for name, config in CONFIGS.items():
-            (folder / f"{name}.ini").write_text(config)
+def measure(folder, source, states, repeats):
+    """The least seconds and megabytes for each state of the cache and each command."""
+    runs, edits = defaultdict(list), itertools.count()
+    for _, name, state in itertools.product(range(repeats), COMMANDS, states):
+        if state == "cold":
             shutil.rmtree(folder / name, ignore_errors=True)
-            for state, text in (
-                ("cold", source),
-                ("edited", source + "_ = 0\n"),
-                ("unchanged", ""),
-            ):
-                if text:
-                    (folder / "model.py").write_text(text)
-                best[state, name] = min(best.get((state, name), 1e9), seconds(folder, name))
-    return best
+        if state != "unchanged":
+            (folder / "model.py").write_text(f"{source}_ = {next(edits)}\n")
+        runs[state, name].append(run(folder, name))
+    return {key: tuple(map(min, zip(*found, strict=True))) for key, found in runs.items()}
+
+
+def commands(folder, repeats):
+    print(f"{'seconds':24}{'cache':12}{''.join(f'{name:>9}' for name in COMMANDS)}  plugin adds")
+    for label, blocks in (("dense, 5,000 operations", 500), ("ordinary, 100", 10)):
+        best = measure(folder, many_functions(blocks), STATES, repeats)
+        for state in STATES:
+            seconds = {name: best[state, name][0] for name in COMMANDS}
+            cells = "".join(f"{each:9.2f}" for each in seconds.values())
+            print(f"{label:24}{state:12}{cells}{seconds['plugin'] / seconds['plain'] - 1:+13.0%}")
+
+
+def growth(folder, repeats):
+    print(f"{'after an edit':16}{'operations':>10}{''.join(f'{name:>17}' for name in COMMANDS)}")
+    measure(folder, HEADER, ["edited"], 1)  # Fills the caches.
+    for program, blocks in itertools.product((many_functions, one_function), (1, 100, 1000)):
+        best = measure(folder, program(blocks), ["edited"], repeats).values()
+        cells = "".join(f"{seconds:8.2f} s{megabytes:4.0f} MB" for seconds, megabytes in best)
+        print(f"{program.__name__.replace('_', ' '):16}{10 * blocks:10,}{cells}")
 
 
 if __name__ == "__main__":
-    print(f"{'program':24}{'cache':12}{'plain':>8}{'plugin':>9}{'added':>8}")
-    for label, blocks in (("dense, 5,000 operations", 500), ("ordinary, 100", 10)):
-        with tempfile.TemporaryDirectory() as folder:
-            best = measure(Path(folder), blocks)
-        for state in ("cold", "edited", "unchanged"):
-            plain, plugin = best[state, "plain"], best[state, "plugin"]
-            print(f"{label:24}{state:12}{plain:7.2f}s{plugin:8.2f}s{plugin / plain - 1:+8.0%}")
+    tables = {"commands": commands, "growth": growth}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", choices=tables)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as path:
+        for name, config in CONFIGS.items():
+            Path(path, f"{name}.ini").write_text(config)
+        for name in [arguments.only] if arguments.only else tables:
+            tables[name](Path(path), arguments.repeats)
