@@ -329,6 +329,23 @@ REFUSED = [
     ),
     (lambda: nn.LayerNorm(Embed(2), False), ValueError, "LayerNorm(): eps is False"),
     (lambda: nn.dropout(nt.ones(), True), ValueError, "dropout(): p is True"),
+    (lambda: nn.Linear(Embed(2), Seq(2), nt.Float64), ValueError, "Linear(Embed, Seq): bias is"),
+    (lambda: nn.LayerNorm(Embed(2), bias="no"), ValueError, "LayerNorm(Embed): bias is 'no'"),
+    (
+        lambda: nn.Conv1d(Embed(2), Hidden(2), Seq, bias=2),
+        ValueError,
+        "Conv1d(Embed, Hidden): bias is 2",
+    ),
+    (
+        lambda: nn.MultiHeadAttention(Embed(2), Heads(1), Seq, 0.1),
+        ValueError,
+        "MultiHeadAttention(Embed, Heads): causal is 0.1",
+    ),
+    (
+        lambda: nn.GRU(Embed(2), Hidden(2), Seq, 2, 0.1),
+        ValueError,
+        "GRU(Embed, Hidden): bidirectional is 0.1",
+    ),
     (lambda: nn.Dropout(1.5), ValueError, "Dropout(): p is 1.5"),
     (lambda: nn.dropout(tokens(), math.nan), ValueError, "dropout(): p is nan"),
     (lambda: nn.dropout([1.0]), nt.DimError, "dropout(): expected a named tensor"),

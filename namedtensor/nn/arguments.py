@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .. import rules
 from ..core.expr import Expr
 from ..core.primitives.casts import cast, widen
@@ -44,6 +46,13 @@ def whole(name: str, value: Any, least: int | None = 1) -> int:
         limit = "" if least is None else f", {least} or more"
         raise ValueError(f"{name} is {value!r}. Pass a whole number{limit}.")
     return operator.index(value)
+
+
+def flag(name: str, value: object) -> bool:
+    """A setting that is on or off. Anything else was most likely meant for another place."""
+    if not (value is None or (isinstance(value, int | np.bool_) and value in (0, 1))):
+        raise ValueError(f"{name} is {value!r}. Pass True or False.")
+    return bool(value)
 
 
 def within(call: str | None, name: str, value: float, most: float = 1) -> float:

@@ -20,7 +20,7 @@ from ..named.generator import Generator, default_generator
 from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, axis, expr, labelled, sizes_of, token
 from ..rules import sequences
-from .arguments import default_bound, one_sized, require_sizes, stored, uniform, within
+from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, within
 from .linear import Linear, projected
 from .module import Module, parameter
 
@@ -202,6 +202,7 @@ class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
             self._names = rules.Layer(rules.as_dims((one_sized(embed), one_sized(heads), over)))
             if not heads or embed % heads:
                 raise SizeError(f"{embed!r} does not split into {heads!r}. Make it a multiple.")
+            causal, bias = flag("causal", causal), flag("bias", bias)
         self.heads, self.over, self.causal = heads, over, causal
         self.dropout = within("MultiHeadAttention", "dropout", dropout)
         stacked = type(embed)(3 * embed)

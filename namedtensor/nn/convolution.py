@@ -16,7 +16,16 @@ from ..named.dispatch import operation
 from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, axes, expr, labelled, token
 from ..rules import layers
-from .arguments import default_bound, one_sized, require_sizes, spread_over, stored, uniform, whole
+from .arguments import (
+    default_bound,
+    flag,
+    one_sized,
+    require_sizes,
+    spread_over,
+    stored,
+    uniform,
+    whole,
+)
 from .linear import weight_shape
 from .module import Module
 
@@ -141,7 +150,7 @@ class _Convolution(Module, Generic[*Names]):
         shape = (*channel_shape, *(dim(size) for dim, size in extents))
         bound = default_bound(math.prod(shape[1:]))
         self.weight = uniform(shape, bound)
-        self.bias = uniform((outputs,), bound) if bias else None
+        self.bias = uniform((outputs,), bound) if flag("bias", bias) else None
 
     if TYPE_CHECKING:
 

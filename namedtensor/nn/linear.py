@@ -16,7 +16,16 @@ from ..named.random import randn
 from ..named.symbolic import expr, labelled, token
 from ..named.tensor import NamedTensor
 from ..rules import layers
-from .arguments import default_bound, one_sized, require_sizes, sized, spread_over, stored, uniform
+from .arguments import (
+    default_bound,
+    flag,
+    one_sized,
+    require_sizes,
+    sized,
+    spread_over,
+    stored,
+    uniform,
+)
 from .module import Module, parameter
 
 if TYPE_CHECKING:
@@ -64,6 +73,7 @@ class Linear(Module, Generic[In, Out]):
     def __init__(self, inputs: In, outputs: Out, bias: bool = True) -> None:
         with naming_the_call("Linear", inputs, outputs):
             sources, targets = sized(inputs), sized(outputs)
+            bias = flag("bias", bias)
         self._names = rules.Layer((rules.as_dims(sources), rules.as_dims(targets)))
         bound = default_bound(math.prod(sources))
         self.weight = uniform(weight_shape(sources, targets), bound)

@@ -21,7 +21,7 @@ from ..named.plans import naming_the_call
 from ..named.symbolic import axes, axis, expr, labelled
 from ..named.tensor import NamedTensor
 from ..rules import layers
-from .arguments import one_sized, sized, spread_over, within
+from .arguments import flag, one_sized, sized, spread_over, within
 from .module import Module, parameter
 
 D = TypeVar("D", bound=Dim | tuple[Dim, ...])
@@ -75,7 +75,7 @@ class LayerNorm(_Scaled[D]):
 
     def __init__(self, over: D, eps: float = 1e-5, bias: bool = True) -> None:
         with naming_the_call("LayerNorm", over):
-            shape = sized(over)
+            shape, bias = sized(over), flag("bias", bias)
         self._names = rules.Layer(rules.as_dims(shape))
         self.eps = within("LayerNorm", "eps", eps, math.inf)
         self.weight = parameter(ones(*shape))

@@ -21,7 +21,7 @@ from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, expr, labelled, sizes_of
 from ..rules import sequences
 from ..rules.sequences import Cell
-from .arguments import default_bound, one_sized, require_sizes, stored, uniform, whole
+from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, whole
 from .linear import projected
 from .module import Module
 
@@ -158,10 +158,10 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
             for dim in (inputs, hidden):
                 rules.as_dims((one_sized(dim), over))
             self.layers = whole("layers", layers)
-        self.over, self.bidirectional = over, bidirectional
+            self.over, self.bidirectional = over, flag("bidirectional", bidirectional)
         self._names = rules.Layer((type(inputs), type(hidden), rules.as_dim(over)))
         self._stacked_names = rules.Layer((type(hidden), *self._names.args[1:]))
-        self._directions = ("", "_reverse")[: 1 + bool(bidirectional)]
+        self._directions = ("", "_reverse")[: 1 + self.bidirectional]
         self._cells, self._size = self.layers * len(self._directions), int(hidden)
         gates, bound = Gates(self._gates * hidden), default_bound(hidden)
         for depth in range(layers):
