@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -294,6 +295,8 @@ def test_a_name_in_a_file_is_only_text(path):
         (lambda p: nt.save(p, {"a.b": 1, "a": {"b": 2}}), ValueError, "'a.b' is taken"),
         (lambda p: nt.save(Net(), p), TypeError, "path comes first"),
         (lambda p: nt.save(p.parent, Net()), OSError, "not a regular file"),
+        (lambda p: nt.save(f"{p.parent}/new/", Net()), OSError, "not a regular file"),
+        (lambda p: pickle.dumps(nt.Checkpoint(p)), TypeError, "Send the path"),
         (lambda p: nt.restore(p.with_name("other"), Net()), FileNotFoundError, "other"),
         (lambda p: nt.restore(p, Net().state_dict()), nt.WriteError, "is a snapshot"),
         (lambda p: nt.restore(p, {"steps": (1, 2)}), nt.WriteError, "in a tuple"),

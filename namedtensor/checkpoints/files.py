@@ -129,7 +129,7 @@ def write(call: str, path: Path, header: bytes, arrays: Iterable[HostArray]) -> 
 
     target = os.path.realpath(path)
     folder, name = os.path.split(target)
-    if os.path.exists(target) and not os.path.isfile(target):
+    if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
         raise OSError(f"{call}: that is not a regular file. Give a file's name.")
     try:
         os.makedirs(folder, exist_ok=True)

@@ -1,7 +1,7 @@
 """Reading single tensors from any safetensors file."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from .. import rules
 from ..dims import name_of
@@ -62,6 +62,9 @@ class Checkpoint:
             require_fit([source.shape[axis] for axis in order], wanted)
             values: Any = source.read()
             return named_array(as_array(values.transpose(order), dtype, device, copy=False), wanted)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self._name} holds an open file. Send the path, and open it there.")
 
     def __repr__(self) -> str:
         lines = [self._name]
