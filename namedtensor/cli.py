@@ -93,10 +93,7 @@ def explain(path: Path, arguments: list[str]) -> int:
     lines = source.removesuffix("\n").split("\n")
     probes = sorted(_assigned(tree), key=lambda probe: (probe.line, probe.column))
     status, reports = _shadowed(path, _with_probes(lines, probes), file.encoding, arguments)
-    revealed = [
-        _REVEALED.match(report["message"]) if path.samefile(report["file"]) else None
-        for report in reports
-    ]
+    revealed = [_REVEALED.match(report["message"]) for report in reports]
     remarks = _remarks(probes, {int(found[1]): found[2] for found in revealed if found})
     width = min(max((len(lines[line - 1]) for line in remarks), default=0), 72)
     for number, text in enumerate(lines, 1):
