@@ -35,7 +35,7 @@ class _Probe(NamedTuple):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand, and return mypy's exit status."""
+    """Run a subcommand and return mypy's status. On the process's own arguments, exit with it."""
     parser = argparse.ArgumentParser(
         prog="namedtensor",
         description="Check the dims and dtypes of tensors without running the code.",
@@ -46,7 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     explainer = commands.add_parser("explain", help="explain FILE: show each assignment's dims")
     explainer.add_argument("file", type=Path)
     known, options = parser.parse_known_args(argv)
-    return check(options) if known.command == "check" else explain(known.file, options)
+    status = check(options) if known.command == "check" else explain(known.file, options)
+    if argv is None:
+        util.hard_exit(status)  # as mypy does: freeing its trees takes a quarter of a short run
+    return status
 
 
 def check(arguments: list[str]) -> int:
