@@ -59,6 +59,15 @@ def test_a_wrapped_layer_is_trained_and_saved_as_a_bare_one(wrap):
     assert list(bare.state_dict()) == list(model.state_dict())
 
 
+def test_blocks_that_all_know_each_other_are_entered_once():
+    model = nn.Sequential(*(Affine(Embed(2), Hidden(2)) for _ in range(30)))
+    keys = list(model.state_dict())
+    for block in model:
+        block._peers = list(model)
+    assert list(model.state_dict()) == keys
+    assert len(model.eval().parameters()) == 60 and len(model.modules()) == 31
+
+
 def test_a_namespace_is_searched():
     model = nn.Module()
     model.heads = types.SimpleNamespace(left=weight())
@@ -134,6 +143,12 @@ def test_a_hidden_layer_without_weights_follows_the_mode(hide):
     dropout = nn.Dropout()
     model = Wrapper(hide(dropout))
     assert not model.eval().state_dict() and not dropout.training
+
+
+def test_hidden_layers_may_refer_to_each_other():
+    first, second = nn.Dropout(), nn.Dropout()
+    first.rates, second.rates = {second: 0.5}, {first: 0.5}
+    assert len(Wrapper({first}).modules()) == 3
 
 
 def test_what_belongs_to_others_may_be_referred_to():

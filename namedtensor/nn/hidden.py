@@ -27,15 +27,16 @@ _MOST_OBJECTS, _MOST_ITEMS = 200, 50
 _NOT_ENTERED = (*PLAIN, types.CodeType, types.FrameType)
 
 
-def all_contents(root: Holder) -> list[Found]:
+def all_contents(root: Holder, every_key: bool = False) -> list[Found]:
     """What has a key within a module, and the hidden modules that have no tensors of their own.
 
     Those, such as dropout, still follow its mode. Any other that is hidden is an error.
     """
-    search = Search(root)
+    search = Search(root, every_key)
     if not search.closed:
         return search.found
-    known, seen = {id(root), *(id(held) for _, held, _ in search.found)}, set[int]()
+    known = {id(root), *(id(held) for _, held, _ in search.found)}
+    seen: dict[int, object] = {}
     strays = []
     for key, closed in search.closed:  # It grows as we go.
         for stray in _within(closed, seen):
@@ -62,7 +63,7 @@ def all_contents(root: Holder) -> list[Found]:
     return search.found
 
 
-def _within(closed: object, seen: set[int]) -> Iterator[object]:
+def _within(closed: object, seen: dict[int, object]) -> Iterator[object]:
     """The modules and parameters among the nearest things that an object refers to."""
     waiting = collections.deque([closed])
     for _ in range(_MOST_OBJECTS):
@@ -70,12 +71,13 @@ def _within(closed: object, seen: set[int]) -> Iterator[object]:
             return
         thing: Any = waiting.popleft()
         kind = type(thing)  # Not isinstance, which a proxy answers for its target.
+        if id(thing) in seen:
+            continue
+        seen[id(thing)] = thing  # Kept, so that its id is not given to another.
         if issubclass(kind, Holder) or (issubclass(kind, Named) and type(thing._edge) is Leaf):
             yield thing
-        elif not issubclass(kind, Named | Stateful) and id(thing) not in seen:
-            seen.add(id(thing))
-            if len(waiting) < _MOST_OBJECTS:
-                waiting += [x for x in _referents(thing) if not issubclass(type(x), _NOT_ENTERED)]
+        elif not issubclass(kind, Named | Stateful) and len(waiting) < _MOST_OBJECTS:
+            waiting += [x for x in _referents(thing) if not issubclass(type(x), _NOT_ENTERED)]
 
 
 def _referents(thing: Any) -> Iterable[object]:

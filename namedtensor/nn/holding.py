@@ -18,6 +18,9 @@ from ..transforms.compile import Compiled
 Members: TypeAlias = Iterable[tuple[object, Any]]
 Found: TypeAlias = tuple[str, Any, bool]
 """The key of a parameter, a buffer or a stateful object, the thing, and whether it is saved."""
+_Path: TypeAlias = tuple[int, ...]
+"""The ids of the holders above, to which a member may refer back."""
+_Wrapped: TypeAlias = tuple[int, str, "Holder", bool, _Path]
 
 SEQUENCES = (list, tuple, collections.deque)
 PLAIN = (int, float, str, bytes, type, types.NoneType, types.ModuleType, Layer)
@@ -107,25 +110,44 @@ def members(holder: object) -> Members:
 
 
 class Search:
-    """One walk through a module or a container."""
+    """One walk through a module or a container.
 
-    def __init__(
-        self, root: object, prefix: str = "", saved: bool = True, above: tuple[int, ...] = ()
-    ) -> None:
-        self.found: list[Found] = []
+    A shared module is entered once, since the paths to it may be exponentially many. With
+    `every_key`, it is entered again under each key that is saved.
+    """
+
+    def __init__(self, root: object, every_key: bool = False) -> None:
         self.closed: list[tuple[str, object]] = []
         """The objects that may hold more than was found, with their keys."""
-        self._wrapped: list[tuple[int, str, Holder, bool, tuple[int, ...]]] = []
-        self._enter(root, prefix, saved, (*above, id(root)))
-        # A wrapped module has the keys that it would have bare, unless it is held bare as well.
-        for position, key, module, is_saved, path in reversed(self._wrapped):
-            if not any(held is module and kept >= is_saved for _, held, kept in self.found):
-                inner = Search(module, key + ".", is_saved, path)
-                self.found[position:position] = [(key, module, is_saved), *inner.found]
-                self.closed += inner.closed
+        self._every_key, self._entered = every_key, set[int]()
+        self.found = self._walk(root, "", True, ())
 
-    def _enter(self, holder: object, prefix: str, saved: bool, above: tuple[int, ...]) -> None:
-        found, is_module = self.found, isinstance(holder, Holder)
+    def _walk(self, root: object, prefix: str, saved: bool, above: _Path) -> list[Found]:
+        found: list[Found] = []
+        wrapped: list[_Wrapped] = []
+        self._enter(root, prefix, saved, (*above, id(root)), found, wrapped)
+        # A wrapped module has the keys that it would have bare, unless it is held bare as well.
+        met = {(id(held), kept) for _, held, kept in found} if wrapped else set()
+        for position, key, module, is_saved, path in reversed(wrapped):
+            if met.isdisjoint([(id(module), True), (id(module), is_saved)]):
+                inner = [(key, module, is_saved), *self._walk(module, key + ".", is_saved, path)]
+                found[position:position] = inner
+                met.update((id(held), kept) for _, held, kept in inner)
+        return found
+
+    def _enter(
+        self,
+        holder: object,
+        prefix: str,
+        saved: bool,
+        above: _Path,
+        found: list[Found],
+        wrapped: list[_Wrapped],
+    ) -> None:
+        if is_module := isinstance(holder, Holder):
+            if id(holder) in self._entered and not (saved and self._every_key):
+                return
+            self._entered.add(id(holder))
         for name, held in members(holder):
             if type(name) is not str and type(name) is not int:  # A dict may be keyed by layers.
                 self.closed.append((prefix.rstrip("."), name))
@@ -138,13 +160,13 @@ class Search:
                 self.closed.append((key, held))
                 module: Any = _unwrapped(held)
                 if issubclass(type(module), Holder) and id(module) not in above:
-                    self._wrapped.append((len(found), key, module, is_saved, above))
+                    wrapped.append((len(found), key, module, is_saved, above))
             elif not isinstance(held, Named):
                 if isinstance(held, Stateful):
                     found.append((key, held, is_saved))
                 elif opener is _fields:  # It may have attributes besides its fields.
                     self.closed.append((key, held))
-                self._enter(held, key + ".", is_saved, (*above, id(held)))
+                self._enter(held, key + ".", is_saved, (*above, id(held)), found, wrapped)
             elif type(held._edge) is not list:
                 found.append((key, held, is_saved))
 

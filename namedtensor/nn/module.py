@@ -153,7 +153,7 @@ class Module(Holder):
     @override
     def _tensors(self) -> dict[str, AnyTensor]:
         found: list[tuple[str, Any]] = []
-        for key, held, saved in all_contents(self):
+        for key, held, saved in all_contents(self, every_key=True):
             if saved and isinstance(held, Named):
                 found.append((key, held))
             elif saved and not isinstance(held, Module):
@@ -169,7 +169,7 @@ class Module(Holder):
 
     @override
     def _loaded(self) -> None:
-        for _, held, saved in all_contents(self):
+        for _, held, saved in all_contents(self, every_key=True):
             if saved and not isinstance(held, Named | Module):
                 held._loaded()
 
