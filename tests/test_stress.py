@@ -65,6 +65,33 @@ def test_workers_train_as_their_parent_does(method):
     assert (result.dims, result.tolist()) == ((Batch,), [2, 2])
 
 
+def test_threads_that_share_a_path_only_ever_read_whole_checkpoints(tmp_path):
+    def save_and_restore(number):
+        nt.save(tmp_path / "state", {key: nt.zeros(Batch(50_000)) + number for key in "ab"})
+        state = nt.restore(tmp_path / "state", {key: nt.zeros(Batch(50_000)) for key in "ab"})
+        return len(np.unique([x.numpy() for x in state.values()]))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(save_and_restore, range(24))) == {1}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_forked_workers_share_an_open_checkpoint(tmp_path):
+    nt.save(tmp_path / "state", [nt.zeros(Batch(5000)) + i for i in range(8)])
+    file = nt.Checkpoint(tmp_path / "state")
+
+    def read():
+        for i in list(range(8)) * 50:
+            assert (file.tensor(str(i), Batch).numpy() == i).all()
+
+    workers = [multiprocessing.get_context("fork").Process(target=read) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    read()
+    assert [worker.join(60) or worker.exitcode for worker in workers] == [0, 0]
+
+
 def test_no_grad_belongs_to_its_thread():
     w, seen = nt.ones(Batch(1), requires_grad=True), []
     with nt.no_grad():
