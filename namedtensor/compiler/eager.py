@@ -15,8 +15,8 @@ from ..core.primitives.casts import copied
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDED
 from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, viewed
-from .warming import is_exact, on_first_use, warming
-from .work import work_of
+from .warming import exact_head, is_exact, on_first_use, warming
+from .work import calls_of, work_of
 
 LARGE = 1 << 17
 """Work that takes NumPy several times as long as our call does."""
@@ -24,7 +24,7 @@ LARGE = 1 << 17
 _TO_SCHEDULE = 1 << 23
 """The work that NumPy does in the time that scheduling a large operation takes."""
 
-_FEWEST_CALLS, _CALLS_TO_COMPILE = 5, 40_000
+_FEWEST_CALLS, _CALLS_TO_COMPILE = 4, 40_000
 """The calls into NumPy that take as long as running a small program, and as compiling one."""
 
 
@@ -85,15 +85,22 @@ def _large(graph: Graph, donated: frozenset[int], work: int) -> Kernel:
 
 
 def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
-    calls, copies = 0, False
-    for node in graph.nodes:
-        calls += 4 if node.primitive is BOUNDED else bool(node.operands and node.shape)
-        copies |= _may_copy(node)
-    if copies:
+    if any(map(_may_copy, graph.nodes)):
         return interpret(Graph(graph.inputs, graph.outputs, _copying_quickly), donated)
-    if calls > _FEWEST_CALLS and all(x.size < LARGE for x in graph.outputs) and _may_warm(graph):
+    if calls_of(graph) <= _FEWEST_CALLS:
+        return interpret(graph, donated)
+    head, tail = exact_head(graph)
+    calls = calls_of(head)
+    if calls <= _FEWEST_CALLS or not _may_warm(head) or any(x.size >= LARGE for x in head.outputs):
+        return interpret(graph, donated)
+    if tail is None:
         return warming(graph, donated, _CALLS_TO_COMPILE // calls)
-    return interpret(graph, donated)
+    if any(x.primitive.in_place for x in graph.nodes):
+        return interpret(graph, donated)
+    first, rest = warming(head, frozenset(), _CALLS_TO_COMPILE // calls), interpret(tail)
+    if len(head.outputs) == 1:
+        return lambda *arrays: rest(*arrays, first(*arrays))
+    return lambda *arrays: rest(*arrays, *first(*arrays))
 
 
 @functools.lru_cache(256)

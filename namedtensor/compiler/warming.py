@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.expr import Expr, Kernel
-from ..core.graph import Graph
+from ..core.graph import Graph, in_order
 from ..core.interpreter import interpret
 from ..core.primitives import pointwise as p
 from ..core.primitives.casts import CAST
@@ -41,6 +41,23 @@ def is_exact(node: Expr) -> bool:
     if isinstance(primitive, Reduction):
         return not issubclass(node.dtype, Floating)
     return primitive.view or primitive in _EXACT or isinstance(primitive, ArgReduction)
+
+
+def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
+    """The part that comes before all that is not exact, and the rest, if there is any.
+
+    The rest takes the inputs and then the head's outputs. It makes its own views and constants.
+    """
+    late: set[Expr] = set()
+    for node in graph.nodes:
+        if not (is_exact(node) and late.isdisjoint(node.operands)):
+            late.add(node)
+    if not late:
+        return graph, None
+    early = (x for x in graph.nodes if x not in late and x.operands)
+    computed = {x for x in early if x.primitive is p.BOUNDED or not x.primitive.view}
+    handed = [x for x in in_order(graph.outputs, computed) if x in computed]
+    return Graph(graph.inputs, handed), Graph([*graph.inputs, *handed], graph.outputs)
 
 
 def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:

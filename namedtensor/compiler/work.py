@@ -8,7 +8,7 @@ from ..core.primitives.casts import CAST
 from ..core.primitives.contraction import CONTRACT, extents
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ..core.primitives.indexing import GATHER, SCATTER
-from ..core.primitives.pointwise import Pointwise
+from ..core.primitives.pointwise import BOUNDED, WHERE, Pointwise
 from ..core.primitives.reductions import ArgReduction, Reduction
 from ..core.primitives.sequential import CUMSUM
 from ..core.primitives.sources import FULL, is_zero
@@ -20,6 +20,7 @@ _EACH_CALL = 400
 # Where NumPy is slower than the arithmetic suggests.
 _WEIGHTS = {"erf": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
 _WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
+_SLOW_CALLS = {WHERE: 2, BOUNDED: 4, GATHER: 2, SCATTER: 8}
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _WAKES_BLAS = 1 << 18
@@ -29,6 +30,22 @@ _WAKES_BLAS = 1 << 18
 def work_of(graph: Graph) -> int:
     """The work of all the nodes."""
     return sum(map(_work, graph.nodes))
+
+
+def calls_of(graph: Graph) -> int:
+    """What a small graph costs, in simple calls into NumPy. Constants and scalars are free."""
+    known: set[Expr] = set()
+    calls = 0
+    for node in graph.nodes:
+        if known.issuperset(node.operands):
+            known.add(node)
+        elif node.primitive in _SLOW_CALLS:
+            calls += _SLOW_CALLS[node.primitive]
+        elif isinstance(node.primitive, Pointwise):
+            calls += bool(node.shape)
+        elif not node.primitive.view:
+            calls += 2 if isinstance(node.primitive, Reduction) else 1
+    return calls
 
 
 def _work(node: Expr) -> int:

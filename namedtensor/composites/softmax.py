@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from ..backends import numpy_dtype
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import equal, exp, log, maximum, where
@@ -12,11 +15,10 @@ from ..core.primitives.views import differentiated
 
 
 def peak_of(x: Expr, axes: tuple[int, ...]) -> Expr:
-    """What to subtract before `exp`: the maximum, or 0 where there is nothing above -inf."""
+    """What to subtract before `exp`: the maximum, but finite where all there is, is -inf."""
     if not x.size:
         return constant(0, x)
-    peak = largest(x, axes, keep=True)
-    return where(equal(peak, -math.inf), 0, peak)
+    return maximum(largest(x, axes, keep=True), float(np.finfo(numpy_dtype(x.dtype)).min))
 
 
 def mass_of(shifted: Expr, axes: tuple[int, ...]) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import Backend, backend_for
-from .expr import HOST, Expr, Kernel
+from .expr import HOST, INPUT, Expr, Kernel
 from .graph import Graph
 from .primitives.pointwise import Pointwise
 from .primitives.views import PERMUTE
@@ -47,6 +47,8 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
                 if operand in constants:
                     arguments[i] += "_"
                     closure[arguments[i]] = constants[operand][()]
+                elif operand.primitive is INPUT:
+                    arguments[i] += "[()]"
         if step.primitive.in_place and step not in overwritable:
             arguments[0] = f"copy({arguments[0]}, order='C')"
         elif step.primitive.in_place and not step.shape:

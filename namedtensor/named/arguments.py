@@ -1,10 +1,9 @@
 """Splitting a call's arguments into operands, which vary, and a key, which selects the plan."""
 
 import inspect
-import itertools
 import numbers
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), type(...), str, rules.Laye
 """The types of the settings that equal nothing of another type, and so are keys as they are."""
 
 _SEQUENCES = (tuple, list)
-_EVERY = itertools.repeat(False), itertools.repeat(True)
 
 
 def as_number(value: Any) -> Named | None:
@@ -54,27 +52,29 @@ def as_number(value: Any) -> Named | None:
     return number
 
 
-def split(arguments: Sequence[Any], take_numbers: Iterable[bool], operands: list[Named]) -> object:
-    """The key for some arguments. Their operands are appended to `operands`."""
+def split(arguments: Sequence[Any], take_numbers: int, operands: list[Named]) -> object:
+    """The key for some arguments, whose operands go in `operands`. Each has a bit, lowest first."""
     key: list[object] = []
-    for argument, takes_numbers in zip(arguments, take_numbers):  # noqa: B905
+    for argument in arguments:
         kind = type(argument)
         if kind in OWN_KEYS:
             key.append(argument)
-        elif isinstance(argument, Named):
+        elif issubclass(kind, Named):
             operands.append(argument)
             key.append(argument._layout)
-        elif isinstance(argument, _SEQUENCES):
-            key.append(split(argument, _EVERY[takes_numbers], operands))
-        elif takes_numbers and kind is slice:
-            start = split((argument.start,), _EVERY[True], operands)
+        elif type(kind) is DimMeta and not take_numbers & 1:
+            key.append((kind, argument.real))
+        elif issubclass(kind, _SEQUENCES):
+            key.append(split(argument, -(take_numbers & 1), operands))
+        elif kind is slice and take_numbers & 1:
+            start = split((argument.start,), 1, operands)
             key.append((slice, start, argument.stop, argument.step))
-        elif takes_numbers and (number := as_number(argument)) is not None:
+        elif take_numbers & 1 and (number := as_number(argument)) is not None:
             operands.append(number)
             key.append(number._layout)
         else:
-            # With the type, since 1, 1.0, True and Batch(1) are all equal.
-            key.append((kind, int(argument) if type(kind) is DimMeta else argument))
+            key.append((kind, argument))  # With the type, since 1, 1.0 and True are all equal.
+        take_numbers >>= 1
     return tuple(key)
 
 

@@ -13,6 +13,7 @@ from ..core.primitives.pointwise import not_equal
 from ..dtypes import Bool, Float64, Int64, Integer, UInt64
 from .arithmetic import combined
 from .base import AnyTensor, Named, Number, Operand
+from .conversion import on_host
 from .dispatch import operation
 from .plans import check
 from .settings import scalar
@@ -179,10 +180,18 @@ def allclose(
     True
     """
     check(rules.close, "allclose", a, b)
-    return bool(_all_close(a, b, float(rtol), float(atol), equal_nan))
+    return bool(on_host(_all_close(a, b, float(rtol), float(atol), equal_nan)))
+
+
+@operation(name="equal")
+def _all_equal(a: Named, b: Named) -> AnyTensor:
+    same = expr(compared(pointwise.equal, a, b))
+    return labelled(all_of(same, range(same.rank)), ())
 
 
 def equal(a: AnyTensor, b: AnyTensor) -> Annotated[bool, rules.identical]:
     """Whether two tensors with the same dims, in any order, have the same sizes and values."""
     check(rules.identical, "equal", a, b)
-    return a._layout.sizes == b._layout.sizes and bool((a == b).all())
+    if a._layout is not b._layout and a._layout.sizes != b._layout.sizes:
+        return False
+    return bool(on_host(_all_equal(a, b)))

@@ -15,6 +15,7 @@ from ..core.values import Leaf, rebind, revealed
 from ..dims import Dim, listed
 from ..dtypes import DType
 from ..errors import DimError, SizeError
+from .arguments import OWN_KEYS
 from .base import AnyTensor, DimLike, Named, new_leaf
 from .dispatch import operation
 from .importing import as_array, named_array
@@ -73,9 +74,10 @@ class Conversion(Named):
         if dims:
             check(rules.export, "numpy", self, *dims)
             order = check(rules.permute, "numpy", self, *dims).dims
-            with naming_the_call("numpy", *dims):
-                axes(self, [dim for dim in rules.spread(dims) if isinstance(dim, Dim)])
-            array = array.transpose([self.dims.index(dim) for dim in order])
+            if not OWN_KEYS.issuperset(map(type, dims)):
+                with naming_the_call("numpy", *dims):
+                    axes(self, [dim for dim in rules.spread(dims) if isinstance(dim, Dim)])
+            array = array.transpose([*map(self.dims.index, order)])
         return array.copy() if copy else backend_for("cpu").borrow(array)
 
     def item(self) -> Annotated[Any, rules.item]:

@@ -34,7 +34,8 @@ _MOST_PLANS = 1024
 
 def _remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
     if len(plans) >= _MOST_PLANS:
-        plans.clear()
+        for oldest in list(plans)[: _MOST_PLANS // 4]:
+            plans.pop(oldest, None)
     plans[key] = plan
 
 
@@ -43,7 +44,7 @@ class _Operation(Planner):
 
     def __init__(self, body: Callable[..., Any], name: str | None, cut: bool, writes: bool) -> None:
         super().__init__(body, name or body.__name__, cut, writes)
-        self.spellings: dict[object, tuple[list[bool], dict[object, Plan]]] = {}
+        self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
         """By the count of arguments and the keywords: which take numbers, and the plans."""
 
     def find(
@@ -54,7 +55,8 @@ class _Operation(Planner):
         try:
             take_numbers, plans = self.spellings[spelling]
         except KeyError:
-            take_numbers, plans = self.signature.take_numbers(len(args), *kwargs), {}
+            flags = self.signature.take_numbers(len(args), *kwargs)
+            take_numbers, plans = sum(flag << i for i, flag in enumerate(flags)), {}
             self.spellings[spelling] = take_numbers, plans
         key = split((*args, *kwargs.values()) if kwargs else args, take_numbers, operands)
         try:

@@ -68,11 +68,12 @@ def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:
             f"the data has shape {tuple(shape)}, but the dims are {listed(dims)}. "
             "Give one dim for each axis."
         )
-    if any(isinstance(dim, Dim) and dim != size for dim, size in zip(dims, shape, strict=True)):
-        raise SizeError(
-            f"the data has shape {tuple(shape)}, not {listed(dims)}. "
-            "Check their order, or leave a dim bare to take its size from the data."
-        )
+    for axis, dim in enumerate(dims):
+        if isinstance(dim, Dim) and dim != shape[axis]:
+            raise SizeError(
+                f"the data has shape {tuple(shape)}, not {listed(dims)}. "
+                "Check their order, or leave a dim bare to take its size from the data."
+            )
 
 
 def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: bool) -> Array:

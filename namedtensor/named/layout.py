@@ -27,6 +27,7 @@ class Layout:
         """The tensor was cut from another, so a write to it would be lost."""
         self.token = TensorType(spec.dtype, dims) if token is None else token
         """What a rule sees."""
+        self.token_key = (TensorType, spec.dtype, dims) if token is None else token
 
     @remembered
     def shape(self) -> tuple[Dim, ...]:

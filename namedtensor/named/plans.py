@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,36 +25,34 @@ from .base import Named, new_leaf, tensor_of
 from .layout import Layout, layout_of
 from .symbolic import expr, labelled, token
 
-_TOKENS: dict[type, object] = {}
-"""For numbers and sized dims, whose type is all that a rule sees."""
+_MOST_VERDICTS = 4096
+_verdicts: dict[object, Any] = {}
 
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
     """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
-    # A function is new on every call, and remembering it would keep its tensors alive.
-    verdict = _verdict.__wrapped__ if rules.Function in map(type, args) else _verdict
-    tokens = [x if type(x) in OWN_KEYS else _seen(x) for x in (*args, *kwargs.values())]
-    return verdict(rule, name, tuple(kwargs), *tokens)
-
-
-def _seen(argument: object) -> object:
-    """The token of an argument, found quickly for the commonest."""
-    if isinstance(argument, Named):
-        return argument._layout.token
-    kind = type(argument)
-    if kind not in _TOKENS:
-        found = rules.tokens.tokenize(token(argument))
-        if kind is not int and kind is not float and type(kind) is not DimMeta:
-            return found
-        _TOKENS[kind] = found
-    return _TOKENS[kind]
-
-
-@functools.lru_cache(4096)
-def _verdict(rule: rules.Rule, name: str, keywords: tuple[str, ...], *tokens: object) -> Any:
-    count = len(tokens) - len(keywords)
-    options = dict(zip(keywords, tokens[count:], strict=True))
-    return rules.evaluate(rule, name, tokens[:count], options)
+    # Tokens are slow to make and to hash, so the commonest have something stand for them.
+    parts: list[object] = [rule, name, len(args), *kwargs]
+    for argument in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(argument)
+        if kind in OWN_KEYS:
+            parts.append(argument)
+        elif isinstance(argument, Named):
+            parts.append(argument._layout.token_key)
+        elif kind is int or kind is float or type(kind) is DimMeta:
+            parts.append((type, kind))
+        else:
+            parts.append(rules.tokens.tokenize(token(argument)))
+    key = tuple(parts)
+    verdict = _verdicts.get(key, _verdicts)
+    if verdict is _verdicts:
+        verdict = rules.evaluate(rule, name, token(args), {k: token(x) for k, x in kwargs.items()})
+        if len(_verdicts) >= _MOST_VERDICTS:
+            _verdicts.clear()
+        # A function is new on every call, and remembering it would keep its tensors alive.
+        if rules.Function not in map(type, args):
+            _verdicts[key] = verdict
+    return verdict
 
 
 class naming_the_call:

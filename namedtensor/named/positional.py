@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -14,7 +15,7 @@ from ..core.expr import Expr
 from ..core.primitives import reductions, views
 from ..core.primitives.casts import convert
 from ..core.primitives.contraction import contract
-from ..dims import Dim, declare
+from ..dims import declare
 from ..dtypes import DType
 from ..errors import DimError, SizeError
 from .base import AnyTensor, Named, Operand
@@ -26,8 +27,9 @@ from .symbolic import device_of, expr, labelled, token
 DT = TypeVar("DT", bound=DType, covariant=True)
 
 
-def _numbered(rank: int) -> list[type[Dim]]:
-    return [declare(__name__, f"Axis{i}") for i in range(rank)]
+@functools.cache
+def _numbered(rank: int) -> rules.Dims:
+    return tuple(declare(__name__, f"Axis{i}") for i in range(rank))
 
 
 @operation(name="Tensor")
@@ -160,4 +162,4 @@ def relabelled(x: Named, dims: rules.Dims) -> AnyTensor:
 
 def unnamed(x: Named) -> Tensor[Any]:
     """`x` without its names."""
-    return _wrapped(relabelled(x, tuple(_numbered(x.ndim))))
+    return _wrapped(relabelled(x, _numbered(x.ndim)))

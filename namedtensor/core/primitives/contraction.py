@@ -113,6 +113,9 @@ def _contract(backend: Backend, expr: Expr) -> Kernel:
             return np.ndarray.dot
         if set(a) & set(b) & set(out) == set():
             return _two_matrices(a, b, out, small=expr.size < 1 << 14)
+    is_small = expr.device == "cpu" and sum(x.size for x in expr.operands) < 1 << 14
+    if is_small and len(a) + len(b) == 3 and len(out) == len({*a} ^ {*b}) == 1:
+        return _with_a_vector(a, b, out)
     arranged = functools.lru_cache(8)(functools.partial(as_product, expr))
 
     def run(a: Array, b: Array) -> Array:
@@ -134,6 +137,12 @@ def _two_matrices(a: Labels, b: Labels, out: Labels, small: bool) -> Kernel:
         return lambda x, y: swapped(y, x)
     flip_a, flip_b = a[0] != out[0], b[1] != out[1]
     return lambda x, y: multiply(x.T if flip_a else x, y.T if flip_b else y)
+
+
+def _with_a_vector(a: Labels, b: Labels, out: Labels) -> Kernel:
+    if len(a) == 2:
+        return np.ndarray.dot if a[0] == out[0] else lambda matrix, vector: vector.dot(matrix)
+    return np.ndarray.dot if b[1] == out[0] else lambda vector, matrix: matrix.dot(vector)
 
 
 def _gradient(grad: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
