@@ -20,7 +20,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self._name = f"Checkpoint({os.fspath(path)!r})"
-        self._sources = File(self._name, path).sources()
+        self._sources = File(self._name, path).sources
 
     def keys(self) -> list[str]:
         """The keys of the tensors, sorted."""

@@ -9,14 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..backends import dtype_of
 from ..errors import CheckpointError, NamedTensorError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
 from ..named.loading import load, stored_names
 from ..named.state import Stateful
-from .files import File, Path, write
-from .header import METADATA, Lists, encoded
+from .files import File, Lists, Path, write
 
 S = TypeVar("S")
 
@@ -57,7 +55,7 @@ class Flattened:
             )
 
     def _new(self, key: str) -> str:
-        if key in self.tensors or key in self.numbers or key == METADATA:
+        if key in self.tensors or key in self.numbers or key == "__metadata__":
             raise ValueError(
                 f"{self._call}: the key {key!r} is taken already. Rename one use of it."
             )
@@ -123,10 +121,7 @@ def save(path: Path, state: object) -> None:
     if not arrays:
         raise ValueError(f"{call}: the state holds no tensor or number, so nothing would be saved.")
     dims = {key: stored_names(x.dims) for key, x in flat.tensors.items()}
-    # With the widest first, every tensor is aligned for those who map the file.
-    keys = sorted(arrays, key=lambda key: (-arrays[key].itemsize, key))
-    described = {key: (arrays[key].shape, dtype_of(arrays[key].dtype)) for key in keys}
-    write(call, path, encoded(described, dims, flat.parameters()), map(arrays.__getitem__, keys))
+    write(path, arrays, dims, flat.parameters())
 
 
 def restore(path: Path, state: S, *, under: str = "", by_position: bool = False) -> S:
@@ -140,9 +135,9 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
     flat = Flattened(call, state, under)
     flat.require_writable()
     file = File(call, path)
-    sources = file.sources()
-    if under:
-        sources = {key: x for key, x in sources.items() if f"{key}.".startswith(f"{under}.")}
+    sources = {
+        k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
+    }
     problems = _misplaced(flat, file)
     read: dict[str, Any] = {}
     for key in flat.numbers:
@@ -151,12 +146,6 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
             problems.append((key, CheckpointError("is not a number" if source else "is missing")))
         else:
             read[key] = source.read().item()
-    # Others are copied once they are read, and so come one at a time, to spare memory.
-    file.expect(
-        key
-        for key, x in flat.tensors.items()
-        if key in sources and (x.device, x.dtype) == ("cpu", sources[key].dtype)
-    )
     load(call, flat.tensors, sources, by_position, problems)
     flat.finish(read)
     return state
