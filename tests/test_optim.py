@@ -270,7 +270,7 @@ def test_ctrl_c_never_leaves_half_a_step(monkeypatch):
         signal.raise_signal(signal.SIGINT)
         rebind(cell, value)
 
-    monkeypatch.setattr("namedtensor.named.state.rebind", interrupted)
+    monkeypatch.setattr("namedtensor.core.writing.rebind", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -254,14 +254,32 @@ def test_data_with_no_dims(data, dtype, device):
 
 def test_missing_values_are_refused_and_not_made_up():
     masked = np.ma.array([1.0, 2.0], mask=[False, True])
-    for data, dims in ((masked, [Seq]), ([masked, masked], [Batch, Seq])):
+    layer = nt.nn.RMSNorm(Seq(2))
+    for door in (
+        lambda: nt.tensor(masked, Seq),
+        lambda: nt.tensor([[1.0, 2.0], masked], Batch, Seq),
+        lambda: nt.tensor([1.0, np.ma.masked], Seq),
+        lambda: nt.from_dlpack(masked, Seq),
+        lambda: layer.load_state_dict({"weight": masked}, by_position=True),
+    ):
         with pytest.raises(nt.DTypeError, match="masked elements"):
-            nt.tensor(data, *dims)
+            door()
     with pytest.raises(nt.DTypeError, match="dtype object"):
         nt.tensor([1.0, None], Seq)
 
 
+def test_a_list_that_holds_itself_is_refused():
+    data = []
+    data += data, data
+    with pytest.raises(nt.SizeError, match="holds itself"):
+        nt.tensor(data, Seq)
+
+
 def test_python_integers_are_never_rounded():
+    for small in (1, np.int64(1)):
+        assert nt.tensor([small, np.uint64(2**60 + 1)], Seq).tolist() == [1, 2**60 + 1]
+        assert nt.tensor([np.uint64(2**60 + 1), small], Seq).tolist() == [2**60 + 1, 1]
+    assert nt.tensor([1.5, 2**100], Seq).tolist() == [1.5, 2**100]
     assert nt.tensor([2**63 + 1, 1], Seq, dtype=nt.UInt64).tolist() == [2**63 + 1, 1]
     for data in ([2**63 + 1, 1], [2**63 + 1, -1], [2**70]):
         with pytest.raises(nt.DTypeError, match="does not fit in Int64"):

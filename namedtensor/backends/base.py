@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dtypes import CONCRETE, BFloat16, DType
 from ..errors import DTypeError
+from ..forking import no_fork
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array. The two share methods but no base class."""
@@ -20,7 +21,8 @@ _BY_NAME = {dtype.__name__.lower(): dtype for dtype in CONCRETE}
 def numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
     """The NumPy dtype that stores `dtype`, on either device."""
     if dtype is BFloat16:
-        import ml_dtypes
+        with no_fork:
+            import ml_dtypes
 
         stored: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     else:

@@ -11,6 +11,8 @@ import numpy as np
 _SMALLEST = 1 << 16
 """The C allocator keeps smaller blocks by itself."""
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+"""NumPy asks for these for large blocks, and gets only those that lie wholly inside one."""
 
 
 class _Block(np.ndarray[Any, Any]):
@@ -55,9 +57,10 @@ class _Pool:
         needed = self.leased_bytes + size
         if needed + self.idle_bytes > 2 * max(self.peak_bytes, needed):
             self.idle, self.idle_bytes = collections.defaultdict(list), 0
-        memory = _Block(size + _ALIGNMENT, np.uint8)
+        alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
+        memory = _Block(size + alignment, np.uint8)
         self.peak_bytes = max(self.peak_bytes, needed)
-        return memory, -memory.ctypes.data % _ALIGNMENT
+        return memory, -memory.ctypes.data % alignment
 
     def give_back(self, size: int, block: tuple[_Block, int]) -> None:
         self.leased_bytes -= size
@@ -82,4 +85,14 @@ def allocator(
     # Eight sizes to each doubling let arrays of nearly one size share blocks.
     step = 1 << size.bit_length() - 4
     size, lease = -(-size // step) * step, _POOL.lease
-    return lambda: np.ndarray(shape, dtype, lease(size), 0, strides)
+
+    def allocate() -> np.ndarray[Any, Any]:
+        try:
+            return np.ndarray(shape, dtype, lease(size), 0, strides)
+        except MemoryError:
+            raise MemoryError(
+                f"there is no room for {size / 2**30:,.1f} GiB, which an array of {dtype} with the "
+                f"sizes {shape} takes. Check the sizes, or work on a part at a time."
+            ) from None
+
+    return allocate

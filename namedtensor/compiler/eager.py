@@ -15,6 +15,7 @@ from ..core.primitives.casts import copied
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDED
 from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, viewed
+from ..forking import no_fork
 from .warming import exact_head, is_exact, on_first_use, warming
 from .work import calls_of, work_of
 
@@ -46,11 +47,11 @@ class _Fusing(Engine):
             return _large(graph, donated, work) if work >= LARGE else _small(graph, donated)
         if not self.fuses(graph):
             return interpret(graph, donated)
-        from .cuda.target import CudaTarget
-        from .lowering import lower
+        with no_fork:
+            from .lowering import lower, target_for
 
         # An operation meets new addresses on every call, so a CUDA graph would not pay.
-        return lower(graph, donated, CudaTarget(device, replays=False)).run
+        return lower(graph, donated, target_for(device, replays=False)).run
 
 
 ENGINE = _Fusing()

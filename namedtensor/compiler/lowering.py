@@ -11,6 +11,7 @@ from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
 from ..core.primitives.pointwise import BOUNDED
 from ..core.primitives.views import viewed
+from ..forking import no_fork
 from .indices import row_major
 from .scheduling import schedule
 from .simplify import simplify
@@ -29,16 +30,17 @@ class Program(NamedTuple):
 
 
 @functools.cache
-def target_for(device: str) -> Target:
-    """The target that generates code for a device."""
-    if device == "cpu":
-        from .cpu.machine import host
-        from .cpu.target import CpuTarget
+def target_for(device: str, replays: bool = True) -> Target:
+    """The target that generates code for a device. On a GPU, it may replay CUDA graphs."""
+    with no_fork:
+        if device == "cpu":
+            from .cpu.machine import host
+            from .cpu.target import CpuTarget
 
-        return CpuTarget(host())
-    from .cuda.target import CudaTarget
+            return CpuTarget(host())
+        from .cuda.target import CudaTarget
 
-    return CudaTarget(device)
+        return CudaTarget(device, replays=replays)
 
 
 def lower(

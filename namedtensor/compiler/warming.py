@@ -19,6 +19,7 @@ from ..core.primitives.sequential import CUMSUM
 from ..core.primitives.sources import FULL, IOTA
 from ..core.primitives.views import contiguous
 from ..dtypes import HALVES, Float32, Floating, Integer
+from ..forking import no_fork
 
 _EXACT = {
     *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
@@ -65,7 +66,8 @@ def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:
 
     @functools.cache
     def compiled() -> Kernel:
-        from .lowering import lower
+        with no_fork:
+            from .lowering import lower
 
         return lower(graph, donated).run
 

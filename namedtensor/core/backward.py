@@ -12,7 +12,8 @@ from .function import Engine, Function
 from .interceptor import visitor
 from .mode import thread
 from .tape import apply, next_position
-from .values import Edge, Leaf, Node, Value, Variable, rebind, run, run_replacing, variable_of
+from .values import Edge, Leaf, Node, Value, Variable, rebind, run, variable_of
+from .writing import claimed, run_replacing
 
 
 def _saved(node: Node) -> Sequence[Value]:
@@ -83,12 +84,13 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
                 _merge(grads[key], flowing, edge, _add_values)
             else:
                 grads[key] = run(pullback.adders[i], (grads[key], flowing))[0]
-    totals = [
-        grad if leaf._value is None else _add_to_leaf(leaf, grad, engine)
-        for leaf, grad in grads.items()
-    ]
-    for leaf, total in zip(grads, totals, strict=True):
-        rebind(leaf, total)
+    with claimed(grads):
+        totals = [
+            grad if leaf._value is None else _add_to_leaf(leaf, grad, engine)
+            for leaf, grad in grads.items()
+        ]
+        for leaf, total in zip(grads, totals, strict=True):
+            rebind(leaf, total)
 
 
 def _add_to_leaf(leaf: Leaf, grad: Value, engine: Engine) -> Value:

@@ -14,7 +14,8 @@ from .derivative import Derivative, Pullback, adder, picker, zero_gradient
 from .function import Function
 from .interpreter import quiet
 from .mode import thread
-from .values import Edge, Node, Value, Variable, run, run_replacing, variable_of
+from .values import Edge, Node, Value, Variable, run, variable_of
+from .writing import run_replacing
 
 next_position = itertools.count(step=1 << 20).__next__
 """A node is always made after its inputs, so counting down is an order for the backward pass.
@@ -68,12 +69,12 @@ class Traced(Pullback):
         return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
 
     @remembered
-    def accumulator(self) -> Function | None:  # type: ignore[override]
+    def accumulator(self) -> Function | None:
         """Made on the first backward pass."""
         return self.derivative.accumulator
 
     @remembered
-    def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:  # type: ignore[override]
+    def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:
         """Made on the first backward pass."""
         function = self.derivative.overwriter
         if function is None:
@@ -140,7 +141,7 @@ def apply(
 ) -> None:
     """Call a function, and give each of `results`, which are new, its value and its edge.
 
-    The caller promises to rebind the first `replaced` operands, whose memory may then be reused.
+    The first `replaced` operands are given the results' values, as `run_replacing` does.
     """
     mode = thread.mode
     recorder, pullback = mode.recorder, None
@@ -157,9 +158,11 @@ def apply(
     forward = function if pullback is None else pullback.forward
     if replaced:
         kept = () if pullback is None else pullback.derivative.saved
+        # A reference to a value that is not kept would stop its memory from being reused.
+        values: list[Any] = [x._value if i in kept else None for i, x in enumerate(operands)]
         outputs = run_replacing(forward, operands, replaced, kept)
-    values = [operand._value for operand in operands]
-    if not replaced:
+    else:
+        values = [operand._value for operand in operands]
         outputs = (run if recorder is None else recorder.record)(forward, values, operands)
     node = None
     if pullback is not None:

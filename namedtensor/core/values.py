@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ..backends import backend_for
-from .expr import HOST, Spec
+from .expr import Kernel, Spec
 from .function import Function
 from .interpreter import quiet
 from .mode import thread
@@ -94,39 +92,14 @@ def run(function: Function, values: Sequence[Value], cells: Sequence[Cell] = ())
     recorder = thread.mode.recorder
     if recorder is not None:
         return recorder.record(function, values, cells)
-    return _values(function, quiet().run(function.kernel, *map(data_of, values)))
+    return call(function, function.kernel, values)
 
 
-def _values(function: Function, results: Any) -> list[Value]:
-    values = []
-    for array in (results,) if function.returns_one else results:
+def call(function: Function, kernel: Kernel, values: Sequence[Value]) -> list[Value]:
+    """The results of one of a function's kernels."""
+    arrays, results = quiet().run(kernel, *map(data_of, values)), []
+    for array in (arrays,) if function.returns_one else arrays:
         value = Value()
         value.data = array
-        values.append(value)
-    return values
-
-
-def run_replacing(
-    function: Function, cells: Sequence[Cell], replaced: int, kept: Container[int] = ()
-) -> Sequence[Value]:
-    """`run`, where the caller will rebind the first `replaced` cells, so their memory may be used.
-
-    That happens only to a value that nothing else can see, so no one can tell.
-    """
-    values = [cell._value for cell in cells]
-    if thread.mode.recorder is not None or not function.reuses_memory:
-        return run(function, values, cells)
-    inputs = function.graph.inputs
-    donated = frozenset(
-        [
-            i
-            for i in range(replaced)
-            # One reference each from the cell, from `values` and from this very call.
-            if sys.getrefcount(values[i]) == 3
-            and sys.getrefcount(values[i].data) == 2
-            and i not in kept
-            and inputs[i].device != HOST
-            and backend_for(inputs[i].device).owns(values[i].data)
-        ]
-    )
-    return _values(function, quiet().run(function.donating(donated), *map(data_of, values)))
+        results.append(value)
+    return results

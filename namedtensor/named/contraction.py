@@ -11,6 +11,7 @@ from ..core.primitives.contraction import contract
 from ..core.primitives.pointwise import where
 from ..dims import Dim
 from ..dtypes import Float64
+from ..forking import no_fork
 from .arithmetic import combined
 from .base import AnyTensor, DimsLike, Named
 from .dispatch import in_place, operation
@@ -109,7 +110,8 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
     sizes = sizes_of(*xs)
     if len(xs) < 3:
         return [tuple(range(len(xs)))]
-    import opt_einsum
+    with no_fork:
+        import opt_einsum
 
     letters = {dim: opt_einsum.get_symbol(i) for i, dim in enumerate(sizes)}
     *inputs, output = (

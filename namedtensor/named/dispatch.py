@@ -21,6 +21,7 @@ from ..core.expr import Expr
 from ..core.mode import thread
 from ..core.tape import apply, apply_binary, apply_many, apply_unary, next_position
 from ..core.values import Leaf, Variable, rebind
+from ..core.writing import claimed
 from ..errors import WriteError
 from .arguments import OWN_KEYS, as_number, split
 from .base import AnyTensor, Named, Number, Operand, new_leaf, tensor_of
@@ -223,13 +224,14 @@ def _overwrite(plan: Plan, operands: list[Named]) -> None:
         results.append(Variable())
     if plan.integers:
         plan.check_integers(operands)
-    if plan.several or function.reuses_memory:
-        apply(function, operands, results, len(targets))
-    else:
-        apply_many(function, operands, results[0])
-    for i, target in enumerate(targets):
-        rebind(target, results[i]._value)
-        if type(target._edge) is Leaf:
-            target._edge.updated = next_position()
+    with claimed(targets):
+        if plan.several or function.reuses_memory:
+            apply(function, operands, results, len(targets))
         else:
-            target._edge = results[i]._edge
+            apply_many(function, operands, results[0])
+            rebind(targets[0], results[0]._value)
+        for i, target in enumerate(targets):
+            if type(target._edge) is Leaf:
+                target._edge.updated = next_position()
+            else:
+                target._edge = results[i]._edge

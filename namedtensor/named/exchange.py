@@ -15,7 +15,7 @@ from ..dtypes import BFloat16
 from ..errors import DeviceError, DimError
 from .base import AnyTensor, DimLike, Named
 from .conversion import on_host
-from .importing import as_array, named_array
+from .importing import as_array, named_array, require_unmasked
 from .plans import check, naming_the_call
 
 # From dlpack.h: device types, type codes, and where the code is in each kind of capsule.
@@ -113,6 +113,7 @@ def from_dlpack(
                 f"a value of type {type(data).__name__} has no __dlpack__. "
                 "Pass the array itself, or use nt.tensor(data, *dims)."
             )
+        require_unmasked(data)
         relay = _Relay(data)
         kind, index = relay.__dlpack_device__()
         if kind not in (_CPU, _PINNED, _CUDA):

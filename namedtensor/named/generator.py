@@ -21,6 +21,7 @@ from ..core.function import Function
 from ..core.interceptor import random_key
 from ..core.mode import recording, thread
 from ..core.values import rebind, run, value_of
+from ..core.writing import claimed
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
@@ -58,7 +59,6 @@ class Generator(Stateful):
     """
 
     def __init__(self, seed: int | None = None) -> None:
-        self._lock = threading.RLock()
         self._branches = seed is None
         """A forked process gets a stream of its own, and not a copy."""
         self._frozen: Callable[[], object] = lambda: None
@@ -71,7 +71,7 @@ class Generator(Stateful):
         """Start again from `seed`, an integer."""
         number = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
         array = np.array(number % (1 << 64), np.uint64)
-        with self._lock:
+        with claimed((self.state,)):
             rebind(self.state, value_of(backend_for(self.state.device).upload(array)))
             self._start(int(array))
 
@@ -84,7 +84,7 @@ class Generator(Stateful):
 
         The ranks of a distributed job get one key, or with `per_rank` a different one each.
         """
-        with self._lock:
+        with claimed((self.state,)):
             state = self.state
             ready = thread.mode.recorder is None and device == state._layout.spec.device
             key = state if ready else self._key(device)
@@ -106,7 +106,7 @@ class Generator(Stateful):
 
     def _move(self, device: str) -> None:
         if device != self.state.device:
-            with self._lock:
+            with claimed((self.state,)):
                 follow([(self.state, UInt64, backend_for(device).device)])
 
     @override
@@ -162,7 +162,6 @@ def _before_fork() -> None:
 
 def _in_forked_child() -> None:
     for generator, turn in vars(_forking).pop("turns"):
-        generator._lock = threading.RLock()  # The thread that held it does not exist here.
         if generator._branches:
             generator.state._layout = _ON_THE_CPU
             with recording(None):

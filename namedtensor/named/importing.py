@@ -23,6 +23,7 @@ from .layout import Layout, layout_of
 from .plans import check, naming_the_call
 
 _DEEPEST = 64
+_NUMBERS = {bool, int, float}
 
 
 def tensor(
@@ -87,7 +88,7 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
     elif library == "cupy":
         source, array = backend_for(f"cuda:{data.device.id}"), data
     else:
-        source, array = backend_for("cpu"), _host_array(readable(data), dtype)
+        source, array = backend_for("cpu"), host_array(data, dtype)
     own = dtype_of(array.dtype)
     stored = numpy_dtype(dtype or own)
     if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored and array.size:
@@ -104,51 +105,62 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
     return quiet().run(source.bind(array.astype), stored, "C")
 
 
-def readable(data: Any) -> Any:
-    """`data`, or an array for a PyTorch tensor, which NumPy cannot always read by itself."""
+def host_array(data: Any, dtype: type[DType] | None = None) -> Array:
+    """`data` as a NumPy array, with nothing lost on the way. `dtype` is where it is bound."""
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(data, torch.Tensor):
-        return data
-    if data.dtype is torch.bfloat16:
-        return readable(data.detach().view(torch.int16)).view(numpy_dtype(BFloat16))
-    return data.detach().numpy()
-
-
-def _host_array(data: Any, dtype: type[DType] | None) -> np.ndarray[Any, Any]:
-    first = data
-    for _ in range(_DEEPEST):
-        if not (isinstance(first, (list, tuple)) and first):
-            break
-        first = first[0]
-    else:
-        raise SizeError("the data's lists are nested too deeply, or one of them holds itself.")
-    is_python = isinstance(first, (int, float, list, tuple)) and not hasattr(first, "__array__")
-    if not is_python and _has_masked(data):
-        raise DTypeError("the array has masked elements. Choose their value with filled().")
+    if torch is not None and isinstance(data, torch.Tensor):
+        return _from_torch(data.detach(), torch)
+    kinds = _kinds_in(data)
     try:
         array = np.asarray(data)
     except ValueError:
         raise SizeError(
             "the data is ragged: its rows differ in length. Pad them to one length."
         ) from None
-    if is_python and isinstance(first, int) and array.dtype not in (np.int64, np.bool_):
-        array = _exact_integers(data, dtype or Int64, otherwise=array)
-    if is_python and dtype is None and array.dtype == np.float64:
+    are_integers = kinds and all(issubclass(kind, (int, np.integer)) for kind in kinds)
+    if are_integers and array.dtype.kind in ("fOu" if int in kinds else "fO"):
+        return _exact_integers(data, dtype or Int64)
+    if array.dtype.kind == "O" and kinds <= _NUMBERS:
+        array = array.astype(np.float64)
+    if array.dtype == np.float64 and dtype is None and _starts_with_python(data):
         array = quiet().run(array.astype, numpy_dtype(Float32))
     return array
 
 
-def _has_masked(data: Any) -> bool:
-    if isinstance(data, list | tuple):
-        return any(map(_has_masked, data))
-    return isinstance(data, np.ndarray) and hasattr(data, "mask") and np.ma.is_masked(data)
+def _from_torch(data: Any, torch: Any) -> Array:
+    if data.dtype is torch.bfloat16:  # NumPy has none of its own.
+        return data.view(torch.int16).numpy().view(numpy_dtype(BFloat16))
+    return data.numpy()
 
 
-def _exact_integers(data: Any, dtype: type[DType], otherwise: Array) -> Array:
-    """Python ints beyond Int64, which NumPy would round or keep as objects."""
-    exact = np.asarray(data, object)
-    if not all(isinstance(number, int) for number in exact.flat):
-        return otherwise
+def _kinds_in(data: Any, depth: int = 0) -> set[type]:
+    """The types of what nested lists hold."""
+    if not isinstance(data, (list, tuple)):
+        require_unmasked(data)
+        return {type(data)}
+    kinds: set[type] = set(map(type, data))
+    if kinds <= _NUMBERS:
+        return kinds
+    if depth == _DEEPEST:
+        raise SizeError("the data's lists are nested too deeply, or one of them holds itself.")
+    return set().union(*[_kinds_in(item, depth + 1) for item in data])
+
+
+def require_unmasked(data: object) -> None:
+    """Refuse a masked array, whose hidden values would pass for data."""
+    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.ma.is_masked(data):
+        raise DTypeError("the array has masked elements. Choose their value with filled().")
+
+
+def _starts_with_python(data: Any) -> bool:
+    while isinstance(data, (list, tuple)) and data:
+        data = data[0]
+    return isinstance(data, (int, float, list, tuple)) and not hasattr(data, "__array__")
+
+
+def _exact_integers(data: Any, dtype: type[DType]) -> Array:
+    """Integers that share no dtype of NumPy's, which would round them or keep them as objects."""
+    exact = np.asarray(np.frompyfunc(int, 1, 1)(np.asarray(data, object)), object)
     if not issubclass(dtype, Integer):
         return exact.astype(np.float64)
     require_representable((exact.min(), exact.max()), dtype)

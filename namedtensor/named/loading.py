@@ -11,10 +11,10 @@ from ..backends import backend_for, dtype_of, numpy_dtype
 from ..compiler.recording.interrupts import Uninterrupted
 from ..core.values import Value, rebind, value_of
 from ..dims import full_name, listed
-from ..dtypes import DType, Floating
+from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named
-from .importing import readable
+from .importing import host_array
 
 
 class Source(NamedTuple):
@@ -46,7 +46,7 @@ def offered(value: Any) -> Source:
     if isinstance(value, Named):
         tensor: Any = value
         return Source(tensor.dims, tensor._layout.spec.shape, tensor.dtype, tensor.detach)
-    array = np.asarray(readable(value))
+    array = host_array(value, Float64)
     try:
         return Source(None, array.shape, dtype_of(array.dtype), array.copy)
     except DTypeError:

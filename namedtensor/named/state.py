@@ -15,7 +15,8 @@ from ..compiler.recording.watcher import Watcher
 from ..core.function import Function
 from ..core.interceptor import Interceptor
 from ..core.mode import recording, thread, watch
-from ..core.values import Cell, Leaf, Value, rebind, run_replacing
+from ..core.values import Cell, Leaf, Value, rebind
+from ..core.writing import claimed, run_replacing
 from ..dtypes import DType
 from .base import AnyTensor, new_leaf
 from .layout import layout_of
@@ -83,11 +84,9 @@ def rewrite(function: Function, cells: Sequence[Cell], count: int) -> Sequence[V
 
     It is `in_place` without names or a tape, so it serves for gradients, and costs little a cell.
     """
-    with contextlib.nullcontext() if thread.mode.recorder else Uninterrupted():
-        values = run_replacing(function, cells, count)
-        for cell, value in zip(cells[:count], values, strict=False):
-            rebind(cell, value)
-    return values
+    uninterrupted = contextlib.nullcontext() if thread.mode.recorder else Uninterrupted()
+    with claimed(cells[:count]), uninterrupted:
+        return run_replacing(function, cells, count)
 
 
 def frozen_recording() -> Watcher | None:

@@ -22,8 +22,6 @@ from ..transforms.compile import Compiled
 from .hidden import all_contents
 from .holding import SEQUENCES, Holder, contents, members
 
-_contents, _items = contents, members  # As the HTML view knows them.
-
 T = TypeVar("T", bound=Named)
 
 

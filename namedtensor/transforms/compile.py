@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 from ..compiler.recording.programs import MOST_PROGRAMS, Programs
 from ..compiler.recording.recording import Recording
 from ..core.mode import thread
+from ..core.writing import claimed
 from ..errors import FrozenError
 from ..named.base import Named
 from .frozen import Replay, cells_of
@@ -99,7 +100,8 @@ class Compiled(Generic[P, R_co]):
             if replay.fits(given):
                 break
         else:
-            replay = Replay(self._name, self._function, (args, kwargs), self._programs)
+            with claimed(None):  # Until it is rewound, cells hold values that will never exist.
+                replay = Replay(self._name, self._function, (args, kwargs), self._programs)
             if len(self._replays) >= MOST_PROGRAMS:
                 self._replays.clear()
             self._replays[signature] = [replay, *replays[:7]]

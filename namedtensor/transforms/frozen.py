@@ -12,10 +12,11 @@ from typing_extensions import override
 from ..compiler.recording.interrupts import Uninterrupted
 from ..compiler.recording.programs import Programs
 from ..compiler.recording.watcher import Before, Watcher
-from ..core.derivative import Pullback
+from ..core.derivative import Pullback, picker
 from ..core.mode import recording
 from ..core.tape import next_position
 from ..core.values import Leaf, Node, Value, value_of
+from ..core.writing import claimed, withheld
 from ..errors import FrozenError, GradientError
 from ..named.base import Named, tensor_of
 from ..named.layout import Layout
@@ -123,6 +124,7 @@ class Replay:
             for cell, value in after.items()
         ]
         del after
+        self._pick_written = picker([number for number, _ in self._writes])
         self._refuse_escapes(watcher)
         returned: list[_Result] = []
         map_tensors(returned.append, self._results, _Result)
@@ -198,18 +200,20 @@ class Replay:
         """Run on the cells of these arguments. If the program fails, no tensor changes."""
         self._refuse_aliases(given)
         cells, entry = given + self._state, self._entry
-        inputs: list[Any] = [cells[x]._value if type(x) is int else x for x in self._sources]
-        count = len(inputs) - len(self._passed)
-        values = dict(zip(self._passed, inputs[count:], strict=True))
-        del inputs[count:]
-        with Uninterrupted():
+        written = self._pick_written(cells)
+        with claimed(written), Uninterrupted():
+            inputs: list[Any] = [cells[x]._value if type(x) is int else x for x in self._sources]
+            count = len(inputs) - len(self._passed)
+            values = dict(zip(self._passed, inputs[count:], strict=True))
+            del inputs[count:]
             for number in self._cleared:
                 cells[number]._value = None
-            if entry is not None:
-                arrays = entry.run(inputs, references=2)
-                values.update(zip(entry.wanted, map(value_of, arrays), strict=True))
-            for number, slot in self._writes:
-                cells[number]._value = None if slot is None else values[slot]
+            with withheld(written, inputs):
+                if entry is not None:
+                    arrays = entry.run(inputs, references=2)
+                    values.update(zip(entry.wanted, map(value_of, arrays), strict=True))
+                for number, slot in self._writes:
+                    cells[number]._value = None if slot is None else values[slot]
 
         def build(result: _Result) -> Named:
             tensor = tensor_of(result.layout, values[result.slot])

@@ -126,3 +126,8 @@ def test_running_sums_are_numpys(shape, dtype):
         graph = graph_of(functools.partial(cumsum, axis=axis, backwards=backwards), x)
         for stored in (x, np.asfortranarray(x), x[:, ::-1]):
             assert "cumsum" in assert_agrees(graph, [stored]).explain()
+
+
+def test_an_array_that_cannot_fit_is_refused_by_its_own_sizes():
+    with pytest.raises(MemoryError, match=r"float32 with the sizes \(10000000, 10000000\)"):
+        nt.randn(Batch(10**7), Embed(10**7))

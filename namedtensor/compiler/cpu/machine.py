@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
-import threading
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from ...forking import no_fork
 
 
 class Machine(NamedTuple):
@@ -89,17 +89,9 @@ def keep_forever(thing: object) -> None:
 
 
 _jit = functools.cache(_Jit)
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM halfway through another thread's work.
-    os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 def compiled(source: str) -> int:
     """The address of the function `@main` in `source`."""
-    with _lock:
+    with no_fork:
         return _jit().address(source)

@@ -11,6 +11,7 @@ from ...backends import backend_for
 from ...core.derivative import picker
 from ...core.interpreter import quiet
 from ...core.values import Value, data_of
+from ...forking import no_fork
 from .steps import Key, difference, graph_of, window_starts, with_starts
 
 MOST_PROGRAMS = 64
@@ -26,7 +27,8 @@ class Entry:
     """A compiled recording."""
 
     def __init__(self, key: Key, values: Sequence[Value], earlier: Entry | None = None) -> None:
-        from ..lowering import lower
+        with no_fork:
+            from ..lowering import lower
 
         began = time.perf_counter()
         steps, self.wanted, overwritten = key

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ...core.function import Function
 from ...core.interpreter import quiet
 from ...core.values import Cell, Leaf, Value
+from ...core.writing import await_all, other_threads
 from .interrupts import Uninterrupted
 from .programs import Programs
 from .steps import Step
@@ -28,7 +29,8 @@ class Pending(Value):
     def __getattr__(self, name: str) -> Any:
         if name != "data":
             raise AttributeError(name)
-        self.source.flush()
+        if (source := self.source) is not None:  # Another thread may have run it just now.
+            source.flush()
         return self.data
 
 
@@ -59,6 +61,9 @@ class Recording:
         self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
     ) -> Sequence[Value]:
         """Note a call, and give values that stand for its results."""
+        if other_threads():
+            # What another thread has recorded runs now, or two recordings could await each other.
+            await_all([value for value in values if not self.is_pending(value)])
         with self._lock:
             if len(self.steps) == _MOST_STEPS:
                 self.overflow()
