@@ -2,7 +2,7 @@
 
 from .machine import Machine
 from .matrices import Matrices, count
-from .tiles import STRIP
+from .packing import DEEPEST_PACKED, STRIP
 
 DEEPEST = 512
 _STRIP_BYTES = 24 << 10
@@ -47,7 +47,7 @@ class Blocking:
         in_order, pitch = shape.columns.right == 1, abs(shape.depth[0].right) * size
         large = self.columns >= 256 and self.depth * self.columns > 1 << 18
         streamed = in_order and large and self.rows <= 32
-        deepest = 32 if streamed else DEEPEST // 2 if self.packs_left else DEEPEST
+        deepest = 32 if streamed else DEEPEST_PACKED if self.packs_left else DEEPEST
         self.depth_block = _share(self.depth, _share(self.depth, deepest), 8)
 
         readable = in_order and len(shape.depth) == 1 and self.columns % self.panel == 0

@@ -11,7 +11,7 @@ import numpy as np
 from ..fusion import plain_epilogue
 from ..steps import Call
 from ..terms import RESULT, cost
-from . import tiles
+from . import packing, tiles
 from .blocking import DEEPEST, Blocking
 from .builder import BYTES, Code, Variable
 from .evaluation import Evaluation
@@ -19,8 +19,9 @@ from .kernels import Launch, vector_widths
 from .machine import Machine, compiled
 from .matrices import Matrices, matrices, offsets
 from .operations import stored_kind
+from .packing import STRIP, STRIP_PITCH
 from .templates import Locator, Template, abstract
-from .tiles import STRIP, Plan
+from .tiles import Plan
 
 
 def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launch:
@@ -36,7 +37,7 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     direct = call.epilogue is None and len(shape.rows) == 1 and cut.columns % cut.panel == 0
     functions = {
         "pack": _packing(shape, kind, cut) if cut.packs_right else None,
-        "pack_strip": tiles.pack_strip(kind) if cut.packs_left else None,
+        "pack_strips": packing.pack_strips(kind) if cut.packs_left else None,
         "whole_strip": tiles.strip(kind, cut.lanes, min(cut.rows, STRIP), cut.registers, cut.edge),
         "last_strip": tiles.strip(
             kind, cut.lanes, cut.rows % STRIP or STRIP, cut.registers, cut.edge
@@ -73,15 +74,15 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
 
 def _packing(shape: Matrices, kind: str, cut: Blocking) -> str:
     if shape.columns.right == 1:
-        return tiles.pack_rows(kind, cut.panel)
+        return packing.pack_rows(kind, cut.panel)
     (*outer, inner), side = shape.depth, min(cut.lanes, 32 // BYTES[kind])
     runs = inner.right == 1 and (not outer or inner.size % side == 0)
-    return tiles.pack_columns(kind, cut.panel, side, runs)
+    return packing.pack_columns(kind, cut.panel, side, runs)
 
 
 @functools.cache
 def _strip_offsets(size: int) -> np.ndarray[Any, Any]:
-    return np.append(np.arange(STRIP), np.arange(DEEPEST) * tiles.STRIP_PITCH) * size
+    return np.append(np.arange(STRIP), np.arange(DEEPEST) * STRIP_PITCH) * size
 
 
 @functools.lru_cache(4096)

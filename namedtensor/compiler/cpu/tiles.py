@@ -1,4 +1,4 @@
-"""The code of a matrix product: packing the right operand, and multiplying strips of rows by it.
+"""The code of a matrix product: multiplying strips of rows by panels of columns.
 
 Rows, batches and the summed axes are all reached through tables of offsets, so the same code
 serves any strides, any number of axes and the overlapping windows of a convolution.
@@ -7,20 +7,16 @@ serves any strides, any number of axes and the overlapping windows of a convolut
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from .builder import BYTES, Code, Operand, Value, Variable
 from .elementary import fma
 from .nests import step_function
+from .packing import PACKED_STRIP, STRIP, STRIPS_AT_ONCE
 
-STRIP = 6
-"""The rows in a strip: as many as leave registers for a row of the right operand."""
-
-STRIP_PITCH = 8
-"""The elements from one depth of a packed strip to the next."""
-
-_SCRATCH = (64, 64 << 10, 512 << 10)
-"""Where a thread's scratch memory holds a packed strip, packed columns, and sums."""
+_SCRATCH = (64, 72 << 10, 512 << 10)
+"""Where a thread's scratch memory holds packed strips, packed columns, and sums."""
 
 _UNROLLED = 4
 
@@ -57,7 +53,7 @@ class Plan(NamedTuple):
     pack: int
     """Null where the right operand is read as it is, `depth_stride` bytes to a row."""
     depth_stride: int
-    pack_strip: int
+    pack_strips: int
     """Null where the left operand is read as it is."""
     strip_offsets: int
     """The offsets of a packed strip's rows, and then those of its depths."""
@@ -74,7 +70,7 @@ class Plan(NamedTuple):
 _ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_depths", "right_depths"}
 _ADDRESSES |= {
     "pack",
-    "pack_strip",
+    "pack_strips",
     "strip_offsets",
     "whole_strip",
     "last_strip",
@@ -98,7 +94,7 @@ def product(kind: str) -> str:
     )
     copy, packed, sums = (scratch.at(start, "i8") for start in _SCRATCH)
     packs, copies, finishes = (
-        plan[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_strip", "epilogue")
+        plan[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_strips", "epilogue")
     )
     several = plan["depth"] > plan["depth_block"]
     panel, sum_stride = plan["panel"], plan["widest"] * size
@@ -139,13 +135,20 @@ def product(kind: str) -> str:
                 height = code.intrinsic("smin", bottom - row, STRIP)
                 strip = code.select(height.equals(STRIP), plan["whole_strip"], plan["last_strip"])
                 out = sums.at(code.select(several, (row - top) * sum_stride, 0), "i8")
-                out = code.select(finishes, out, c.at(row * sum_stride, "i8"))
+                home = c.at(row * plan["result_stride"], "i8")
+                out = code.select(finishes, out, home)
                 lying = [a, plan["left_rows"].at(row), plan["left_depths"].at(k)]
-                with code.when(copies):
-                    code.call(plan["pack_strip"], [copy, *lying, depth, height], "i64")
-                copied = [copy, plan["strip_offsets"], plan["strip_offsets"].at(STRIP)]
+                turn = (row - top) // STRIP % STRIPS_AT_ONCE
+                with code.when(copies & turn.equals(0)):
+                    code.call(plan["pack_strips"], [copy, *lying, depth, bottom - row], "i64")
+                copied = [
+                    copy.at(turn * PACKED_STRIP, kind),
+                    plan["strip_offsets"],
+                    plan["strip_offsets"].at(STRIP),
+                ]
                 operands = [code.select(copies, *x) for x in zip(copied, lying, strict=True)]
                 operands += [depth, source, down, across, width, out, sum_stride, k]
+                operands += [home, plan["result_stride"]]
                 code.call(strip, operands, "i64")
                 with code.when(finishes & (k + depth).equals(plan["depth"])):
                     own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
@@ -158,16 +161,20 @@ def product(kind: str) -> str:
 def strip(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
     """Multiplies `height` rows by panels that are `registers` vectors wide, into `out`.
 
-    If the width is not whole panels, the last one needs only `edge` vectors.
+    If the width is not whole panels, the last one needs only `edge` vectors. Meanwhile it fetches
+    `home`, where the sums will be stored in the end.
     """
-    code = Code("ptr", "ptr", "ptr", "i64", "ptr", "i64", "i64", "i64", "ptr", "i64", "i64")
-    left, rows, depths, depth, right, down, across, width, out, out_stride, adds = code.parameters
+    code = Code("ptr", "ptr", "ptr", "i64", "ptr", *["i64"] * 3, "ptr", "i64", "i64", "ptr", "i64")
+    left, rows, depths, depth, right, down, across, width, out, out_stride, *rest = code.parameters
+    adds, home, home_stride = rest
     starts = [left.at(rows.at(i).load(), "i8") for i in range(height)]
 
     def multiply(panel: Value, used: int) -> None:
         places = [(i, j) for i in range(height) for j in range(used)]
         sums = {place: Variable(code.constant(0, kind).spread(lanes)) for place in places}
         cursor = Variable(right.at(panel * across, "i8"))
+        for i, line in itertools.product(range(height), range(0, used * lanes * BYTES[kind], 64)):
+            home.at(panel * (registers * lanes), kind).at(home_stride * i + line, "i8").prefetch()
 
         def accumulate(k: Value) -> None:
             offset, here = depths.at(k).load(), cursor.get()
@@ -199,95 +206,3 @@ def strip(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
         with code.when((vectors % registers).differs(0)):
             multiply(vectors // registers, edge)
     return code.source()
-
-
-@functools.cache
-def pack_strip(kind: str) -> str:
-    """Copies a strip whose rows are adjacent. Its depths lie far apart, in a few cache sets."""
-    code = Code("ptr", "ptr", "ptr", "ptr", "i64", "i64")
-    packed, left, rows, depths, depth, height = code.parameters
-    start, mask = left.at(rows.load(), "i8"), code.first_lanes(height, STRIP_PITCH)
-    with code.loop(0, depth) as k:
-        column = start.at(depths.at(k).load(), "i8")
-        column.at(96, "i8").prefetch()
-        packed.at(k * STRIP_PITCH, kind).store(column.load(kind, STRIP_PITCH, mask))
-    return code.source()
-
-
-def _pack_function() -> Code:
-    """Copies `width` columns, `stride` bytes apart, to panels that are `depth` rows each."""
-    return Code("ptr", "ptr", "ptr", "i64", "i64", "i64", "i64")
-
-
-@functools.cache
-def pack_rows(kind: str, panel: int) -> str:
-    """The packing for columns that are next to each other."""
-    code = _pack_function()
-    packed, right, depths, depth, width, _, _ = code.parameters
-    whole = width & -panel
-    with code.loop(0, depth) as k:
-        row, target = right.at(depths.at(k).load(), "i8"), packed.at(k * panel, kind)
-        ahead = right.at(depths.at(code.intrinsic("smin", k + 6, depth - 1)).load(), "i8")
-        with code.loop(0, whole, panel) as j:
-            for line in range(0, panel * BYTES[kind], 64):
-                ahead.at(j, kind).at(line, "i8").prefetch()
-            target.at(j * depth, kind).store(row.at(j, kind).load(kind, panel))
-        with code.when(whole < width):
-            rest = row.at(whole, kind).load(kind, panel, code.first_lanes(width - whole, panel))
-            target.at(whole * depth, kind).store(rest)
-    return code.source()
-
-
-@functools.cache
-def pack_columns(kind: str, panel: int, side: int, transposes: bool) -> str:
-    """The packing for any other columns. It `transposes` squares if each column is contiguous."""
-    code = _pack_function()
-    packed, right, depths, depth, width, stride, _ = code.parameters
-    with code.loop(0, (width + (panel - 1)) & -panel, side) as j:
-        # Columns past the end repeat the last, and their results are never read.
-        starts = [
-            right.at(code.intrinsic("smin", j + i, width - 1) * stride, "i8") for i in range(side)
-        ]
-        target = packed.at((j & -panel) * depth + (j & panel - 1), kind)
-        squares = depth & -side if transposes else code.constant(0)
-        if transposes:
-            with code.loop(0, squares, side) as k:
-                offset = depths.at(k).load()
-                for start in starts:
-                    start.at(offset + stride * side, "i8").prefetch()
-                square = transposed([x.at(offset, "i8") for x in starts], kind)
-                for i, row in enumerate(square):
-                    target.at((k + i) * panel, kind).store(row)
-        with code.loop(squares, depth) as k:
-            offset = depths.at(k).load()
-            row = code.vector([x.at(offset, "i8").load(kind) for x in starts], side)
-            target.at(k * panel, kind).store(row)
-    return code.source()
-
-
-def transposed(starts: list[Value], kind: str) -> list[Value]:
-    """A square's columns. It is loaded in 16-byte pieces, since shuffles within those are cheap."""
-    side, piece = len(starts), min(len(starts), 16 // BYTES[kind])
-    columns = []
-    for first in range(0, side, piece):
-        rows = []
-        for i in range(piece):
-            row, *more = (x.at(first, kind).load(kind, piece) for x in starts[i::piece])
-            rows.append(row.shuffled(range(side), more[0]) if more else row)
-        half = piece // 2
-        for _ in range(piece.bit_length() - 1):
-            rows = [
-                rows[i].shuffled(
-                    [
-                        base + n + j + other
-                        for base in range(0, side, piece)
-                        for j in range(half)
-                        for other in (0, side)
-                    ],
-                    rows[i + half],
-                )
-                for i in range(half)
-                for n in (0, half)
-            ]
-        columns += rows
-    return columns

@@ -6,12 +6,12 @@ import math
 from ..indices import identity
 from ..steps import Kernel, Loop
 from ..terms import LOAD
+from .builder import BYTES, Value
 from .kernels import Launch
 from .machine import Machine
 from .matrices import offsets
 from .nests import step_function
 from .templates import Locator
-from .tiles import transposed
 
 _BAND = 64
 """A unit covers this many elements each way."""
@@ -73,3 +73,31 @@ def _source(kind: str, side: int) -> str:
                 for n, row in enumerate(transposed([x.at(i, kind) for x in columns], kind)):
                     target.at((plane * lines + i + n) * length + j, kind).store(row)
     return code.source()
+
+
+def transposed(starts: list[Value], kind: str) -> list[Value]:
+    """A square's columns. It is loaded in 16-byte pieces, since shuffles within those are cheap."""
+    side, piece = len(starts), min(len(starts), 16 // BYTES[kind])
+    columns = []
+    for first in range(0, side, piece):
+        rows = []
+        for i in range(piece):
+            row, *more = (x.at(first, kind).load(kind, piece) for x in starts[i::piece])
+            rows.append(row.shuffled(range(side), more[0]) if more else row)
+        half = piece // 2
+        for _ in range(piece.bit_length() - 1):
+            rows = [
+                rows[i].shuffled(
+                    [
+                        base + n + j + other
+                        for base in range(0, side, piece)
+                        for j in range(half)
+                        for other in (0, side)
+                    ],
+                    rows[i + half],
+                )
+                for i in range(half)
+                for n in (0, half)
+            ]
+        columns += rows
+    return columns
