@@ -95,7 +95,7 @@ def layer_rows(sizes, only, permuted, backward):
         x = nn.parameter(x) if learns else x
         step = step_of(ours, x, backward, nt)
         peer = step_of(theirs, torch.from_numpy(array).requires_grad_(learns), backward, torch)
-        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01)
+        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01, warm_up=0.2)
 
 
 def optimizer_rows(sizes, only):
@@ -108,7 +108,7 @@ def optimizer_rows(sizes, only):
             x.grad, twin.grad = x.detach().clone(), twin.detach().clone()
         step = getattr(optim, name)(ours, lr=1e-3, **options).step
         peer = getattr(torch.optim, name)(theirs, lr=1e-3, fused=True, **options).step
-        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01)
+        yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01, warm_up=0.2)
 
 
 def report(title, rows, worst):

@@ -77,7 +77,8 @@ def measure(case, sizes, permuted, backward, compiled):
         contenders = (forward(named, ours), peer and forward(peer, theirs), by_hand)
     if compiled:
         contenders = nt.compile(contenders[0]), *contenders[1:]
-    return Row(case.code, *race(contenders, warm_up=0.15))
+    timing = {"rounds": 3, "rest": 0.01} if sizes is SIZES["large"] else {}
+    return Row(case.code, *race(contenders, warm_up=0.15, **timing))
 
 
 def report(title, rows, worst):

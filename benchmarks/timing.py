@@ -10,14 +10,14 @@ def race(contenders, rounds=7, rest=0.0, warm_up=0.0):
     """The least seconds per call of each, over interleaved bursts. A missing one gives None.
 
     Each library's threads spin for a while after a call. Resting that many seconds before a burst
-    keeps them out of the next contender's way. Each first runs for `warm_up` seconds, as in a loop.
+    keeps them out of the next contender's way. The first, which compiles what is called often,
+    runs for `warm_up` seconds beforehand.
     """
-    bursts = {}
+    bursts, warm = {}, time.perf_counter() + warm_up
+    while time.perf_counter() < warm:
+        contenders[0]()
     for contender in filter(None, contenders):
         contender()
-        warm = time.perf_counter() + warm_up
-        while time.perf_counter() < warm:
-            contender()
         start = time.perf_counter()
         contender()
         bursts[contender] = max(1, int((_BURST_SECONDS + rest) / (time.perf_counter() - start)))
