@@ -13,6 +13,7 @@ from .dtypes import Bool, DType, Float32, Int64
 DT = TypeVar("DT", bound=DType, covariant=True)
 
 _INT64 = range(-(2**63), 2**63)
+_REALS = (float, int, numbers.Real)  # The abstract class alone is slow to ask.
 
 
 class Distribution(Generic[DT]):
@@ -23,7 +24,7 @@ class Distribution(Generic[DT]):
     def __init__(self, **parameters: float) -> None:
         vars(self).update(parameters)
         for name, value in parameters.items():
-            is_finite = isinstance(value, numbers.Real) and math.isfinite(value)
+            is_finite = isinstance(value, _REALS) and math.isfinite(value)
             self._require(is_finite, f"a finite number for {name}")
 
     def _require(self, holds: bool, wanted: str) -> None:
@@ -37,7 +38,7 @@ class Distribution(Generic[DT]):
     def _require_whole(self, *names: str) -> None:
         for name in names:
             value = vars(self)[name]
-            is_whole = isinstance(value, numbers.Integral) and int(value) in _INT64
+            is_whole = isinstance(value, (int, numbers.Integral)) and int(value) in _INT64
             self._require(is_whole, f"an integer that Int64 holds for {name}")
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:

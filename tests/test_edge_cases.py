@@ -271,3 +271,22 @@ def test_a_diagonal_far_outside_the_matrix(device):
 def test_an_outer_product_with_a_mask_clears_nan(device):
     mask, x = nt.tensor([False], Batch, device=device), nt.tensor([NAN], Seq, device=device)
     assert nt.outer(mask, x).item() == 0
+
+
+@pytest.mark.parametrize("count", [65, 128, 64 * 64 + 3])
+def test_long_lists_are_cut_and_joined_as_short_ones_are(count, device):
+    values = np.arange(2.0 * count).reshape(2, count)
+    x = nt.tensor(values, Batch, Seq, requires_grad=True, device=device)
+    columns = x.unbind(Seq(count))
+    assert [column.tolist() for column in columns] == values.T.tolist()
+    stacked, joined = nt.stack(columns, Seq(count)), nt.concat(columns, Batch)
+    assert stacked.dims == (Seq, Batch) and stacked.tolist() == values.T.tolist()
+    assert joined.tolist() == values.T.ravel().tolist()
+    (stacked * x.detach()).sum().backward()
+    assert x.grad.tolist() == values.tolist()
+    with pytest.raises(nt.SizeError, match=rf"stack\(Seq\): the result has Seq\({count}\)"):
+        nt.stack(columns, Seq(3))
+    with pytest.raises(nt.SizeError, match=r"stack\(Seq\): Batch has two sizes"):
+        nt.stack([*columns[:64], columns[0][Batch, :1]], Seq)
+    with pytest.raises(nt.SizeError, match=r"unbind\(Seq\): the tensor has"):
+        x.unbind(Seq(3))

@@ -1,19 +1,56 @@
 """Joining tensors, and cutting one apart."""
 
-from collections.abc import Sequence
-from typing import Annotated
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 from .. import rules
 from ..composites import joining
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.views import reshape
-from ..dims import Dim, listed, name_of
-from ..errors import SizeError
+from ..dims import Dim, DimMeta, listed, name_of
+from ..errors import NamedTensorError, SizeError
 from .base import AnyTensor, DimLike, Named
 from .dispatch import operation
 from .indexing import shaped_like
 from .symbolic import arranged, axis, expr, labelled, sizes_of, token
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_RUN = 64
+"""A plan takes long to make for each part, so many parts go in runs that share one."""
+
+
+def _joining_in_runs(join: F) -> F:
+    @functools.wraps(join)
+    def joined(xs: Any, dim: Any) -> Any:
+        if type(xs) in (list, tuple) and len(xs) > _RUN:
+            kinds = {x._layout.token_key if isinstance(x, Named) else None for x in xs}
+            # An error is better worded for the whole list.
+            with contextlib.suppress(NamedTensorError):
+                if len(kinds) == 1:
+                    runs = (xs[start : start + _RUN] for start in range(0, len(xs), _RUN))
+                    return concat([join(run, name_of(dim)) for run in runs], dim)
+        return join(xs, dim)
+
+    return joined  # type: ignore[return-value]
+
+
+def _unbinding_in_runs(unbind: F) -> F:
+    @functools.wraps(unbind)
+    def unbound(self: Any, dim: Any) -> Any:
+        size = self._layout.sizes.get(name_of(dim), 0) if isinstance(dim, (DimMeta, Dim)) else 0
+        if size <= _RUN or (isinstance(dim, Dim) and dim != size):
+            return unbind(self, dim)
+        run = _RUN
+        while run * _RUN < size:
+            run *= _RUN
+        runs = self.split(dim, [min(run, size - start) for start in range(0, size, run)])
+        return tuple([part for each in runs for part in unbound(each, type(size))])
+
+    return unbound  # type: ignore[return-value]
 
 
 def _like_the_first(xs: Sequence[Named]) -> list[Expr]:
@@ -29,6 +66,7 @@ def _require_size(dim: DimLike, size: int) -> None:
         )
 
 
+@_joining_in_runs
 @operation
 def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.concat]:
     """Tensors with the same dims, in any order, end to end along `dim`.
@@ -42,6 +80,7 @@ def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.
     return labelled(joining.concat(_like_the_first(xs), axis(xs[0], name)), xs[0].dims)
 
 
+@_joining_in_runs
 @operation
 def stack(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.stack]:
     """Tensors with the same dims, in any order, along a new dim in front.
@@ -92,6 +131,7 @@ class Cutting(Named):
         sizes = _part_sizes(self._layout.shape[position], parts)
         return tuple(labelled(x, self.dims) for x in joining.split(expr(self), position, sizes))
 
+    @_unbinding_in_runs
     @operation(cut=True)
     def unbind(self, dim: DimLike) -> Annotated[tuple[AnyTensor, ...], rules.unbind]:
         """The slices along `dim`, each without it. This is how to loop over a tensor.
