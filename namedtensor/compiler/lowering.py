@@ -16,7 +16,6 @@ from .indices import row_major
 from .scheduling import schedule
 from .simplify import simplify
 from .stages import Stage, compilable, stages
-from .steps import Schedule
 from .target import Target
 
 _MOST_LAYOUTS = 16
@@ -113,9 +112,9 @@ class _Compiled:
 
     def __init__(self, graph: Graph, donated: Set[int], target: Target, device: str) -> None:
         self.graph, self.donated, self.target, self.device = graph, donated, target, device
-        self.built: dict[tuple[Shape | None, ...], tuple[Kernel, Schedule]] = {}
+        self.built: dict[tuple[Shape | None, ...], Kernel] = {}
         self.latest: Kernel = lambda *arrays: None
-        self.schedule: Schedule | None = None
+        self.strides = tuple(None if x.device == HOST else row_major(x.shape) for x in graph.inputs)
 
     def program(self) -> Program:
         return Program(self.run, self.explain)
@@ -139,13 +138,12 @@ class _Compiled:
             planned = schedule(self.graph, strides, self.donated, self.target)
             if len(self.built) >= _MOST_LAYOUTS:
                 self.built.clear()
-            found = self.built[strides] = self.target.build(planned), planned
-        self.latest, self.schedule = found
-        return found[0](*arrays)
+            found = self.built[strides] = self.target.build(planned)
+        self.latest, self.strides = found, strides
+        return found(*arrays)
 
     def explain(self) -> str:
-        strides = [None if x.device == HOST else row_major(x.shape) for x in self.graph.inputs]
-        return (self.schedule or schedule(self.graph, strides, self.donated, self.target)).explain()
+        return schedule(self.graph, self.strides, self.donated, self.target).explain()
 
 
 def _addressable(array: Any) -> Any:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from .interleaving import interleaved
 from .kernels import Launch
 from .machine import Machine, compiled
 from .nests import step_function
+from .templates import Locator
 from .workers import MISMATCH, STEP_WORDS, team, this_thread, thread_count
 
 _CYCLES_TO_SHARE = 30_000
@@ -31,29 +32,28 @@ _CYCLES_TO_SHARE = 30_000
 _CYCLES_EACH_TASK, _TASKS_EACH = 7500, 8
 
 
+Finder: TypeAlias = Callable[[tuple[Any, ...]], Array]
+"""Gives an array from the tuple that a walk is handed: inputs, numbers, results, and the arena."""
+
+
 class Executable:
-    """Runs a schedule. The walk is handed a tuple: inputs, numbers, results, and the arena."""
+    """Runs a schedule. It keeps none of it, as there may be one for each of many sizes."""
 
     def __init__(self, schedule: Schedule, machine: Machine) -> None:
-        self._schedule = schedule
-        inputs, numbers = len(schedule.inputs), len(schedule.numbers)
-        self._firsts = {Area.INPUT: 0, Area.NUMBER: inputs, Area.RESULT: inputs + numbers}
-        self._arena_item = inputs + numbers + len(schedule.results)
-        self._slots: dict[int, int] = {}
+        items, threads = _Items(schedule), thread_count()
         self._numbers = [(position, numpy_dtype(dtype)) for position, dtype in schedule.numbers]
-        owners = {Place(Area.INPUT, i): view for i, view in enumerate(schedule.inputs) if view}
-        for view in schedule.outputs:
-            owners.setdefault(schedule.places[view.buffer], view)
-        self._owners = owners
-        self._allocators = [_allocator(owners[schedule.places[x]]) for x in schedule.results]
-        if schedule.arena_bytes:
-            self._allocators.append(allocator((schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
-        self._outputs = [self._finder(view) for view in schedule.outputs]
-        threads = thread_count()
-        self._steps = [part for step in schedule.steps for part in interleaved(step)]
-        self._launches = [self._launch(step, machine, threads) for step in self._steps]
-        self._table = self._tabulated(threads)
+        self._allocators = items.allocators()
+        self._outputs = [items.finder(view) for view in schedule.outputs]
+        steps = [part for step in schedule.steps for part in interleaved(step)]
+        self._checks = {
+            i + 1: (step.node, items.finder(step.values))
+            for i, step in enumerate(steps)
+            if isinstance(step, Check)
+        }
+        launches = [_launch(step, machine, items.locate, threads) for step in steps]
+        self._table = _tabulated(items.slots(), launches, threads)
         self._address = self._table.ctypes.data
+        self._kept = [launch.keeps for launch in launches]
 
     def __call__(self, *inputs: Any) -> Any:
         """The outputs, or None if the inputs' strides are not the schedule's."""
@@ -64,55 +64,59 @@ class Executable:
             gathered.append(allocate())
         workers, items = team(), tuple(gathered)
         outcome = workers.walk(workers.address, self._address, items, this_thread.scratch)
+        if outcome == MISMATCH:
+            return None
         if outcome:
-            if outcome == MISMATCH:
-                return None
-            self._raise(self._steps[outcome - 1], items)
+            node, find = self._checks[outcome]
+            quiet().run(node.primitive.kernel(backend_for("cpu"), node), find(items))
+            raise AssertionError("a check failed in generated code, but not in its own kernel")
         if len(self._outputs) == 1:
             return self._outputs[0](items)
         return tuple([find(items) for find in self._outputs])
+
+
+class _Items:
+    """Where a schedule's buffers are in the tuple that a walk is handed."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        inputs, numbers = len(schedule.inputs), len(schedule.numbers)
+        self._firsts = {Area.INPUT: 0, Area.NUMBER: inputs, Area.RESULT: inputs + numbers}
+        self._arena_item = inputs + numbers + len(schedule.results)
+        self._slots: dict[int, int] = {}
+        self._owners = {Place(Area.INPUT, i): x for i, x in enumerate(schedule.inputs) if x}
+        for view in schedule.outputs:
+            self._owners.setdefault(schedule.places[view.buffer], view)
+            self.locate(view.buffer)  # An input that is handed back must have its strides too.
+
+    def allocators(self) -> list[Callable[[], Array]]:
+        """What makes each result, and then the arena."""
+        schedule = self._schedule
+        found = [_allocator(self._owners[schedule.places[x]]) for x in schedule.results]
+        if schedule.arena_bytes:
+            found.append(allocator((schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
+        return found
 
     def _item(self, place: Place) -> int:
         area, position = place
         return self._arena_item if area is Area.ARENA else self._firsts[area] + position
 
-    def _locate(self, buffer: Buffer) -> tuple[int, int]:
+    def locate(self, buffer: Buffer) -> tuple[int, int]:
+        """See `Locator`."""
         place = self._schedule.places[buffer]
         slot = self._slots.setdefault(self._item(place), len(self._slots))
         return slot, place.position if place.area is Area.ARENA else 0
 
-    def _launch(self, step: Step, machine: Machine, threads: int) -> Launch:
-        if isinstance(step, Check):
-            count, limit = step.values.buffer.size, step.node.params[0]
-            return Launch(_check_source(), [*self._locate(step.values.buffer), limit], count, 0)
-        if isinstance(step, Call):
-            planner = running if step.node.primitive is CUMSUM else products
-            launch: Launch = planner.launch(step, machine, self._locate, threads)
-            return launch
-        plain = transposing.launch(step, machine, self._locate)
-        return plain or kernels.launch(step, machine, self._locate)
-
-    def _tabulated(self, threads: int) -> np.ndarray[Any, Any]:
-        """The table that `walk_source` describes, followed by each step's arguments."""
-        for view in self._schedule.outputs:
-            self._locate(view.buffer)  # An input that is handed back must have its strides too.
-        inputs, head = dict(enumerate(self._schedule.inputs)), [len(self._slots)]
+    def slots(self) -> list[int]:
+        """The part of the table that describes all that has been located."""
+        inputs, words = dict(enumerate(self._schedule.inputs)), [len(self._slots)]
         for item in self._slots:
             strides = _strides_that_matter(inputs.get(item))
-            head += [item, len(strides), *itertools.chain(*strides)]
-        head.append(len(self._launches))
-        start = len(head) + STEP_WORDS * len(self._launches)
-        arguments = [number for launch in self._launches for number in launch.arguments]
-        table = np.empty(start + len(arguments), np.int64)
-        address = table.ctypes.data + 8 * start
-        for launch in self._launches:
-            head += [compiled(launch.source), address, launch.units, _tasks(launch, threads)]
-            address += 8 * len(launch.arguments)
-        table[:] = head + arguments
-        return table
+            words += [item, len(strides), *itertools.chain(*strides)]
+        return words
 
-    def _finder(self, view: View) -> Callable[[tuple[Any, ...]], Array]:
-        """A function that gives a dense view, from the tuple that the walk was handed."""
+    def finder(self, view: View) -> Finder:
+        """What gives a dense view."""
         place = self._schedule.places[view.buffer]
         item, owner = self._item(place), self._owners.get(place)
         shape, axes = picked(view.shape, view.order), inverse(view.order)
@@ -126,11 +130,29 @@ class Executable:
             return operator.itemgetter(item)
         return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
 
-    def _raise(self, step: Step, items: tuple[Any, ...]) -> None:
-        assert isinstance(step, Check)
-        check = step.node.primitive.kernel(backend_for("cpu"), step.node)
-        quiet().run(check, self._finder(step.values)(items))
-        raise AssertionError("a check failed in generated code, but not in its own kernel")
+
+def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Launch:
+    if isinstance(step, Check):
+        count, limit = step.values.buffer.size, step.node.params[0]
+        return Launch(_check_source(), [*locate(step.values.buffer), limit], count, 0)
+    if isinstance(step, Call):
+        planner = running.launch if step.node.primitive is CUMSUM else products.launch
+        return planner(step, machine, locate, threads)
+    return transposing.launch(step, machine, locate) or kernels.launch(step, machine, locate)
+
+
+def _tabulated(slots: list[int], launches: list[Launch], threads: int) -> np.ndarray[Any, Any]:
+    """The table that `walk_source` describes, followed by each step's arguments."""
+    head = [*slots, len(launches)]
+    start = len(head) + STEP_WORDS * len(launches)
+    arguments = [number for launch in launches for number in launch.arguments]
+    table = np.empty(start + len(arguments), np.int64)
+    address = table.ctypes.data + 8 * start
+    for launch in launches:
+        head += [compiled(launch.source), address, launch.units, _tasks(launch, threads)]
+        address += 8 * len(launch.arguments)
+    table[:] = head + arguments
+    return table
 
 
 def _byte_strides(view: View) -> tuple[int, ...]:
