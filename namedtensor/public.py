@@ -103,6 +103,7 @@ else:
         zeros_like as zeros_like,
     )
     from .named.importing import tensor as tensor
+    from .named.patterns import eye as eye, identity as identity, tri as tri
     from .named.random import (
         rand as rand,
         rand_like as rand_like,
@@ -113,12 +114,9 @@ else:
     )
     from .named.ranges import (
         arange as arange,
-        eye as eye,
         geomspace as geomspace,
-        identity as identity,
         linspace as linspace,
         logspace as logspace,
-        tri as tri,
     )
 from .transforms.anomaly import detect_anomaly as detect_anomaly
 from .transforms.checking import by_name as by_name, checked as checked

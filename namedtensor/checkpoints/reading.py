@@ -8,9 +8,9 @@ from ..dims import name_of
 from ..dtypes import DType
 from ..errors import CheckpointError, DTypeError
 from ..named.base import AnyTensor, DimLike
+from ..named.checks import check, naming_the_call
 from ..named.importing import as_array, named_array, require_fit
 from ..named.loading import CheckpointDimError, order_of
-from ..named.plans import check, naming_the_call
 from ..rules import storage
 from .files import File, Path
 

@@ -1,29 +1,21 @@
 """The engine behind operations that are not inside `nt.compile`."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from typing_extensions import override
 
-from ..backends import Array, Backend
-from ..core.expr import INPUT, Expr, Kernel, Primitive, Spec, placeholder
+from ..core.expr import INPUT, Kernel
 from ..core.function import Engine
 from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
-from ..core.primitives.casts import copied
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDED
-from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, viewed
+from ..core.primitives.views import EXPAND, PERMUTE, viewed
 from ..forking import no_fork
+from .copying import copying_quickly, may_copy
 from .warming import exact_head, is_exact, on_first_use, warming
-from .work import calls_of, work_of
-
-LARGE = 1 << 17
-"""Work that takes NumPy several times as long as our call does."""
-
-_TO_SCHEDULE = 1 << 23
-"""The work that NumPy does in the time that scheduling a large operation takes."""
+from .work import LARGE, TO_SCHEDULE, calls_of, work_of
 
 _FEWEST_CALLS, _CALLS_TO_COMPILE = 4, 40_000
 """The calls into NumPy that take as long as running a small program, and as compiling one."""
@@ -67,14 +59,12 @@ def _may_warm(graph: Graph) -> bool:
 
 
 def _large(graph: Graph, donated: frozenset[int], work: int) -> Kernel:
+    """Generated code: at once, unless NumPy can stand in for it while the size may be passing."""
     compiled = on_first_use(graph, donated)
-    if (
-        work > _TO_SCHEDULE
-        or any(x.primitive is PERMUTE for x in graph.nodes)
-        or not _may_warm(graph)
-    ):
+    permutes = any(x.primitive is PERMUTE for x in graph.nodes)
+    if work > TO_SCHEDULE or permutes or not _may_warm(graph):
         return compiled()
-    row_major = warming(graph, donated, _TO_SCHEDULE // work)
+    row_major = warming(graph, donated, TO_SCHEDULE // work)
 
     def run(*arrays: Any) -> Any:
         for array in arrays:
@@ -86,8 +76,9 @@ def _large(graph: Graph, donated: frozenset[int], work: int) -> Kernel:
 
 
 def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
-    if any(map(_may_copy, graph.nodes)):
-        return interpret(Graph(graph.inputs, graph.outputs, _copying_quickly), donated)
+    """NumPy's calls, of which the exact ones become one once they have been made often."""
+    if any(map(may_copy, graph.nodes)):
+        return interpret(Graph(graph.inputs, graph.outputs, copying_quickly), donated)
     if calls_of(graph) <= _FEWEST_CALLS:
         return interpret(graph, donated)
     head, tail = exact_head(graph)
@@ -102,38 +93,3 @@ def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
     if len(head.outputs) == 1:
         return lambda *arrays: rest(*arrays, first(*arrays))
     return lambda *arrays: rest(*arrays, *first(*arrays))
-
-
-@functools.lru_cache(256)
-def copier(spec: Spec) -> Kernel:
-    """A kernel that copies an array to row-major order. NumPy is slow to transpose a large one."""
-    x = placeholder(spec)
-    return warming(Graph([x], [copied(x)]), frozenset(), _TO_SCHEDULE // (4 * x.size + 1))
-
-
-def _may_copy(node: Expr) -> bool:
-    return (node.primitive is RESHAPE or node.primitive is CONTIGUOUS) and node.size >= LARGE
-
-
-def _copying_quickly(node: Expr) -> Expr:
-    if not _may_copy(node):
-        return node
-    return Expr(_VIEW_OR_COPY, node.operands, (node.primitive,), *node.spec)
-
-
-def _view_or_copy(backend: Backend, expr: Expr) -> Kernel:
-    shape, spec = expr.shape, expr.operands[0].spec
-
-    def reshaped(x: Array) -> Array:
-        try:
-            return x.reshape(shape, copy=False)
-        except ValueError:
-            return copier(spec)(x).reshape(shape)
-
-    if expr.params[0] is RESHAPE:
-        return reshaped
-    return lambda x: x if x.flags.c_contiguous else copier(spec)(x)
-
-
-_VIEW_OR_COPY = Primitive("view_or_copy", _view_or_copy, view=True)
-"""params: the primitive that it stands for, `RESHAPE` or `CONTIGUOUS`."""

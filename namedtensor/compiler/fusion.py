@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from .indices import boundaries, identity, picked, strides_over
 from .steps import Call, Check, Kernel, Step, Store
 from .target import Target
+from .tasks import Task
 from .terms import LOAD, RESULT, Address, Buffer, InexpressibleError, rewriter, term
-from .translation import Task
 
 _MOST_TERMS = 200
 _MOST_ACCESSES = 28

@@ -17,7 +17,7 @@ from ..core.expr import Expr, Shape
 from ..core.primitives.reductions import Reduction
 from ..dtypes import DType
 from ..remembering import remembered
-from .indices import Index, boundaries, index_of, picked, storage_order
+from .indices import Index, boundaries, dense_strides, index_of, picked, storage_order
 from .terms import LOAD, Address, Buffer, Term, moved, walk
 
 
@@ -34,9 +34,26 @@ class View(NamedTuple):
         """The axes as they are stored, the outermost first."""
         return storage_order(self.shape, self.strides)
 
+    @property
+    def reach(self) -> int:
+        """How many elements it steps through, not counting repeats due to broadcasting."""
+        return math.prod([n for n, step in zip(self.shape, self.strides, strict=True) if step])
+
+    def broadcast(self, shape: Shape) -> View:
+        """The same elements, repeated to fill `shape`."""
+        if self.shape == shape:
+            return self
+        own = [step if n > 1 else 0 for n, step in zip(self.shape, self.strides, strict=True)]
+        return View(self.buffer, shape, (*[0] * len(shape), *own)[len(own) :], self.offset)
+
     def walked(self, order: Shape) -> Index:
         """The index that visits the elements with the axes nested in `order`."""
         return index_of(picked(self.shape, order), picked(self.strides, order), self.offset)
+
+
+def fresh(shape: Shape, dtype: type[DType], order: Shape) -> View:
+    """A dense view of a new buffer."""
+    return View(Buffer(math.prod(shape), dtype), shape, dense_strides(shape, order))
 
 
 class Store(NamedTuple):

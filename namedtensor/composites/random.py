@@ -11,7 +11,8 @@ from ..core.primitives.casts import cast, narrow
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import cos, exp, log, refuse, sqrt
 from ..core.primitives.reductions import largest, total
-from ..core.primitives.sequential import argsort, cumsum
+from ..core.primitives.sequential import cumsum
+from ..core.primitives.sorting import argsort
 from ..core.primitives.sources import iota
 from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
 

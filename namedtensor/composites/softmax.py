@@ -9,7 +9,8 @@ from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import equal, exp, log, maximum, where
 from ..core.primitives.reductions import largest, total
-from ..core.primitives.sequential import cumsum, sort
+from ..core.primitives.sequential import cumsum
+from ..core.primitives.sorting import sort
 from ..core.primitives.sources import constant, positions
 from ..core.primitives.views import differentiated
 

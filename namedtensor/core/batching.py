@@ -17,7 +17,8 @@ from .primitives.convolution import CONVOLVE, IMAGE_GRADIENT
 from .primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window, update, window
 from .primitives.pointwise import Pointwise, broadcast_shape
 from .primitives.reductions import ArgReduction, Reduction, total
-from .primitives.sequential import ARGSORT, CUMSUM, ROLL, SORT, roll
+from .primitives.sequential import CUMSUM, ROLL, roll
+from .primitives.sorting import ARGSORT, SORT
 from .primitives.sources import FULL, full, iota
 from .primitives.views import expand, permute, reshape
 from .reverse import reverse

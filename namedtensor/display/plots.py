@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..dims import listed, name_of
 from ..errors import SizeError
 from ..named.base import AnyTensor
-from ..named.plans import naming_the_call
+from ..named.checks import naming_the_call
 from ..named.symbolic import axis
 from ..rules import Name
 from .colours import NOT_A_NUMBER, POSITIVE, Scale, numbers

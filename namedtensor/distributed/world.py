@@ -19,10 +19,10 @@ from ..dims import Dim, full_name, is_dim, name_of
 from ..dtypes import HALVES, Float32
 from ..errors import NamedTensorError, SizeError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
+from ..named.checks import check, naming_the_call
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator, set_rank
 from ..named.layout import Layout, layout_of
-from ..named.plans import check, naming_the_call
 from ..named.state import frozen_recording, with_gradients
 from ..named.symbolic import axis, expr, labelled
 from ..nn import Module

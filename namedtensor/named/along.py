@@ -4,7 +4,7 @@ from typing import Annotated
 
 from .. import rules
 from ..composites import joining, softmax
-from ..core.primitives import sequential
+from ..core.primitives import sequential, sorting
 from ..core.primitives.indexing import gather
 from ..dims import Dim, name_of
 from ..dtypes import Int64
@@ -51,7 +51,7 @@ class Along(Named):
     @operation
     def sort(self, dim: DimLike, descending: bool = False) -> Annotated[AnyTensor, rules.along]:
         """The values in order along `dim`. NaN counts as the largest."""
-        return labelled(sequential.sort(expr(self), axis(self, dim), descending), self.dims)
+        return labelled(sorting.sort(expr(self), axis(self, dim), descending), self.dims)
 
     @operation
     def argsort(
@@ -62,7 +62,7 @@ class Along(Named):
         >>> nt.tensor([3, 1, 3], Seq).argsort(Seq, descending=True).tolist()
         [0, 2, 1]
         """
-        return labelled(sequential.argsort(expr(self), axis(self, dim), descending), self.dims)
+        return labelled(sorting.argsort(expr(self), axis(self, dim), descending), self.dims)
 
     @operation
     def topk(
@@ -82,9 +82,9 @@ class Along(Named):
                 f"{k!r} is more than the tensor's {self._layout.shape[position]!r}. "
                 f"Ask for at most {x.shape[position]}."
             )
-        order = sequential.argsort(x, position, largest, int(k))
+        order = sorting.argsort(x, position, largest, int(k))
         dims = [k if each is name_of(dim) else each for each in self.dims]
-        return labelled(gather(x, sequential.along(order, position)), dims), labelled(order, dims)
+        return labelled(gather(x, sorting.along(order, position)), dims), labelled(order, dims)
 
     @operation
     def roll(self, dim: DimLike, shift: Number) -> Annotated[AnyTensor, rules.counted_along]:

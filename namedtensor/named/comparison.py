@@ -13,9 +13,9 @@ from ..core.primitives.pointwise import not_equal
 from ..dtypes import Bool, Float64, Int64, Integer, UInt64
 from .arithmetic import combined
 from .base import AnyTensor, Named, Number, Operand
+from .checks import check
 from .conversion import on_host
 from .dispatch import operation
-from .plans import check
 from .settings import scalar
 from .symbolic import aligned, expr, floats, labelled, token
 

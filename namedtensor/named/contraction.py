@@ -14,8 +14,8 @@ from ..dtypes import Float64
 from ..forking import no_fork
 from .arithmetic import combined
 from .base import AnyTensor, DimsLike, Named
+from .checks import check
 from .dispatch import in_place, operation
-from .plans import check
 from .spreading import broadcast
 from .symbolic import aligned, axes, expr, labelled, sizes_of, token
 

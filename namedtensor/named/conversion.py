@@ -17,9 +17,9 @@ from ..dtypes import DType
 from ..errors import DimError, SizeError
 from .arguments import OWN_KEYS
 from .base import AnyTensor, DimLike, Named, new_leaf
+from .checks import check, naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
-from .plans import check, naming_the_call
 from .symbolic import axes, expr, labelled
 
 

@@ -14,9 +14,9 @@ from ..dims import listed, name_of
 from ..dtypes import BFloat16
 from ..errors import DeviceError, DimError
 from .base import AnyTensor, DimLike, Named
+from .checks import check, naming_the_call
 from .conversion import on_host
 from .importing import as_array, named_array, require_unmasked
-from .plans import check, naming_the_call
 
 # From dlpack.h: device types, type codes, and where the code is in each kind of capsule.
 _CPU, _CUDA, _PINNED = 1, 2, 3

@@ -1,14 +1,12 @@
 """Stating what a tensor is, and putting its dims in a stated order."""
 
-import functools
 from typing import Annotated
 
 from .. import rules
 from ..dtypes import DType
 from .base import AnyTensor, DimsLike, Named
+from .checks import check, naming_the_call
 from .dispatch import operation
-from .layout import Layout
-from .plans import naming_the_call
 from .symbolic import arranged, axis, labelled
 
 
@@ -28,17 +26,12 @@ class Expecting(Named):
         >>> nt.zeros(Batch(2), Seq(3)).expect(Batch, Seq(3), dtype=Float32).dims
         (Batch, Seq)
         """
-        _require(self._layout, *map(rules.tokens.tokenize, (dims, dtype)))
+        check(rules.expect, "expect", self, *dims, dtype=dtype)
         for dim in rules.spread(dims):
             if not isinstance(dim, type) and dim != self._layout.sizes[type(dim)]:
                 with naming_the_call("expect", *dims):
                     axis(self, dim)
         return self  # type: ignore[return-value]
-
-
-@functools.lru_cache(1024)
-def _require(layout: Layout, dims: tuple[object, ...], dtype: object) -> None:
-    rules.evaluate(rules.expect, "expect", (layout.token, *dims), {"dtype": dtype})
 
 
 @operation(name="permute")

@@ -11,9 +11,9 @@ from ..core.primitives.views import detach
 from ..core.values import Leaf, Node, rebind, run, variable_of
 from ..errors import GradientError
 from .base import AnyTensor, Named, tensor_of
+from .checks import check, naming_the_call
 from .dispatch import operation
 from .layout import layout_of
-from .plans import check, naming_the_call
 from .symbolic import expr, labelled, sizes_of
 
 T = TypeVar("T", bound=Named)

@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import rules
 from ..backends import Array, backend_for, dtype_of, numpy_dtype
-from ..compiler.eager import LARGE, copier
+from ..compiler.copying import copier
+from ..compiler.work import LARGE
 from ..core.expr import Shape, Spec
 from ..core.interpreter import quiet
 from ..core.mode import thread
@@ -18,9 +19,9 @@ from ..dims import Dim, listed, name_of
 from ..dtypes import BFloat16, DType, Float32, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
+from .checks import check, naming_the_call
 from .creation import spec_of
 from .layout import Layout, layout_of
-from .plans import check, naming_the_call
 
 _DEEPEST = 64
 _NUMBERS = {bool, int, float}

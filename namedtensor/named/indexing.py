@@ -15,8 +15,8 @@ from ..dims import Dim, DimMeta
 from ..errors import DimError
 from ..rules import Dims
 from .base import AnyTensor, Named, Operand
+from .checks import check, naming_the_call
 from .dispatch import in_place, operation
-from .plans import check, naming_the_call
 from .symbolic import arranged, axis, expr, labelled, sizes_of
 
 

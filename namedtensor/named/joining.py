@@ -10,7 +10,7 @@ from ..composites import joining
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.views import reshape
-from ..dims import Dim, DimMeta, listed, name_of
+from ..dims import Dim, is_dim, listed, name_of
 from ..errors import NamedTensorError, SizeError
 from .base import AnyTensor, DimLike, Named
 from .dispatch import operation
@@ -41,14 +41,15 @@ def _joining_in_runs(join: F) -> F:
 def _unbinding_in_runs(unbind: F) -> F:
     @functools.wraps(unbind)
     def unbound(self: Any, dim: Any) -> Any:
-        size = self._layout.sizes.get(name_of(dim), 0) if isinstance(dim, (DimMeta, Dim)) else 0
+        name = name_of(dim)
+        size = self._layout.sizes.get(name, 0) if is_dim(name) else 0
         if size <= _RUN or (isinstance(dim, Dim) and dim != size):
             return unbind(self, dim)
         run = _RUN
         while run * _RUN < size:
             run *= _RUN
         runs = self.split(dim, [min(run, size - start) for start in range(0, size, run)])
-        return tuple([part for each in runs for part in unbound(each, type(size))])
+        return tuple([part for each in runs for part in unbound(each, name)])
 
     return unbound  # type: ignore[return-value]
 

@@ -23,6 +23,9 @@ from namedtensor.named.creation import zeros as _zeros
 from namedtensor.named.creation import zeros_like as _zeros_like
 from namedtensor.named.generator import Generator
 from namedtensor.named.importing import tensor as _tensor
+from namedtensor.named.patterns import eye as _eye
+from namedtensor.named.patterns import identity as _identity
+from namedtensor.named.patterns import tri as _tri
 from namedtensor.named.random import rand as _rand
 from namedtensor.named.random import rand_like as _rand_like
 from namedtensor.named.random import randint as _randint
@@ -30,12 +33,9 @@ from namedtensor.named.random import randn as _randn
 from namedtensor.named.random import randn_like as _randn_like
 from namedtensor.named.random import randperm as _randperm
 from namedtensor.named.ranges import arange as _arange
-from namedtensor.named.ranges import eye as _eye
 from namedtensor.named.ranges import geomspace as _geomspace
-from namedtensor.named.ranges import identity as _identity
 from namedtensor.named.ranges import linspace as _linspace
 from namedtensor.named.ranges import logspace as _logspace
-from namedtensor.named.ranges import tri as _tri
 from typing import Literal
 
 T = TypeVar("T", bound=DType)

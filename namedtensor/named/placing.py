@@ -13,11 +13,11 @@ from ..core.primitives.views import reshape
 from ..dims import Dim, name_of
 from ..dtypes import DType, Int64
 from .base import AnyTensor, DimLike, Named, Number, Operand
+from .checks import check, naming_the_call
 from .conversion import on_host
 from .dispatch import operation
 from .importing import as_array, named_array
 from .indexing import Picks, out_of_range
-from .plans import check, naming_the_call
 from .settings import scalar
 from .symbolic import axis, expr, labelled, token
 

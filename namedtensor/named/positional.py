@@ -19,9 +19,9 @@ from ..dims import declare
 from ..dtypes import DType
 from ..errors import DimError, SizeError
 from .base import AnyTensor, Named, Operand
+from .checks import naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
-from .plans import naming_the_call
 from .symbolic import device_of, expr, labelled, token
 
 DT = TypeVar("DT", bound=DType, covariant=True)

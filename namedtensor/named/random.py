@@ -13,11 +13,11 @@ from ..dims import Dim
 from ..distributions import Distribution, Integers, Poisson, Zipf
 from ..dtypes import DType, Float32, Floating, Int64, Integer
 from .base import AnyTensor, DimLike, Named, Number
+from .checks import check, naming_the_call
 from .creation import spec_of
 from .dispatch import operation
 from .generator import Generator, default_generator
 from .importing import require_representable
-from .plans import check, naming_the_call
 from .reductions import not_empty, remaining
 from .symbolic import axis, expr, floats, labelled
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from ..dims import Dim
 from ..rules import pictures
 from .base import Named
-from .plans import check
+from .checks import check
 
 VIEWS: dict[str, Callable[..., Any]] = {}
 """`display` puts its "html" and "plot" here."""

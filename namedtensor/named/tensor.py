@@ -10,6 +10,7 @@ from .activations import Activations
 from .along import Along
 from .arithmetic import Arithmetic
 from .base import AnyTensor, DimLike, Named
+from .checks import check, naming_the_call
 from .choosing import Choosing
 from .comparison import Comparison
 from .contraction import Contraction
@@ -22,7 +23,6 @@ from .indexing import Indexing
 from .joining import Cutting
 from .overloads import Overloads
 from .placing import Placing
-from .plans import check, naming_the_call
 from .pointwise import Pointwise
 from .positional import Tensor, relabelled, unnamed
 from .rearranging import Rearranging

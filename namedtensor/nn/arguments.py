@@ -15,7 +15,7 @@ from ..dims import Dim, listed
 from ..dtypes import Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
-from ..named.plans import check
+from ..named.checks import check
 from ..named.random import rand
 from ..named.symbolic import arranged, expr
 from ..rules import layers

@@ -14,10 +14,10 @@ from ..core.primitives.views import expand, reshape
 from ..dims import Dim, twin
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike, Named, Number
+from ..named.checks import naming_the_call
 from ..named.creation import zeros
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator
-from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, axis, expr, labelled, sizes_of, token
 from ..rules import sequences
 from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, within

@@ -12,8 +12,8 @@ from ..core.primitives.views import reshape
 from ..dims import Dim, listed
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
+from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, axes, expr, labelled, token
 from ..rules import layers
 from .arguments import (

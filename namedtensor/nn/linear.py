@@ -9,9 +9,9 @@ from ..core.primitives.contraction import contract
 from ..dims import Dim
 from ..dtypes import Float32, Floating
 from ..named.base import AnyTensor
+from ..named.checks import naming_the_call
 from ..named.dispatch import operation
 from ..named.indexing import Picks
-from ..named.plans import naming_the_call
 from ..named.random import randn
 from ..named.symbolic import expr, labelled, token
 from ..named.tensor import NamedTensor

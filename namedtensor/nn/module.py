@@ -15,7 +15,7 @@ from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
-from ..named.plans import naming_the_call
+from ..named.checks import naming_the_call
 from ..named.showing import VIEWS
 from ..named.state import clear_gradients, convert
 from ..transforms.compile import Compiled

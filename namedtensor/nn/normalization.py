@@ -15,9 +15,9 @@ from ..dims import Dim, listed
 from ..dtypes import Float32, Float64, Int64
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimsLike, Number
+from ..named.checks import naming_the_call
 from ..named.creation import ones, zeros
 from ..named.dispatch import in_place, operation
-from ..named.plans import naming_the_call
 from ..named.symbolic import axes, axis, expr, labelled
 from ..named.tensor import NamedTensor
 from ..rules import layers

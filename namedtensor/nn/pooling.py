@@ -8,8 +8,8 @@ from ..composites.pooling import average_pool, max_pool
 from ..core.expr import Expr, Shape
 from ..core.primitives.convolution import Geometry
 from ..named.base import AnyTensor, DimLike
+from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.plans import naming_the_call
 from ..named.symbolic import expr, labelled
 from ..rules import layers
 from .convolution import Height, Pair, Width, geometry_of, per_dim, sliding

@@ -15,9 +15,9 @@ from ..core.primitives.views import expand, reshape
 from ..dims import Dim, listed
 from ..errors import SizeError
 from ..named.base import AnyTensor
+from ..named.checks import naming_the_call
 from ..named.dispatch import operation
 from ..named.joining import concat
-from ..named.plans import naming_the_call
 from ..named.symbolic import arranged, expr, labelled, sizes_of
 from ..rules import sequences
 from ..rules.sequences import Cell

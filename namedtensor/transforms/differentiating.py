@@ -24,11 +24,11 @@ from ..dims import Dim
 from ..dtypes import Floating
 from ..errors import GradientError, NamedTensorError
 from ..named.base import AnyTensor, Named, tensor_of
+from ..named.checks import check
 from ..named.dispatch import operation
 from ..named.gradients import as_gradient, grad
 from ..named.joining import stack
 from ..named.layout import Layout, layout_of
-from ..named.plans import check
 from ..named.symbolic import expr, labelled, token
 from ..rules import transforms
 from .checking import require_function

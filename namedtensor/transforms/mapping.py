@@ -10,11 +10,11 @@ from .. import rules
 from ..dims import Dim, listed, name_of
 from ..errors import DimError, SizeError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
+from ..named.checks import check, naming_the_call
 from ..named.creation import zeros
 from ..named.expecting import reordered
 from ..named.joining import concat, stack
 from ..named.layout import layout_of
-from ..named.plans import check, naming_the_call
 from ..named.symbolic import axis, token
 from ..rules import transforms
 from .stacking import Stacking

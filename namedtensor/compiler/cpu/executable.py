@@ -18,7 +18,7 @@ from ...core.primitives.views import inverse
 from ..indices import picked
 from ..steps import Area, Call, Check, Place, Schedule, Step, View
 from ..terms import Buffer
-from . import kernels, products, running, transposing
+from . import kernels, products, running_sums, transposing
 from .builder import Variable
 from .interleaving import interleaved
 from .kernels import Launch
@@ -136,7 +136,7 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
         count, limit = step.values.buffer.size, step.node.params[0]
         return Launch(_check_source(), [*locate(step.values.buffer), limit], count, 0)
     if isinstance(step, Call):
-        planner = running.launch if step.node.primitive is CUMSUM else products.launch
+        planner = running_sums.launch if step.node.primitive is CUMSUM else products.launch
         return planner(step, machine, locate, threads)
     return transposing.launch(step, machine, locate) or kernels.launch(step, machine, locate)
 

@@ -1,21 +1,14 @@
-"""Primitives in which each element depends on its whole row: running sums, rolling, sorting."""
-
-from typing import Any
+"""Primitives that move along a row: running sums, and rolling."""
 
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
-from ...dtypes import DType, Float32, Float64, Int64
+from ...dtypes import DType, Float32, Float64
 from ..expr import Expr, Kernel, Primitive
 from .casts import narrow, widen
-from .indexing import scatter
-from .sources import full, positions
 
 # A longer running sum in Float32 drifts by more than a few units in the last place.
 _LONGEST_FLOAT32_SUM = 1024
-
-# Below this many elements, the way to a quicker sort costs more than it saves.
-_FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048
 
 
 def carried_in(running_sum: Expr) -> type[DType]:
@@ -69,98 +62,3 @@ ROLL = Primitive("roll", _roll, lambda grad, out, x, shift: roll(grad, out.param
 def roll(x: Expr, axis: int, shift: Expr) -> Expr:
     """`x` moved `shift` places on along `axis`, wrapping round. A gather is four times slower."""
     return Expr(ROLL, (x, shift), (axis,), *x.spec) if x.size else x
-
-
-def _ranks(x: Array) -> Array:
-    """Int32 in the order of the values, where the zeros tie and NaN comes last."""
-    if x.dtype.kind != "f":
-        return x.astype(np.int32, order="C")
-    bits = np.add(x, 0, order="C").view(np.int32)
-    bits ^= (bits >> 31) & 0x7FFFFFFF
-    bits[np.isnan(x)] = 0x7FFFFFFF
-    return bits
-
-
-def _packed_argsort(x: Array, descending: bool, count: int) -> Array:
-    """Sort each value with its position in one integer, which NumPy does with vector code."""
-    ranks = _ranks(x)
-    keys = np.left_shift(~ranks if descending else ranks, 32, dtype=np.int64)
-    keys |= np.arange(x.shape[-1])
-    if 0 < count < x.shape[-1]:
-        keys.partition(count - 1)
-    keys = keys[..., :count]
-    keys.sort()
-    return keys & 0xFFFFFFFF
-
-
-def _stable_argsort(xp: Any, x: Array) -> Array:
-    if xp is np and x.size >= _FEWEST_TO_TRY_UNSTABLE and x.dtype.itemsize > 2:
-        # The unstable sort is several times quicker, and the same unless values tie.
-        ordered = np.sort(x)
-        if (ordered[..., :-1] < ordered[..., 1:]).all():
-            return x.argsort()
-    return xp.argsort(_sortable(xp, x), kind="stable")
-
-
-def _sortable(xp: Any, x: Array) -> Array:
-    """CuPy sorts by bits, which would put a NaN with its sign set first."""
-    return x if xp is np or x.dtype.kind != "f" else xp.where(xp.isnan(x), np.nan, x)
-
-
-def _argsort(backend: Backend, expr: Expr) -> Kernel:
-    (axis, descending), (operand,), xp = expr.params, expr.operands, backend.xp
-    size, count = operand.shape[axis], expr.shape[axis]
-    fits = operand.dtype.bits + (not operand.dtype.signed) <= 32 and size < 1 << 32
-    packs = expr.device == "cpu" and fits and operand.size >= _FEWEST_TO_PACK
-
-    def run(x: Array) -> Array:
-        rows = x.swapaxes(axis, -1)
-        if packs:
-            order = _packed_argsort(rows, descending, count)
-        elif descending:
-            order = size - 1 - _stable_argsort(xp, rows[..., ::-1])[..., ::-1][..., :count]
-        else:
-            order = _stable_argsort(xp, rows)[..., :count]
-        return order.swapaxes(axis, -1)
-
-    return run
-
-
-ARGSORT = Primitive("argsort", _argsort)
-"""params: the axis, and whether the order descends. The result may stop short along the axis."""
-
-
-def argsort(x: Expr, axis: int, descending: bool = False, count: int | None = None) -> Expr:
-    """The first `count` positions in sorted order. Ties keep their order, and NaN is largest."""
-    shape = tuple(size if i != axis or count is None else count for i, size in enumerate(x.shape))
-    return Expr(ARGSORT, (widen(x),), (axis, descending), shape, Int64, x.device)
-
-
-def along(index: Expr, axis: int) -> list[Expr]:
-    """Indices for `gather` or `scatter` that follow `index` on one axis and pair up the rest."""
-    axes = range(index.rank)
-    return [index if i == axis else positions(index.shape, i, index.device) for i in axes]
-
-
-def _sort(backend: Backend, expr: Expr) -> Kernel:
-    (axis, descending), xp = expr.params, backend.xp
-
-    def run(x: Array) -> Array:
-        ordered = xp.sort(_sortable(xp, x), axis)
-        return xp.flip(ordered, axis) if descending else ordered
-
-    return run
-
-
-def _sort_gradient(grad: Expr, out: Expr, x: Expr) -> Expr:
-    return scatter(full(0, x.spec), along(argsort(x, *out.params), out.params[0]), grad, add=True)
-
-
-SORT = Primitive("sort", _sort, _sort_gradient)
-"""params: the axis, and whether the order descends."""
-
-
-def sort(x: Expr, axis: int, descending: bool = False) -> Expr:
-    """The values in order along `axis`. NaN is largest."""
-    wide = widen(x)
-    return narrow(Expr(SORT, (wide,), (axis, descending), *wide.spec), x.dtype)
