@@ -77,8 +77,9 @@ def measure(case, sizes, permuted, backward, compiled):
         contenders = (forward(named, ours), peer and forward(peer, theirs), by_hand)
     if compiled:
         contenders = nt.compile(contenders[0]), *contenders[1:]
-    timing = {"rounds": 3, "rest": 0.01} if sizes is SIZES["large"] else {}
-    return Row(case.code, *race(contenders, warm_up=0.15, **timing))
+    is_large = sizes is SIZES["large"]
+    timing = {"rounds": 3, "rest": 0.01, "warm_up": 0.03} if is_large else {"warm_up": 0.15}
+    return Row(case.code, *race(contenders, **timing))
 
 
 def report(title, rows, worst):
