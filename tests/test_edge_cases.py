@@ -268,6 +268,15 @@ def test_a_diagonal_far_outside_the_matrix(device):
     assert x.triu(Batch, Seq, -(2**63)).all() and not x.triu(Batch, Seq, 2**63 - 1).any()
 
 
+@pytest.mark.parametrize("lone", [(Seq,), (Seq, Key), (Key, Seq)], ids=str)
+@pytest.mark.parametrize("dims", [(Batch, Seq), (Seq, Batch)], ids=str)
+def test_a_product_with_a_lone_zero_keeps_nan(lone, dims, device):
+    x = nt.tensor([[math.inf], [math.nan], [1]], Batch, Seq, device=device).permute(*dims)
+    zero = nt.zeros(*(dim(1) for dim in lone), device=device)
+    for product in (nt.dot(x, zero, over=Seq), nt.dot(zero, x, over=Seq)):
+        np.testing.assert_array_equal(product.numpy().ravel(), [math.nan, math.nan, 0])
+
+
 def test_an_outer_product_with_a_mask_clears_nan(device):
     mask, x = nt.tensor([False], Batch, device=device), nt.tensor([NAN], Seq, device=device)
     assert nt.outer(mask, x).item() == 0

@@ -108,12 +108,15 @@ def _for_blas(matrices: Array) -> Array:
 
 def _contract(backend: Backend, expr: Expr) -> Kernel:
     a, b, out = expr.params
+    # `dot` takes an operand of one element for a scale, and then 0 times NaN gives 0.
+    may_dot = expr.device == "cpu" and all(x.size != 1 for x in expr.operands)
     if expr.device == "cpu" and len(a) == len(b) == len(out) == 2 and len({*a, *b}) == 3:
-        if (a, b, out) == ((0, 1), (1, 2), (0, 2)) and expr.size < 1 << 14:
+        small = may_dot and expr.size < 1 << 14
+        if (a, b, out) == ((0, 1), (1, 2), (0, 2)) and small:
             return np.ndarray.dot
         if set(a) & set(b) & set(out) == set():
-            return _two_matrices(a, b, out, small=expr.size < 1 << 14)
-    is_small = expr.device == "cpu" and sum(x.size for x in expr.operands) < 1 << 14
+            return _two_matrices(a, b, out, small)
+    is_small = may_dot and sum(x.size for x in expr.operands) < 1 << 14
     if is_small and len(a) + len(b) == 3 and len(out) == len({*a} ^ {*b}) == 1:
         return _with_a_vector(a, b, out)
     arranged = functools.lru_cache(8)(functools.partial(as_product, expr))
