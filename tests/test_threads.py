@@ -1,8 +1,13 @@
 """Threads that share a tensor lose no write, and never see half of one."""
 
 import concurrent.futures
+import contextlib
+import copy
+import queue
+import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -83,6 +88,89 @@ def test_what_is_read_during_a_step_is_whole_and_stays(mode):
 
     on_threads(train_or_read)
     assert weight.max().item() == -301
+
+
+def test_a_write_to_a_gradient_loses_no_backward_pass():
+    w = nn.parameter(nt.zeros(Embed(4)))
+    w.sum().backward()
+
+    def add_or_scale(number):
+        for _ in range(300):
+            if number % 2:
+                w.sum().backward()
+            else:
+                with contextlib.suppress(nt.WriteError):  # The gradient has moved on.
+                    w.grad.mul_(1)
+
+    on_threads(add_or_scale)
+    assert w.grad.tolist() == [1 + 300 * THREADS // 2] * 4
+
+
+def test_a_step_undoes_no_loading():
+    layer, done = nn.Linear(Batch(300), Embed(300)), []
+    states = [{k: x * 0 + n for k, x in layer.state_dict().items()} for n in range(40)]
+
+    def load_or_step(number):
+        try:
+            for n, state in enumerate(() if number else states):
+                layer.load_state_dict(state)
+                time.sleep(1e-3)
+                assert layer.weight.min().item() == n
+            with nt.no_grad():
+                while not done and number:
+                    layer.weight.mul_(1)
+        finally:
+            done.append(number)
+
+    on_threads(load_or_step)
+
+
+def test_a_copy_taken_during_a_write_is_independent():
+    w, copies = nn.parameter(nt.zeros(Batch(600), Embed(600))), []
+    w.sum().backward()
+
+    def clip_or_copy(number):
+        for _ in range(0 if number else 100):
+            optim.clip_grad_norm([w], 1e9)
+        while number == 1 and not copies:
+            twin = copy.copy(w)
+            optim.clip_grad_norm([twin], 1)
+        if not number:
+            copies.append(None)
+
+    on_threads(clip_or_copy)
+    assert w.grad.min().item() == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
+def test_ctrl_c_leaves_no_other_thread_waiting():
+    x, cache = nt.zeros(Embed(4)), nt.zeros(Batch(3), Embed(4))
+    jobs, answers = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def write():
+        x.add_(1)
+        cache[Batch, 1] = x
+
+    def serve():
+        for job in iter(jobs.get, None):
+            answers.put(job())
+
+    write()
+    threading.Thread(target=serve, daemon=True).start()
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for turn in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + turn * 1e-7)
+                for _ in range(100):
+                    write()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:  # The traceback lives on meanwhile, as it does in a notebook.
+                jobs.put(write)
+                assert answers.get(timeout=20) is None
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        jobs.put(None)
 
 
 FORK = """

@@ -7,8 +7,8 @@ import contextlib
 import itertools
 import os
 import sys
-import threading
 import time
+import weakref
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -25,58 +25,72 @@ _ALONE = contextlib.nullcontext()
 
 
 class _Claim:
-    """A place in the queue of writers. It waits for the earlier ones that share a cell with it."""
+    """A place in the queue of writers. It waits for the earlier ones that share a cell with it.
 
-    __slots__ = ("cells", "open", "writer")
+    It ends by its lock's own `__exit__`, and leaves the queue as the lock is freed. Neither runs
+    any Python, in which Ctrl-C could land and leave other threads waiting for ever.
+    """
 
-    def __init__(self, cells: Collection[Cell] | None) -> None:
-        self.cells, self.writer, self.open = cells, _thread.get_ident(), _thread.allocate_lock()
+    __slots__ = ("__exit__", "cells", "lock")
+    __exit__: Any
+    cells: Collection[Cell] | None
+    lock: Any
 
     def __enter__(self) -> None:
-        self.open.acquire()
-        _claims.append(self)
         try:
+            self.lock.acquire()
+            _claims[weakref.ref(self.lock, _claims.pop)] = _thread.get_ident(), self.cells
             if len(_claims) > 1:
-                self._wait(list(itertools.takewhile(lambda x: x is not self, _claims.copy())))
+                self._wait()
         except BaseException:
-            self.__exit__()
+            self.lock.release()
             raise
 
-    def _wait(self, earlier: list[_Claim]) -> None:
-        if all(claim.writer != self.writer for claim in earlier):  # Or else others wait for us.
+    def _wait(self) -> None:
+        queue = [(place(), cells) for place, (_, cells) in _claims.copy().items()]
+        earlier = list(itertools.takewhile(lambda x: x[0] is not self.lock, queue))
+        if not any(lock and lock._is_owned() for lock, _ in earlier):  # Or else others wait for us.
             mine = set(map(id, self.cells or ()))
-            for claim in earlier:
-                if None in (self.cells, claim.cells) or mine & set(map(id, claim.cells or ())):
-                    with claim.open:
+            for lock, cells in earlier:
+                if lock and (None in (self.cells, cells) or mine & set(map(id, cells or ()))):
+                    with lock:
                         pass
 
-    def __exit__(self, *error: object) -> None:
-        _claims.remove(self)
-        self.open.release()
 
-
-_claims: list[_Claim] = []
+_claims: dict[weakref.ref[Any], tuple[int, Collection[Cell] | None]] = {}
+"""The queue: by the lock of each claim, its thread and its cells."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_claims.clear)
 
 
 def claimed(cells: Collection[Cell] | None) -> contextlib.AbstractContextManager[None]:
     """Keep other threads from writing between reading cells and rebinding them. None is all."""
-    return _Claim(cells) if other_threads() else _ALONE
+    if not other_threads():
+        return _ALONE
+    claim, lock = _Claim(), _thread.RLock()  # An `__init__` would slow every write.
+    claim.cells, claim.lock, claim.__exit__ = cells, lock, lock.__exit__
+    return claim
 
 
 class _StandIn(Value):
     """Is in a cell whose memory may be half overwritten. Other threads wait for the outcome."""
 
-    __slots__ = ("value", "writer")
+    __slots__ = ("claim", "value", "writer")
+    claim: object
     value: Value
-    writer: threading.Thread | None
+    writer: int | None
 
     def __getattr__(self, name: str) -> Any:
-        # Not a lock, which a forked child or the writer's own signal handler would never get.
-        while (writer := self.writer) and writer.is_alive() and writer.ident != _thread.get_ident():
+        if self.writer == _thread.get_ident():  # A signal handler, which cannot wait.
+            return getattr(self.value, name)
+        # The claim ends even if a fork or Ctrl-C keeps the writer from finishing.
+        while self.writer and self.claim in _claims:
             time.sleep(1e-4)
-        return getattr(self.value, name)
+        if name != "data":
+            return getattr(self.value, name)
+        # The cell has the same array, and this reference keeps either from overwriting it.
+        self.data = self.value.data
+        return self.data
 
 
 def await_all(values: Iterable[Value]) -> None:
@@ -97,12 +111,14 @@ def withheld(
 @contextlib.contextmanager
 def _withheld(cells: Sequence[Cell], read: Iterable[Value]) -> Iterator[None]:
     await_all(read)
-    writer, hidden = threading.current_thread(), []
+    writer, claim, hidden = _thread.get_ident(), None, []
+    for place, (owner, _) in _claims.copy().items():
+        claim = place if owner == writer else claim
     try:
         for cell in cells:
             if cell._value is not None:
                 stand_in = _StandIn()
-                stand_in.value, stand_in.writer = cell._value, writer
+                stand_in.value, stand_in.writer, stand_in.claim = cell._value, writer, claim
                 hidden.append((cell, stand_in))
                 cell._value = stand_in
         yield

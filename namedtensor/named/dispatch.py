@@ -186,13 +186,14 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
         @functools.wraps(body)
         def write(target: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(target, Named) and target._layout.cut:
-                leaf = getattr(target, "_gradient_of", None)
-                if leaf is not None and leaf._value is target._value:
-                    gradient = tensor_of(layout_of(target.dims, leaf.spec), leaf._value)
-                    write(gradient, *args, **kwargs)
-                    rebind(leaf, gradient._value)
-                    rebind(target, gradient._value)
-                    return target
+                if (leaf := getattr(target, "_gradient_of", None)) is not None:
+                    with claimed((leaf,)):
+                        if leaf._value is target._value:
+                            gradient = tensor_of(layout_of(target.dims, leaf.spec), leaf._value)
+                            write(gradient, *args, **kwargs)
+                            rebind(leaf, gradient._value)
+                            rebind(target, gradient._value)
+                            return target
                 if or_new:
                     return anew(target, *args, **kwargs)
             operands: list[Named] = []

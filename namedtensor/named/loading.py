@@ -10,6 +10,7 @@ import numpy as np
 from ..backends import backend_for, dtype_of, numpy_dtype
 from ..compiler.recording.interrupts import Uninterrupted
 from ..core.values import Value, rebind, value_of
+from ..core.writing import claimed
 from ..dims import full_name, listed
 from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
@@ -145,7 +146,7 @@ def load(
             differs = f"differs from {first}, but the two are one shared tensor here"
             problems.append((key, CheckpointError(differs)))
     _refuse(call, problems)
-    with Uninterrupted():
+    with claimed([targets[key] for key, _ in loaded.values()]), Uninterrupted():
         for key, value in loaded.values():
             rebind(targets[key], value)
 
