@@ -22,7 +22,7 @@ from .dependencies import Access, access_of, graph_order
 from .planning import Plan
 from .running import Runner, address_of, extent, queue_all
 from .staging import MOST_COPIES, MOST_WORDS, delivery, fetching
-from .tiling import rounded
+from .tiling import parts, rounded
 from .writing import Launch
 
 _PATIENCE = 64
@@ -146,7 +146,7 @@ class Replayer(Runner):
 
 
 def _batches(copies: int, words: int) -> list[tuple[slice, slice]]:
-    count = max(-(-copies // MOST_COPIES), -(-words // MOST_WORDS))
+    count = max(parts(copies, MOST_COPIES), parts(words, MOST_WORDS))
     return [
         (slice(i * MOST_COPIES, (i + 1) * MOST_COPIES), slice(i * MOST_WORDS, (i + 1) * MOST_WORDS))
         for i in range(count)
