@@ -173,6 +173,14 @@ def test_ctrl_c_leaves_no_other_thread_waiting():
         jobs.put(None)
 
 
+def test_a_frozen_body_that_waits_for_a_writing_thread_fails_and_does_not_hang(monkeypatch):
+    monkeypatch.setattr("namedtensor.core.writing._PATIENCE", 0.05)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with pytest.raises(nt.FrozenError, match="move the waiting out"):
+            nt.compile(lambda: pool.submit(nt.rand).result(), frozen=True)()
+
+
 FORK = """
 import os, signal, sys, threading, time, namedtensor as nt
 from tests.dims import Batch

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..core.expr import Expr, Kernel
 from ..core.graph import Graph, in_order
 from ..core.interpreter import interpret
@@ -23,11 +25,15 @@ from ..forking import no_fork
 
 _EXACT = {
     *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
-    *(p.maximum, p.minimum, p.equal, p.not_equal, p.less, p.less_equal, p.WHERE),
+    *(p.equal, p.not_equal, p.less, p.less_equal, p.WHERE),
     *(p.bit_and, p.bit_or, p.bit_xor, p.invert, p.shift_right),
     *(FULL, IOTA, GATHER, SCATTER, UPDATE, CUMSUM),
 }
 """What IEEE 754 rounds correctly, what only moves values, and sums that go in a fixed order."""
+
+# Of two zeros, generated code takes the second, and so does NumPy on some processors.
+if np.signbit(np.maximum([0.0], [-0.0])[0]):
+    _EXACT |= {p.maximum, p.minimum}
 
 
 def is_exact(node: Expr) -> bool:

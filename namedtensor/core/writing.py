@@ -13,6 +13,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..backends import backend_for
+from ..errors import FrozenError
 from .expr import HOST
 from .function import Function
 from .mode import thread
@@ -22,6 +23,7 @@ other_threads = _thread._count
 """How many threads there are beside the main one. With none, there is nothing to guard against."""
 
 _ALONE = contextlib.nullcontext()
+_PATIENCE = 60
 
 
 class _Claim:
@@ -52,9 +54,21 @@ class _Claim:
         if not any(lock and lock._is_owned() for lock, _ in earlier):  # Or else others wait for us.
             mine = set(map(id, self.cells or ()))
             for lock, cells in earlier:
-                if lock and (None in (self.cells, cells) or mine & set(map(id, cells or ()))):
+                if lock and cells is None:
+                    _await_recording(lock)
+                elif lock and (self.cells is None or not mine.isdisjoint(map(id, cells or ()))):
                     with lock:
                         pass
+
+
+def _await_recording(lock: Any) -> None:
+    """A claim on all cells lasts for a user's own code, which may be waiting for this thread."""
+    if not lock.acquire(timeout=_PATIENCE):
+        raise FrozenError(
+            f"a write has waited {_PATIENCE} seconds for another thread to record a frozen "
+            "function. If that waits for this thread, move the waiting out of it."
+        )
+    lock.release()
 
 
 _claims: dict[weakref.ref[Any], tuple[int, Collection[Cell] | None]] = {}

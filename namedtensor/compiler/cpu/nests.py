@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...core.primitives.reductions import Reduction
+from ...core.primitives.reductions import Reduction, neutral
 from ..terms import operation_cost
 from .builder import Code, Value, Variable
 from .evaluation import Evaluation
-from .operations import COMBINERS, forms, kind_of, neutral
+from .operations import COMBINERS, forms, kind_of
 from .templates import Node, Template
 
 LONGEST_ROW = 1 << 15

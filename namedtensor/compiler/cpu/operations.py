@@ -1,6 +1,5 @@
 """The fused form of each pointwise primitive, cast and reduction."""
 
-import math
 from collections.abc import Callable
 
 from ...core.expr import Primitive
@@ -183,16 +182,6 @@ def forms(dtype: type[DType]) -> dict[Primitive, Form]:
     if issubclass(dtype, Floating):
         return _REAL
     return _BOOL if dtype is Bool else _SIGNED if dtype.signed else _UNSIGNED
-
-
-def neutral(reduction: Primitive, dtype: type[DType]) -> float:
-    """Where a reduction starts."""
-    if reduction is total or reduction is multiplied:
-        return int(reduction is multiplied)
-    if issubclass(dtype, Floating):
-        return -math.inf if reduction is largest else math.inf
-    lowest = -(1 << dtype.bits - 1) if dtype.signed else 0
-    return lowest if reduction is largest else ~lowest
 
 
 def _from_bfloat(x: Value) -> Value:

@@ -6,10 +6,10 @@ Threads beyond the end work on the last position and discard the result, so no l
 
 from collections.abc import Sequence
 
-from ...core.primitives.reductions import Reduction
+from ...core.primitives.reductions import Reduction, neutral
 from ..steps import Kernel, Store
 from ..terms import LOAD, Term, walk
-from .scalars import applied, c_type, neutral
+from .scalars import applied, c_type
 from .tiling import TILE_COLUMNS, parts, tiling_of
 from .writing import Context, Launch, Point, Writer, literal
 
@@ -133,7 +133,7 @@ class Rows(Writer):
             self._row.known.update({(x, i): f"{total}[{i}]" for i in range(self._abreast)})
 
     def _accumulator(self, x: Term) -> str:
-        name, start = f"v{len(self.lines)}", literal(neutral(x.op.name, x.dtype), x.dtype)
+        name, start = f"v{len(self.lines)}", literal(neutral(x.op, x.dtype), x.dtype)
         self.lines.append(f"{c_type(x.dtype)} {name}[] = {{{', '.join([start] * self._abreast)}}};")
         return name
 

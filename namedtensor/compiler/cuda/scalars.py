@@ -1,6 +1,5 @@
 """One operation on one element, in CUDA C++, with NumPy's answers in the corners."""
 
-import math
 import struct
 from collections.abc import Sequence
 
@@ -108,15 +107,3 @@ def from_word(word: str, dtype: type[DType]) -> str:
     if dtype is Float64:
         return f"__longlong_as_double({word})"
     return f"__uint_as_float((u32){word})" if dtype is Float32 else f"({c_type(dtype)}){word}"
-
-
-def neutral(reduction: str, dtype: type[DType]) -> float:
-    """What a reduction starts from."""
-    if reduction == "sum":
-        return 0
-    if issubclass(dtype, Floating):
-        return -math.inf if reduction == "max" else math.inf
-    if dtype is Bool:
-        return reduction == "min"
-    limits = np.iinfo(numpy_dtype(dtype))
-    return limits.min if reduction == "max" else limits.max

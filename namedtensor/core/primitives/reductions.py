@@ -1,10 +1,13 @@
 """Primitives that combine the elements along axes."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from ...backends import Array, Backend, numpy_dtype
-from ...dtypes import Float32, Float64, Int64
+from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64
 from ..expr import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
 from .pointwise import equal, not_equal, where
@@ -68,6 +71,18 @@ largest = Reduction("max", _share_among_ties)
 smallest = Reduction("min", _share_among_ties)
 multiplied = Reduction("prod")
 """It has no gradient of its own, which could not do without a division."""
+
+
+def neutral(reduction: Primitive, dtype: type[DType]) -> float:
+    """What a reduction starts from."""
+    if reduction is total or reduction is multiplied:
+        return int(reduction is multiplied)
+    if issubclass(dtype, Floating):
+        return -math.inf if reduction is largest else math.inf
+    if dtype is Bool:
+        return reduction is smallest
+    limits = np.iinfo(numpy_dtype(dtype))
+    return limits.min if reduction is largest else limits.max
 
 
 def sum_to(x: Expr, shape: Shape) -> Expr:
