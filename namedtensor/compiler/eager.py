@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from ..core.expr import INPUT, Kernel
+from ..core.expr import HOST, INPUT, Kernel
 from ..core.function import Engine
 from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
@@ -83,7 +83,10 @@ def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
         return interpret(graph, donated)
     head, tail = exact_head(graph)
     calls = calls_of(head)
-    if calls <= _FEWEST_CALLS or not _may_warm(head) or any(x.size >= LARGE for x in head.outputs):
+    # A program makes an array for each result and each number, which is a call too.
+    own = len(head.outputs) + sum(x.device == HOST for x in head.inputs) + (tail is not None)
+    is_small = all(x.size < LARGE for x in head.outputs)
+    if calls < _FEWEST_CALLS + own or not (is_small and _may_warm(head)):
         return interpret(graph, donated)
     if tail is None:
         return warming(graph, donated, _CALLS_TO_COMPILE // calls)
