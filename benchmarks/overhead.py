@@ -61,7 +61,7 @@ def importing():
 
     # A name, since a bare `import namedtensor` loads nothing yet.
     imports = start("from namedtensor import NamedTensor"), start("import numpy")
-    ours, numpy = np.array(race(imports, rounds=10)) * 1e3
+    ours, numpy = np.array(race(imports, rounds=30)) * 1e3
     print(f"import, milliseconds: namedtensor {ours:.0f}, NumPy {numpy:.0f}")
 
 

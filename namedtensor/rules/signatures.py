@@ -1,7 +1,6 @@
 """Match the dims of a call's arguments to a user's annotations, which may hold variables."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
@@ -13,11 +12,11 @@ class Mismatch(DimError):
     """An argument does not have the dims that its parameter is annotated with."""
 
 
-@dataclass(frozen=True, slots=True)
 class ByName:
     """A function that takes its annotated dims wherever they sit."""
 
-    function: Function
+    def __init__(self, function: Function) -> None:
+        self.function = function
 
 
 def by_name(function: object) -> ByName | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from typing_extensions import override
@@ -43,13 +42,11 @@ class _NoGradient(Pullback):
 _NO_GRADIENT = _NoGradient()
 
 
-@dataclass(frozen=True, slots=True)
 class _Result:
     """A returned tensor: its layout, the slot of its value, and whether it had a gradient."""
 
-    layout: Layout
-    slot: int
-    had_edge: bool
+    def __init__(self, layout: Layout, slot: int, had_edge: bool) -> None:
+        self.layout, self.slot, self.had_edge = layout, slot, had_edge
 
 
 def cells_of(tensors: Sequence[Named]) -> list[Any]:

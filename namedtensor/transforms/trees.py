@@ -1,7 +1,6 @@
 """Finding the tensors in nested tuples, lists, dicts and dataclasses, and putting others back."""
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,8 @@ from ..named.base import Named
 def _fields(tree: Any) -> dict[str, Any] | None:
     if not hasattr(type(tree), "__dataclass_fields__"):
         return None
+    import dataclasses  # Whoever made one has paid for this already.
+
     return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
 
 
