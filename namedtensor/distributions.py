@@ -8,12 +8,11 @@ import math
 import numbers
 from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
-from .dtypes import Bool, DType, Float32, Int64
+from .dtypes import REALS, Bool, DType, Float32, Int64
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 
 _INT64 = range(-(2**63), 2**63)
-_REALS = (float, int, numbers.Real)  # The abstract class alone is slow to ask.
 
 
 class Distribution(Generic[DT]):
@@ -24,7 +23,7 @@ class Distribution(Generic[DT]):
     def __init__(self, **parameters: float) -> None:
         vars(self).update(parameters)
         for name, value in parameters.items():
-            is_finite = isinstance(value, _REALS) and math.isfinite(value)
+            is_finite = isinstance(value, REALS) and math.isfinite(value)
             self._require(is_finite, f"a finite number for {name}")
 
     def _require(self, holds: bool, wanted: str) -> None:

@@ -1,5 +1,6 @@
 """Dtypes are marker classes, so that they can stand in a tensor's type."""
 
+import numbers
 from typing import ClassVar
 
 
@@ -107,3 +108,6 @@ SIGNED: tuple[type[Integer], ...] = (Int8, Int16, Int32, Int64)
 UNSIGNED: tuple[type[Integer], ...] = (UInt8, UInt16, UInt32, UInt64)
 HALVES: tuple[type[Floating], ...] = (BFloat16, Float16)
 CONCRETE: tuple[type[DType], ...] = (Bool, *SIGNED, *UNSIGNED, *HALVES, Float32, Float64)
+
+REALS = (float, int, numbers.Real)
+"""The types of real numbers, for `isinstance`. The abstract class alone is slow to ask."""

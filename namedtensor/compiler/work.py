@@ -78,7 +78,7 @@ def _work(node: Expr) -> int:
         return 8 * node.size * (len(node.operands) > 2)
     if primitive is FULL:
         return 0 if is_zero(node) else node.size // 2
-    # A small write gains nothing, and stacking a long list has thousands.
+    # A small write gains nothing, however many of them a graph has.
     return max(node.operands[1].size - _SMALL_WRITE, 0) if primitive.in_place else 0
 
 

@@ -20,8 +20,8 @@ from ..core.expr import Spec
 from ..core.function import Function
 from ..core.interceptor import random_key
 from ..core.mode import recording, thread
-from ..core.values import rebind, run, value_of
-from ..core.writing import claimed
+from ..core.values import rebind, value_of
+from ..core.writing import claimed, run_replacing
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
@@ -90,7 +90,7 @@ class Generator(Stateful):
             key = state if ready else self._key(device)
             key = _of_rank(key, _rank) if per_rank and _rank else key
             result = sample(key if ready else random_key(key))
-            rebind(state, run(_advance(state._layout.spec), (state._value,), (state,))[0])
+            run_replacing(_advance(state._layout.spec), (state,), 1)
             return result
 
     def _key(self, device: str) -> AnyTensor:

@@ -1,20 +1,18 @@
 """The plain numbers that an operation takes beside its tensors."""
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..core.expr import Expr, Spec
 from ..core.primitives.casts import convert
 from ..core.primitives.sources import full
+from ..dtypes import REALS
 from .arguments import as_number
 from .base import Named
 from .symbolic import expr
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_REALS = (float, int, numbers.Real)  # The abstract class alone is slow to ask.
 
 
 def scalar(value: object, like: Expr | Spec) -> Expr:
@@ -35,7 +33,7 @@ def requiring(parameter: str, holds: Callable[[Any], bool], wanted: str) -> Call
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
             value = args[position] if position < len(args) else kwargs.get(parameter)
-            if value is not None and isinstance(value, _REALS) and not holds(value):
+            if value is not None and isinstance(value, REALS) and not holds(value):
                 raise ValueError(
                     f"{function.__name__}(): {parameter} is {value}. Pass a number {wanted}."
                 )

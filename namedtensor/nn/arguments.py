@@ -12,7 +12,7 @@ from .. import rules
 from ..core.expr import Expr
 from ..core.primitives.casts import cast, widen
 from ..dims import Dim, listed
-from ..dtypes import Floating
+from ..dtypes import REALS, Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
 from ..named.checks import check
@@ -57,7 +57,7 @@ def flag(name: str, value: object) -> bool:
 
 def within(call: str | None, name: str, value: float, most: float = 1) -> float:
     """A setting that lies from 0 to `most`. Inside an operation, `call` is added already."""
-    is_number = isinstance(value, float | int | numbers.Real) and not isinstance(value, bool)
+    is_number = isinstance(value, REALS) and not isinstance(value, bool)
     if not (is_number and 0 <= value <= most):
         wanted = "that is 0 or more" if most == math.inf else f"from 0 to {most}"
         raise ValueError(
