@@ -13,7 +13,7 @@ from ..errors import CheckpointError, NamedTensorError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
 from ..named.loading import load, stored_names
-from ..named.state import Stateful
+from ..named.stateful import Stateful
 from .files import File, Lists, Path, write
 
 S = TypeVar("S")

@@ -26,7 +26,8 @@ from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
 from .layout import layout_of
-from .state import Stateful, follow, frozen_recording
+from .state import follow, frozen_recording
+from .stateful import Stateful
 from .symbolic import expr, labelled
 
 R = TypeVar("R")

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..core.values import Leaf
 from ..named.base import Named
-from ..named.state import Stateful
+from ..named.stateful import Stateful
 from ..transforms.compile import Compiled
 from .holding import PLAIN, Found, Holder, Search
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from ..named.base import Named
 from ..named.positional import Tensor
-from ..named.state import Stateful
+from ..named.stateful import Stateful
 from ..rules import Layer
 from ..transforms.compile import Compiled
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from typing_extensions import override
 
 from ..named.base import AnyTensor
-from ..named.state import Stateful
+from ..named.stateful import Stateful
 from .arguments import amount, as_list, distinct_leaves
 from .group import Formula, Group
 

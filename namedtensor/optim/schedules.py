@@ -16,7 +16,8 @@ from ..dtypes import Float64, Int64
 from ..named.base import AnyTensor
 from ..named.creation import zeros
 from ..named.dispatch import in_place
-from ..named.state import Stateful, follow
+from ..named.state import follow
+from ..named.stateful import Stateful
 from ..named.symbolic import expr, labelled
 from ..nn.arguments import whole
 from .arguments import amount
