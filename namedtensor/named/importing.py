@@ -16,12 +16,13 @@ from ..core.interpreter import quiet
 from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
-from ..dtypes import BFloat16, DType, Float32, Int64, Integer
+from ..dtypes import BFloat16, DType, Float32, Float64, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .creation import spec_of
 from .layout import Layout, layout_of
+from .limits import require_representable
 
 _DEEPEST = 64
 _NUMBERS = {bool, int, float}
@@ -96,14 +97,30 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
         require_representable((array.min().item(), array.max().item()), dtype)
     target = source if device is None else backend_for(device)
     if target is not source:
-        return target.upload(np.asarray(source.download(array), stored, order="C"))
+        on_host = source.download(array)
+        if on_host.dtype != stored:
+            on_host = quiet().run(_converted, on_host, stored)
+        return target.upload(np.asarray(on_host, order="C"))
     is_usable = array.dtype == stored and getattr(array.flags, "aligned", True)
     # A recorded operation reads its operands later, when a loop may have refilled the array.
     if is_usable and not (copy or thread.mode.recorder):
         return source.borrow(array)
     if is_usable and array.size >= LARGE and source.device == "cpu":
         return quiet().run(copier(Spec(array.shape, own, "cpu")), array)
-    return quiet().run(source.bind(array.astype), stored, "C")
+    return quiet().run(source.bind(_converted), array, stored)
+
+
+def _converted(array: Array, stored: np.dtype[Any]) -> Array:
+    """A row-major copy in another dtype, in which no finite value has become infinite."""
+    result = array.astype(stored, "C")
+    may_overflow = stored.kind in "fV" and stored != array.dtype and stored.itemsize < 8
+    if may_overflow and np.count_nonzero(infinite := np.isinf(result)):
+        lost = array[infinite & np.isfinite(array)]
+        if lost.size:
+            raise DTypeError(
+                f"{lost[0].item()} does not fit in {dtype_of(stored)}. Use a wider dtype."
+            )
+    return result
 
 
 def host_array(data: Any, dtype: type[DType] | None = None) -> Array:
@@ -122,9 +139,9 @@ def host_array(data: Any, dtype: type[DType] | None = None) -> Array:
     if are_integers and array.dtype.kind in ("fOu" if int in kinds else "fO"):
         return _exact_integers(data, dtype or Int64)
     if array.dtype.kind == "O" and kinds <= _NUMBERS:
-        array = array.astype(np.float64)
+        array = _as_floats(array)
     if array.dtype == np.float64 and dtype is None and _starts_with_python(data):
-        array = quiet().run(array.astype, numpy_dtype(Float32))
+        array = quiet().run(_converted, array, numpy_dtype(Float32))
     return array
 
 
@@ -159,19 +176,16 @@ def _starts_with_python(data: Any) -> bool:
     return isinstance(data, (int, float, list, tuple)) and not hasattr(data, "__array__")
 
 
+def _as_floats(numbers: Array) -> Array:
+    """An array of Python's numbers, whose ints may have any length."""
+    require_representable(numbers.flat, Float64)
+    return numbers.astype(np.float64)
+
+
 def _exact_integers(data: Any, dtype: type[DType]) -> Array:
     """Integers that share no dtype of NumPy's, which would round them or keep them as objects."""
     exact = np.asarray(np.frompyfunc(int, 1, 1)(np.asarray(data, object)), object)
     if not issubclass(dtype, Integer):
-        return exact.astype(np.float64)
+        return _as_floats(exact)
     require_representable((exact.min(), exact.max()), dtype)
     return exact.astype(numpy_dtype(dtype))
-
-
-def require_representable(extremes: Sequence[float], dtype: type[DType]) -> None:
-    """Refuse values that would wrap around in an integer dtype."""
-    count = 1 << dtype.bits
-    lowest = -count // 2 if dtype.signed else 0
-    for extreme in extremes:
-        if not lowest - 1 < extreme < lowest + count:
-            raise DTypeError(f"{extreme} does not fit in {dtype}. Use a wider dtype.")

@@ -10,14 +10,14 @@ from ..composites.sampling import formula_for
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..dims import Dim
-from ..distributions import Distribution, Integers, Poisson, Zipf
-from ..dtypes import DType, Float32, Floating, Int64, Integer
+from ..distributions import Distribution, Integers, Poisson
+from ..dtypes import Bool, DType, Float32, Float64, Floating, Int64, Integer
 from .base import AnyTensor, DimLike, Named, Number
 from .checks import check, naming_the_call
 from .creation import spec_of
 from .dispatch import operation
 from .generator import Generator, default_generator
-from .importing import require_representable
+from .limits import require_representable
 from .reductions import not_empty, remaining
 from .symbolic import axis, expr, floats, labelled
 
@@ -136,14 +136,17 @@ def _token(distribution: object, call: str) -> rules.Array:
     return rules.Array(distribution.dtype)
 
 
+_IN_UNITS_OF_THE_DRAWS = {"low", "high", "mean", "std", "loc", "scale", "df", "n"}
+
+
 def _extremes(distribution: Distribution[Any]) -> tuple[float, ...]:
-    """The bounds that an integer dtype must hold to store what is drawn."""
+    """What a dtype must hold to store the draws: their bounds, or else their place and scale."""
     given = vars(distribution)
     if isinstance(distribution, Integers):
         return given["low"], given["high"] - 1
     if isinstance(distribution, Poisson):
         return (math.ceil(given["rate"] + 9 * math.sqrt(given["rate"]) + 20),)
-    return (given["n"],) if isinstance(distribution, Zipf) else ()
+    return tuple(given[name] for name in given if name in _IN_UNITS_OF_THE_DRAWS)
 
 
 def _drawn(
@@ -155,7 +158,7 @@ def _drawn(
     requires_grad: bool,
     generator: Generator | None,
 ) -> AnyTensor:
-    if issubclass(dtype, Integer) and dtype is not Int64:
+    if dtype not in (Bool, Int64, Float64):
         with naming_the_call(call, *dims):
             require_representable(_extremes(distribution), dtype)
     exact = int if type(distribution) is Integers else float

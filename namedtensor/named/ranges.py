@@ -10,12 +10,13 @@ from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import equal, exp, log, power, sign, where
 from ..core.primitives.sources import iota
 from ..dims import Dim, name_of
-from ..dtypes import DType, Float32, Float64, Int64, Integer
+from ..dtypes import HALVES, DType, Float32, Float64, Floating, Int64, Integer
+from ..errors import DTypeError
 from .base import AnyTensor, DimLike, Number
 from .checks import check, naming_the_call
 from .creation import spec_of
 from .dispatch import operation
-from .importing import require_representable
+from .limits import bounds_of, require_representable, spacing
 from .settings import scalar
 from .symbolic import labelled
 
@@ -41,18 +42,23 @@ def arange(
 ) -> Annotated[AnyTensor, rules.arange]:
     """Numbers `step` apart: as many as the size of `dim`, or all that come before `stop`.
 
+    A number that differs from `stop` only by rounding is left out. A floating dtype that is too
+    coarse to tell neighbours apart raises `DTypeError`.
+
     >>> nt.arange(Seq(3)).tolist(), nt.arange(Seq, start=1, stop=2, step=0.5).tolist()
     ([0, 1, 2], [1.0, 1.5])
     """
     dtype = check(rules.arange, "arange", dim, start, step, stop=stop, dtype=dtype).dtype
     with naming_the_call("arange", dim):
-        sized: Any = dim if stop is None else name_of(dim)(_length(start, stop, step))
+        sized: Any = dim if stop is None else name_of(dim)(_length(start, stop, step, dtype))
         if sized and issubclass(dtype, Integer):
             require_representable((int(start), int(start) + (sized - 1) * int(step)), dtype)
+        elif sized and issubclass(dtype, Floating):
+            _require_distinct(float(start), float(step), int(sized), dtype)
     return _arange(sized, start, step, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def _length(start: Any, stop: Any, step: Any) -> int:
+def _length(start: Any, stop: Any, step: Any, dtype: type[DType]) -> int:
     if not (step and all(map(math.isfinite, (start, stop, step)))):
         raise ValueError(
             f"steps of {step} never lead from {start} to {stop}. "
@@ -60,7 +66,29 @@ def _length(start: Any, stop: Any, step: Any) -> int:
         )
     if all(hasattr(number, "__index__") for number in (start, stop, step)):
         return len(range(start, stop, step))
-    return max(math.ceil((float(stop) - float(start)) / float(step)), 0)
+    side = math.copysign(1, step)
+    first, end, gap = (side * float(number) for number in (start, stop, step))
+    count = max(math.ceil((end - first) / gap), 0)
+    # 1.0 + 3 * 0.1 is meant to be 1.3, whichever side of it rounding puts it, here or in `dtype`.
+    last = first + (count - 1) * gap
+    is_noise = end - last <= 4 * math.ulp(max(abs(first), abs(end)))
+    reaches = _rounded(last, dtype) >= _rounded(end, Float32 if dtype in HALVES else dtype)
+    return count - (count > 1 and end - last <= gap / 2 and (is_noise or reaches))
+
+
+def _rounded(number: float, dtype: type[DType]) -> float:
+    return number - math.remainder(number, spacing(abs(number), dtype))
+
+
+def _require_distinct(start: float, step: float, count: int, dtype: type[DType]) -> None:
+    ends = start, start + (count - 1) * step
+    require_representable(ends, dtype)
+    farthest = max(ends, key=abs)
+    if count > 1 and math.isfinite(farthest) and 0 < abs(step) < spacing(abs(farthest), dtype):
+        raise DTypeError(
+            f"near {farthest}, {dtype} cannot tell apart numbers that differ by {abs(step)}. "
+            "Use a wider dtype, or an integer one."
+        )
 
 
 def _unchanged(x: Expr) -> Expr:
@@ -101,7 +129,22 @@ def linspace(
     return labelled(_between((start, stop), spec_of((dim,), dtype, device), endpoint), (dim,))
 
 
-@operation
+@operation(name="logspace")
+def _logspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool,
+    *,
+    base: Number,
+    dtype: type[DType],
+    device: str,
+    requires_grad: bool,
+) -> Annotated[AnyTensor, rules.spaced]:
+    exponents = _between((start, stop), spec_of((dim,), dtype, device), endpoint)
+    return labelled(power(scalar(base, exponents), exponents), (dim,))
+
+
 def logspace(
     start: Number,
     stop: Number,
@@ -118,8 +161,25 @@ def logspace(
     >>> nt.logspace(0, 2, Seq(3)).tolist()
     [1.0, 10.0, 100.0]
     """
-    exponents = _between((start, stop), spec_of((dim,), dtype, device), endpoint)
-    return labelled(power(scalar(base, exponents), exponents), (dim,))
+    dtype = check(rules.spaced, "logspace", start, stop, dim, dtype=dtype).dtype
+    first, gaps = float(start), max(dim - bool(endpoint), 1)
+    for exponent in (first, first + (float(stop) - first) * (dim - 1) / gaps)[: int(dim)]:
+        size = exponent * math.log(float(base)) if float(base) > 0 else 0
+        if math.log(bounds_of(dtype)[1]) <= size < math.inf:
+            raise DTypeError(
+                f"logspace({type(dim)}): {base} ** {exponent} does not fit in {dtype}. "
+                "Use a wider dtype. The ends are exponents: nt.geomspace takes the numbers."
+            )
+    return _logspace(
+        start,
+        stop,
+        dim,
+        endpoint,
+        base=base,
+        dtype=dtype,
+        device=device,
+        requires_grad=requires_grad,
+    )
 
 
 @operation(name="geomspace")
