@@ -74,8 +74,8 @@ class _Operation(Planner):
 
 
 def _results(plan: Plan, operands: list[Named]) -> Any:
-    if plan.integers:
-        plan.check_integers(operands)
+    if plan.limits:
+        plan.check_numbers(operands)
     if plan.several:
         results = [Named._concrete() for _ in plan.layouts]
         apply(plan.function, operands, results)
@@ -139,8 +139,8 @@ def _binary(operation: _Operation) -> Callable[..., Any]:
             if operand is None or plan.several:
                 return _results(plan, operands)
             _remember(plans, (self._layout, operand._layout), plan)
-        if plan.integers:
-            plan.check_integers((self, operand))
+        if plan.limits:
+            plan.check_numbers((self, operand))
         result = Named._concrete()
         result._layout = plan.layout
         apply_binary(plan.function, self, operand, result)
@@ -223,8 +223,8 @@ def _overwrite(plan: Plan, operands: list[Named]) -> None:
                 "differentiated. Write inside `with nt.no_grad():`, or clone() it first."
             )
         results.append(Variable())
-    if plan.integers:
-        plan.check_integers(operands)
+    if plan.limits:
+        plan.check_numbers(operands)
     with claimed(targets):
         if plan.several or function.reuses_memory:
             apply(function, operands, results, len(targets))

@@ -5,31 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import rules
-from ..backends import numpy_dtype
 from ..compiler.eager import ENGINE
 from ..core.expr import HOST, Expr, placeholder
 from ..core.function import Function
 from ..core.graph import Graph
-from ..core.primitives.casts import CAST, cast
+from ..core.primitives.casts import cast
 from ..core.primitives.sources import full
 from ..core.primitives.views import permute
-from ..dtypes import Integer
-from ..errors import DeviceError, DTypeError
+from ..errors import DeviceError
 from ..remembering import remembered
 from .arguments import Signature, rule_of, substitute
 from .base import Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .layout import Layout, layout_of
+from .limits import limits_of
 from .symbolic import expr, labelled, token
 
 
 class Plan:
     """An operation for arguments of one key: the function to call, and its results' layouts."""
 
-    __slots__ = ("function", "integers", "layout", "layouts", "makes_leaf", "several", "unary")
+    __slots__ = ("function", "layout", "layouts", "limits", "makes_leaf", "several", "unary")
 
     def __init__(
         self, function: Function, layouts: Sequence[Layout], several: bool, makes_leaf: bool
@@ -38,32 +35,17 @@ class Plan:
         self.layouts = layouts
         self.layout: Any = layouts[0] if layouts else None
         self.makes_leaf = makes_leaf
-        self.integers = [
-            (function.graph.inputs.index(node.operands[0]), node.dtype, *_limits(node))
-            for node in function.graph.nodes
-            if node.primitive is CAST
-            and node.operands[0].device == HOST
-            and issubclass(node.dtype, Integer)
-            and node.operands[0].dtype is not node.dtype
-        ]
+        self.limits = limits_of(function.graph)
         self.several = several
         self.unary = len(function.graph.inputs) == 1 and not (several or makes_leaf)
         """There is nothing to do but call the function on one tensor, and return its result."""
 
-    def check_integers(self, operands: Sequence[Named]) -> None:
-        """Refuse a Python int that would wrap around in the dtype that it meets."""
-        for position, dtype, low, high in self.integers:
-            number = operands[position]._value.data
-            if not low <= number <= high or type(number) is float:
-                raise DTypeError(
-                    f"{self.function.name}: {int(number)} does not fit in {dtype}. "
-                    "Widen the tensor with astype() first."
-                )
-
-
-def _limits(node: Expr) -> tuple[int, int]:
-    info = np.iinfo(numpy_dtype(node.dtype))
-    return info.min, info.max
+    def check_numbers(self, operands: Sequence[Named]) -> None:
+        """Refuse a Python number that would wrap around, or be stored as an infinity."""
+        for limit in self.limits:
+            number = operands[limit.position]._value.data
+            if not limit.low < number < limit.high:
+                limit.refuse(self.function.name, number)
 
 
 class Planner:
