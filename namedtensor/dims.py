@@ -88,6 +88,9 @@ D = TypeVar("D", bound=Dim)
 class Twin(Dim, Generic[D]):
     """A second, distinct dim for square things: a tensor never holds one name twice.
 
+    A square matrix over `Seq` is `[Seq, Twin[Seq]]`, on which `@` and `transpose()` work as in a
+    textbook.
+
     >>> class Seq(Dim): ...
     >>> Twin[Seq](4)
     Twin[Seq](4)
@@ -130,6 +133,16 @@ def is_dim(candidate: object) -> bool:
 def is_twin(candidate: object) -> TypeGuard[type[Twin[Dim]]]:
     """Whether `candidate` is a name such as `Twin[Seq]`, whose attribute `of` is then `Seq`."""
     return isinstance(candidate, DimMeta) and Twin in candidate.__bases__
+
+
+def lineage(dim: type[Dim]) -> tuple[type[Dim], ...]:
+    """`dim`, what it is the twin of, and so on: `(Twin[Seq], Seq)`."""
+    return (dim, *lineage(dim.of)) if is_twin(dim) else (dim,)
+
+
+def root(dim: type[Dim]) -> type[Dim]:
+    """The dim inside any number of `Twin`s."""
+    return lineage(dim)[-1]
 
 
 def full_name(dim: type) -> str:

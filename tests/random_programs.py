@@ -39,13 +39,16 @@ GLOBALS = {"__name__": __name__}
 exec(PREAMBLE, GLOBALS)
 FIRST, SECOND, LEFT, RIGHT = (declare(__name__, name) for name in ("B0", "B1", "D0", "E0"))
 BINDINGS = [
-    {"T": (dtype,), "*B": segment, "D": (LEFT,), "E": (RIGHT,)}
-    for dtype, segment in [
-        (nt.Float32, (FIRST,)),
-        (nt.Float16, ()),
-        (nt.Float64, (FIRST, SECOND)),
+    {"T": (dtype,), "*B": segment, "D": (LEFT,), "E": (right,)}
+    for dtype, segment, right in [
+        (nt.Float32, (FIRST,), RIGHT),
+        (nt.Float16, (), RIGHT),
+        (nt.Float64, (FIRST, SECOND), RIGHT),
+        (nt.Float32, (), nt.twin(LEFT)),
     ]
 ]
+TWINNED = BINDINGS[-1]
+"""Matrix operations may refuse a dim and its twin where mypy saw two variables."""
 OPERATORS = [
     *(
         f"{{x}} {symbol} {{Operand}}"
@@ -54,6 +57,7 @@ OPERATORS = [
     *(f"{{Number}} {symbol} {{x}}" for symbol in ["+", "-", "*", "/", "**", "&", "<", "=="]),
     *["{x} @ {AnyTensor}"] * 6,
     *["{x}[{key}]"] * 6,
+    *["{x} @ {x}.transpose()", "{x}.mT @ {x}"],
     *["{x}.T", "{x}.mT", "{x}.clip({Operand}, max={Number})", "{x}.matmul({x}, out={x})"],
     *["nt.tensor([{Number}], {DimLike})", "nt.tensor([[1, {Number}]], {name}, {name})"],
     *["nt.ones({*Dim}, dtype={dtype})", "nt.full({Number}, {Dim}, dtype={dtype})"],
@@ -219,7 +223,7 @@ def programs(draw, is_generic, length=25):
     bindings = BINDINGS if is_generic else [{}]
     scopes = []
     for binding in bindings:
-        scope = GLOBALS | {"d": LEFT(1), "e": RIGHT(1)}
+        scope = GLOBALS | {name.lower(): binding[name][0](1) for name in "DE" if binding}
         for name, annotation in parameters.items():
             dtype, *own = bound(annotation, binding)
             scope[name] = nt.ones(*(dim(1) for dim in own), dtype=dtype)

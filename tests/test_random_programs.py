@@ -13,11 +13,12 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 import namedtensor as nt
 
 from . import static
-from .random_programs import PREAMBLE, programs
+from .random_programs import PREAMBLE, TWINNED, programs
 
 REFUSALS = (nt.DimError, nt.DTypeError)
 # What types cannot see: sizes, values, and where a tensor came from.
 UNTYPED = (nt.NamedTensorError, IndexError, ValueError, ZeroDivisionError, OverflowError)
+MATRICES = re.compile(r"@|\.m?T\b|matmul|outer|affine")
 INEXACT = re.compile(r"\b(Any|Floating|Integer)\b")
 
 
@@ -75,7 +76,8 @@ def judge(line, reports, bindings, is_known):
         # With two mistakes in a line, mypy may see only the second if an operand is unknown.
         is_same = bindings[0] or not is_known or not worded or str(refusals[0]) in worded
         return "rejected" if is_same else "DIFFERENT WORDS"
-    if refusals:
+    is_over_twins = bindings[-1] is TWINNED and MATRICES.search(line.code)
+    if refusals and not (is_over_twins and len(raised) == 1 and raised[0] is line.outcomes[-1]):
         # In generic code, `expect` is how to assert what cannot be proved.
         is_provable = is_known and not (bindings[0] and ".expect(" in line.code)
         return "WRONGLY ACCEPTED" if is_provable else "left to the run time"

@@ -82,14 +82,36 @@ def binary(alike: str, otherwise: str = "Any") -> Iterator[Form]:
     yield Form((UNKNOWN, f"{UNKNOWN} | Number"), f"N[{otherwise}, {ANY}]")
 
 
+# The dims of the operands of `@` and of its result, and the pairs that may fill the gaps.
+PRODUCTS = [
+    ("*S, E, {}", "{}, E", "*S, E, Twin[E]"),
+    ("*S, {}", "{}, E", "*S, E"),
+    ("*S, {}", "{}", "*S"),
+    ("*S, E, {}", "*S, {}, E", "*S, E, Twin[E]"),
+    ("*S, P, {}", "*S, {}, E", "*S, P, E"),
+]
+CONTRACTED = [("D", "D"), ("Twin[D]", "D"), ("D", "Twin[D]")]
+
+
 def matmul() -> Iterator[Form]:
     yield Form(("N[Any, Unseen]", UNKNOWN), UNKNOWN)
     yield Form((UNKNOWN, "N[Any, Unseen]"), UNKNOWN)
     for dtype in ("Float32", "Any"):
-        yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D, E]"), f"N[{dtype}, *S, E]")
-        yield Form((f"N[{dtype}, *S, D]", f"N[{dtype}, D]"), f"N[{dtype}, *S]")
-        yield Form((f"N[{dtype}, *S, P, D]", f"N[{dtype}, *S, D, E]"), f"N[{dtype}, *S, P, E]")
-    yield Form((f"N[Any, {ANY}, D]", f"N[Any, Any, {ANY}, D, Any]"), UNKNOWN)
+        for left, right, result in PRODUCTS:
+            for own, theirs in CONTRACTED:
+                operands = f"N[{dtype}, {left.format(own)}]", f"N[{dtype}, {right.format(theirs)}]"
+                yield Form(operands, f"N[{dtype}, {result}]")
+    for own, theirs in CONTRACTED:
+        yield Form((f"N[Any, {ANY}, {own}]", f"N[Any, Any, {ANY}, {theirs}, Any]"), UNKNOWN)
+
+
+def transpose() -> Iterator[Form]:
+    loose = f"N[T, {ANY}]"
+    yield Form(("N[T, Unseen]",), loose)
+    for pair in ("D, Twin[D]", "Twin[D], D"):
+        yield Form((f"N[T, *S, {pair}]",), f"N[T, *S, {pair}]")
+    yield Form(("N[T, *S, D, E]",), "N[T, *S, E, D]")
+    yield Form((loose,), loose)
 
 
 def swap_dims() -> Iterator[Form]:
@@ -160,6 +182,7 @@ FORMS = {
     "copy_in_place": [UNCHANGED],
     "matmul": [*matmul()],
     "swap_dims": [*swap_dims()],
+    "transpose": [*transpose()],
     "rename": [*rename()],
     "total": [*reduction(KEPT_IF_FLOATING)],
     "average": [*reduction(KEPT_IF_FLOATING)],

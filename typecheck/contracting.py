@@ -36,12 +36,13 @@ assert_type(v @ w, NamedTensor[Float32, Hidden])
 assert_type(v @ v, NamedTensor[Float32])
 assert_type(x @ keys.swap_dims(Key, Embed), NamedTensor[Float32, Batch, Seq, Key])
 assert_type(x @ square, NamedTensor[Float32, Batch, Seq, Twin[Embed]])
+assert_type(x @ square @ square, NamedTensor[Float32, Batch, Seq, Twin[Embed]])
+assert_type(x @ x.mT, NamedTensor[Float32, Batch, Seq, Twin[Seq]])
 assert_type(x @ w.astype(Float64), NamedTensor[Float64, Batch, Seq, Hidden])
 
 x @ w @ w  # error: a @ b: the left ends in Hidden, but the right contracts Embed
 x @ keys  # error: a @ b: the left ends in Embed, but the right contracts Key
-x @ square @ square  # error: a @ b: the left ends in Twin[Embed], but the right contracts Embed
-x @ x.swap_dims(Seq, Embed)  # error: a @ b: Seq comes twice in [Batch, Seq, Seq]
+x @ nt.randn(Embed(2), Batch(2))  # error: a @ b: Batch comes twice in [Batch, Seq, Batch]
 x @ nt.randn(Heads(2), Embed(2), Hidden(2))  # error: a @ b: the right leads with Heads
 x @ v.sum()  # error: a @ b: cannot contract [Batch, Seq, Embed] with []
 

@@ -98,6 +98,15 @@ assert_type(nn.attention(q, q, x, query=Seq, key=Seq, over=Head), NamedTensor[Fl
 nn.attention(q, q, k, query=Seq, key=Key, over=Head)  # error: attention(key=Key, over=Head, query=Seq): k has
 nn.attention(q.sum(Batch), k, k, query=Seq, key=Key, over=Head)  # error: attention(key=Key, over=Head, query=Seq): k has
 nn.attention(q, k, k, query=Seq, key=Key, over=Head, mask=x > 0)  # error: attention(key=Key, over=Head, query=Seq): the mask has
+nn.attention(
+    q, k, k, query=Seq, key=Key, over=Head, mask=ids == 0
+)  # error: attention(key=Key, over=Head, query=Seq): the mask has [Batch, Seq]. It needs Key
+nn.attention(
+    q, k, k, query=Seq, key=Key, over=Head, bias=ids * 1.0
+)  # error: attention(key=Key, over=Head, query=Seq): the bias has [Batch, Seq]. It needs Key
+nn.attention(
+    q, q, q, query=Seq, key=Seq, over=Head, mask=ids.sum(Seq) > 0
+)  # error: attention(key=Seq, over=Head, query=Seq): the mask has [Batch]. It needs Seq
 nn.attention(q, k, k, query=Seq, key=Key, over=Head, mask=ids)  # error: attention(key=Key, over=Head, query=Seq): the mask is Int64
 
 attend, memory = nn.MultiHeadAttention(embed, heads, over=Seq), x.rename(Seq, Key)

@@ -3,7 +3,7 @@
 from typing import TypeVarTuple, assert_type
 
 import namedtensor as nt
-from namedtensor import Bool, Dim, Float32, Float64, Int64, NamedTensor, nn
+from namedtensor import Bool, Dim, Float32, Float64, Int64, NamedTensor, Twin, nn
 
 
 class Batch(Dim): ...
@@ -41,6 +41,15 @@ assert_type(x[Seq, 0], NamedTensor[Float32, Batch, Embed])
 assert_type(x[Seq, 1:], NamedTensor[Float32, Batch, Seq, Embed])
 assert_type(up(x), NamedTensor[Float32, Batch, Seq, Hidden])
 
+square = w @ w.transpose()
+assert_type(w.transpose(), NamedTensor[Float32, Hidden, Embed])
+assert_type(square, NamedTensor[Float32, Embed, Twin[Embed]])
+assert_type(square @ square.transpose() + square, NamedTensor[Float32, Embed, Twin[Embed]])
+assert_type(square @ w, NamedTensor[Float32, Embed, Hidden])
+assert_type(square @ w.sum(Hidden), NamedTensor[Float32, Embed])
+assert_type(w.transpose() @ square @ w, NamedTensor[Float32, Hidden, Twin[Hidden]])
+assert_type(x @ x.transpose(), NamedTensor[Float32, Batch, Seq, Twin[Seq]])
+
 masked: NamedTensor[Float32, Batch, Seq, Embed] = x * (x > 0)
 widened: NamedTensor[Float64, Batch, Seq, Embed] = x * x.astype(Float64)
 in_place: NamedTensor[Float32, Batch, Hidden, Seq] = up(x.swap_dims(Seq, Embed))
@@ -55,6 +64,7 @@ assert_type(block(x), NamedTensor[Float32, Batch, Seq, Embed])
 
 x @ w @ w  # error: a @ b
 x @ w.swap_dims(Embed, Hidden)  # error: a @ b
+square @ w.transpose()  # error: a @ b
 x.sum(Hidden)  # error: sum(Hidden)
 x.softmax(Hidden)  # error: softmax(Hidden)
 x.swap_dims(Hidden, Seq)  # error: swap_dims(Hidden, Seq)

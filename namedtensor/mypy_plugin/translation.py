@@ -227,10 +227,24 @@ class Translator:
             dim = cast(Name, DimMeta(info.name.partition("@")[0], (Dim,), namespace))
             return self._remember(dim, Instance(info, []))
         if isinstance(typ, types.TypeVarType):
-            return self._remember(dim_stand_in(typ.name, _key(typ), "variable"), typ)
+            variable = dim_stand_in(typ.name, _key(typ), "variable", self._twinned_by(typ))
+            return self._remember(variable, typ)
         if isinstance(typ, types.UnpackType) and isinstance(typ.type, types.TypeVarTupleType):
             return self._remember(dim_stand_in(f"*{typ.type.name}", _key(typ.type), "segment"), typ)
         return ANY_DIMS
+
+    def _twinned_by(self, variable: types.TypeVarType) -> str:
+        """The enclosing function that is passed this variable and has a tensor with its twin."""
+        for scope in self.checker.scope.stack:
+            signature = scope.type if isinstance(scope, nodes.FuncDef) else None
+            if isinstance(signature, types.CallableType) and variable in signature.variables:
+                passed, returned = _dims_in(signature.arg_types), _dims_in([signature.ret_type])
+                if (
+                    variable in passed
+                    and Instance(self._info(TWIN), [variable]) in passed + returned
+                ):
+                    return variable.id.namespace
+        return ""
 
     def dtype(self, typ: Type) -> type[DType]:
         """The dtype that a type argument stands for."""
@@ -309,6 +323,12 @@ class Translator:
 
 def _members(typ: ProperType) -> Sequence[Type]:
     return typ.items if isinstance(typ, types.UnionType) else ()
+
+
+def _dims_in(annotations: Sequence[Type]) -> list[Type]:
+    """The dims of those annotations that are tensors."""
+    instances = (each for each in map(get_proper_type, annotations) if isinstance(each, Instance))
+    return [dim for each in instances if is_tensor(each) for dim in each.args[1:]]
 
 
 def _is_partly_unknown(alternatives: Alternatives) -> bool:

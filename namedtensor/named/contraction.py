@@ -9,9 +9,11 @@ from .. import rules
 from ..composites.statistics import root
 from ..core.primitives.contraction import contract
 from ..core.primitives.pointwise import where
-from ..dims import Dim
+from ..dims import Dim, listed
 from ..dtypes import Float64
+from ..errors import SizeError
 from ..forking import no_fork
+from ..rules.products import as_input
 from .arithmetic import combined
 from .base import AnyTensor, DimsLike, Named
 from .checks import check
@@ -27,9 +29,31 @@ def contracted(a: Named, b: Named, kept: Iterable[type[Dim]]) -> AnyTensor:
     return labelled(contract(expr(a, dtype), a.dims, expr(b, dtype), b.dims, dims), dims)
 
 
+def _matrix_product(a: Named, b: Named) -> AnyTensor:
+    """`a @ b`. Only the leading dims of `b` are found by name, as the others may be twins."""
+    _require_one_size(a, b, a.dims[-1], b.dims[-2:][0])
+    for dim in b.dims[:-2]:
+        _require_one_size(a, b, dim, dim)
+    result = rules.matmul(token(a), token(b))
+    kept, new = a.dims[:-1], ("column",) * (len(b.dims) > 1)
+    left, right = (*kept, "inner"), (*b.dims[:-2], "inner", *new)
+    product = contract(expr(a, result.dtype), left, expr(b, result.dtype), right, kept + new)
+    return labelled(product, result.dims)
+
+
+def _require_one_size(a: Named, b: Named, own: type[Dim], theirs: type[Dim]) -> None:
+    if int(a._layout.sizes[own]) != int(b._layout.sizes[theirs]):
+        if own is theirs:
+            sizes_of(a, b)
+        raise SizeError(
+            f"{own} and {theirs} are contracted, but have two sizes, in "
+            f"{listed(a._layout.shape)} and {listed(b._layout.shape)}. Slice or pad one side."
+        )
+
+
 @operation(name="matmul")
 def _matmul(a: Named, b: Named) -> Annotated[AnyTensor, rules.matmul]:
-    return contracted(a, b, rules.matmul(token(a), token(b)).dims)
+    return _matrix_product(a, b)
 
 
 @in_place(name="matmul")
@@ -48,10 +72,17 @@ class Contraction(Named):
     def __matmul__(self, other: AnyTensor) -> Annotated[AnyTensor, rules.matmul]:
         """Contract the last dim with the second to last, or only, dim of `other`.
 
-        >>> (nt.ones(Batch(2), Embed(3)) @ nt.ones(Embed(3), Hidden(4))).dims
+        The two are one dim, or a dim and its twin. Where the last two dims of the result would
+        have one name, the second becomes its twin.
+
+        >>> x = nt.ones(Batch(2), Embed(3))
+        >>> (x @ nt.ones(Embed(3), Hidden(4))).dims
         (Batch, Hidden)
+        >>> gram = x.transpose() @ x
+        >>> gram.dims, (gram @ gram @ nt.ones(Embed(3))).dims
+        ((Embed, Twin[Embed]), (Embed,))
         """
-        return contracted(self, other, rules.matmul(token(self), token(other)).dims)
+        return _matrix_product(self, other)
 
     def matmul(
         self, other: AnyTensor, out: AnyTensor | None = None
@@ -123,11 +154,14 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
 
 @operation
 def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
-    """Every product of an element of `a` with one of `b`. They share no dim.
+    """Every product of an element of `a` with one of `b`.
+
+    They share no dim, except that two vectors over `D` give the matrix `[D, Twin[D]]`.
 
     >>> nt.outer(nt.tensor([1, 2], Row), nt.tensor([1, 10], Col)).tolist()
     [[1, 10], [2, 20]]
     """
+    b = labelled(expr(b), rules.outer(token(a), token(b)).dims[len(a.dims) :])
     return broadcast(a, b)[0] * b
 
 
@@ -159,9 +193,14 @@ def affine(
 ) -> Annotated[AnyTensor, rules.affine]:
     """`bias + w1 @ x1 + w2 @ x2 + ...`. Each input may hold its weight's last dim anywhere.
 
+    As with `@`, a dim contracts with its twin too.
+
     >>> w, x = nt.ones(Hidden(2), Embed(3)), nt.ones(Embed(3))
     >>> nt.affine(nt.ones(Hidden(2)), (w, x), (w, x)).tolist()
     [7.0, 7.0]
     """
-    products = (dot(weight, x, over=weight.dims[-1]) for weight, x in pairs)
+    products = (
+        dot(weight, labelled(expr(x), as_input(weight.dims, x.dims)), over=weight.dims[-1])
+        for weight, x in pairs
+    )
     return combined(lambda *terms: functools.reduce(operator.add, terms), bias, *products)

@@ -11,7 +11,7 @@ from ..dims import Dim, listed, name_of
 from ..errors import SizeError
 from .base import AnyTensor, DimLike, DimsLike, Named
 from .dispatch import operation
-from .symbolic import arranged, axes, axis, expr, labelled
+from .symbolic import arranged, axes, axis, expr, labelled, token
 
 
 def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
@@ -36,7 +36,7 @@ class Rearranging(Named):
 
     @operation(cut=True)
     def swap_dims(self, a: DimLike, b: DimLike) -> Annotated[AnyTensor, rules.swap_dims]:
-        """Put two dims in each other's places.
+        """Put two dims in each other's places. Each value keeps its position on each name.
 
         >>> nt.zeros(Batch(2), Seq(3), Embed(4)).swap_dims(Batch, Embed).dims
         (Embed, Seq, Batch)
@@ -57,14 +57,30 @@ class Rearranging(Named):
     @property
     @operation(cut=True)
     def T(self) -> Annotated[AnyTensor, rules.reverse_dims]:
-        """The tensor with all its dims in reverse order."""
+        """The tensor with all its dims in reverse order. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
 
     @property
     @operation(cut=True)
     def mT(self) -> Annotated[AnyTensor, rules.swap_last]:
-        """The tensor with its last two dims swapped."""
+        """The tensor with its last two dims swapped. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
+
+    @operation(cut=True)
+    def transpose(self) -> Annotated[AnyTensor, rules.transpose]:
+        """The matrix transpose, over the last two dims.
+
+        Two unrelated dims change places, as with `mT`. A dim and its twin keep their places and
+        the values move, so `s + s.transpose()` is symmetric.
+
+        >>> nt.zeros(Row(2), Col(3)).transpose().shape
+        (Col(3), Row(2))
+        >>> s = nt.tensor([[1, 2], [3, 4]], Row, nt.Twin[Row]).transpose()
+        >>> s.dims, s.tolist()
+        ((Row, Twin[Row]), [[1, 3], [2, 4]])
+        """
+        *leading, row, column = self.dims
+        return labelled(arranged(self, (*leading, column, row)), rules.transpose(token(self)).dims)
 
     @operation(cut=True)
     def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:

@@ -120,8 +120,8 @@ def attention(
 
     `mask` is Bool, and True attends. `causal` aligns the last query with the last key, as a KV
     cache needs. A query that may attend to nothing gives zeros. `k` and `v` may lack dims of `q`,
-    which is grouped-query attention. If `query` is `key`, a mask or a bias calls the keys by its
-    `Twin`, or by the dim itself when it has no queries.
+    which is grouped-query attention. A mask or a bias must have the keys' dim. If `query` is `key`,
+    it calls the keys by the `Twin`, or by the dim itself when it has no queries.
 
     >>> q, kv = nt.ones(Heads(2), Seq(3), Head(4)), nt.ones(Key(5), Head(4))
     >>> nn.attention(q, kv, kv, query=Seq, key=Key, over=Head, causal=True).shape

@@ -112,6 +112,7 @@ from .names import (
     distinct as distinct,
     joined as joined,
     merge as merge,
+    related as related,
     remove as remove,
     replace as replace,
     require as require,
@@ -155,6 +156,7 @@ from .rearranging import (
     reverse_dims as reverse_dims,
     swap_dims as swap_dims,
     swap_last as swap_last,
+    transpose as transpose,
     unflatten as unflatten,
 )
 from .reductions import (

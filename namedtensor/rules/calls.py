@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..dims import full_name, is_dim, is_twin, twin
+from ..dims import full_name, is_dim, is_twin, root, twin
 from ..errors import DimError, DTypeError
 from .arguments import as_tensor
 from .names import distinct
@@ -156,10 +156,6 @@ def _qualify(
     tokens: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The same call, in which dims that share a bare name print with their modules."""
-
-    def root(dim: Any) -> Any:
-        return root(dim.of) if is_twin(dim) else dim
-
     dims = {root(leaf) for leaf in leaves((*tokens, *options.values())) if is_dim(leaf)}
     spellings = Counter(dim.__name__ for dim in dims)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..dims import listed, twin
+from ..dims import lineage, listed, root, twin
 from ..errors import DimError
 from .tokens import ANY_DIMS, Dims, Name, TensorType, is_segment
 
@@ -87,12 +87,48 @@ def beside(first: Dims, second: Dims) -> Dims:
     return dims
 
 
+def related(first: Name, second: Name) -> bool:
+    """Whether the two are one dim, or a dim and its twin."""
+    return root(first) is root(second)
+
+
+def named_dims(dims: Dims) -> Dims:
+    """`dims` as they are when every `*B` is empty."""
+    return tuple(dim for dim in dims if not is_segment(dim))
+
+
+def ends_in_pair(dims: Dims) -> bool:
+    """Whether the last two are a dim and its twin, in either order: a square matrix."""
+    return len(dims) > 1 and related(*dims[-2:])
+
+
+def _family(dim: Name, dims: Dims) -> list[Name]:
+    """Those of `dims` that are related to `dim`, each before its twin."""
+    return sorted((each for each in dims if related(each, dim)), key=lambda x: len(lineage(x)))
+
+
+def _way_to_match(first: Dims, second: Dims) -> str:
+    """The renames that make two tensors agree, where one has a twin for a dim of the other."""
+    steps = []
+    for dims, others in ((first, second), (second, first)):
+        calls = [
+            f"rename({old}, {new})"
+            for dim in dict.fromkeys(map(root, dims))
+            if len(own := _family(dim, dims)) == len(theirs := _family(dim, others))
+            for old, new in zip(own, theirs, strict=True)
+            if new in lineage(old)[1:]
+        ]
+        steps += [f"{'.'.join(calls)} on {listed(dims)}"] if calls else []
+    return f" If the twin is left over from `@`, call {' and '.join(steps)}." if steps else ""
+
+
 def require_within(part: Dims, whole: Dims, subject: str, target: str = "the tensor") -> None:
     """Refuse unless `part` broadcasts to `whole` and adds nothing to it."""
     if not unknown(part, whole) and (extra := without(part, *whole)):
         raise DimError(
             f"{subject} has {listed(part)}, but {target} has {listed(whole)}. "
             f"Reduce or index away {joined(extra)}, or expand {target} first."
+            + _way_to_match(part, whole)
         )
 
 
@@ -101,7 +137,7 @@ def require_same(first: Dims, second: Dims, subjects: tuple[str, str]) -> None:
     if not unknown(first, second) and set(first) != set(second):
         raise DimError(
             f"{subjects[0]} has {listed(first)}, but {subjects[1]} has {listed(second)}. "
-            "They need the same dims, in any order."
+            "They need the same dims, in any order." + _way_to_match(first, second)
         )
 
 
@@ -116,10 +152,10 @@ def broadcast_dims(*dim_tuples: Dims) -> Dims:
             raise DimError(
                 f"cannot broadcast {listed(left)} with {listed(right)}, as neither holds all the "
                 "dims of the other. Rename or reduce a dim, or ask for the outer product with "
-                "nt.broadcast(a, b)."
+                "nt.broadcast(a, b)." + _way_to_match(left, right)
             )
     # An empty `*B` would make a tie, and hand the order to an operand further left.
-    named = tuple(dim for dim in widest if not is_segment(dim))
+    named = named_dims(widest)
     for dims in dim_tuples[: dim_tuples.index(widest) if dim_tuples else 0]:
         if set(dims) == set(named):
             return widest if dims == named else (ANY_DIMS,)

@@ -1,10 +1,23 @@
 """Rules for operations that reorder, rename, split or merge dims."""
 
+import itertools
+
 from ..dims import listed
 from ..errors import DimError
 from .arguments import as_dim, as_dims, is_bare, spread
-from .names import distinct, joined, replace, require, spelled, unknown, without
-from .tokens import ANY_DIMS, Dims, TensorType, Undecidable, is_segment
+from .names import (
+    distinct,
+    ends_in_pair,
+    joined,
+    named_dims,
+    related,
+    replace,
+    require,
+    spelled,
+    unknown,
+    without,
+)
+from .tokens import ANY_DIMS, Dims, Name, TensorType, Undecidable, is_segment, may_be_related
 
 
 def swap_dims(x: TensorType, a: object, b: object) -> TensorType:
@@ -18,17 +31,53 @@ def swap_dims(x: TensorType, a: object, b: object) -> TensorType:
 
 
 def reverse_dims(x: TensorType) -> TensorType:
-    """`x` with all its dims in reverse."""
+    """`x` with all its dims in reverse. None is the twin of another."""
+    for first, second in itertools.combinations(named_dims(x.dims), 2):
+        _require_unrelated(x, first, second)
     return TensorType(x.dtype, (ANY_DIMS,) if any(map(is_segment, x.dims)) else x.dims[::-1])
 
 
 def swap_last(x: TensorType) -> TensorType:
-    """`x` with its last two dims swapped."""
-    if sum(not is_segment(dim) for dim in x.dims) < 2 and not unknown(x.dims):
+    """`x` with its last two dims swapped. They are not a dim and its twin."""
+    swapped = _last_two_swapped(x)
+    if not unknown(x.dims):
+        _require_unrelated(x, *named_dims(x.dims)[-2:])
+    return swapped
+
+
+def transpose(x: TensorType) -> TensorType:
+    """`x` with its last two dims swapped, or as it is if they are a dim and its twin."""
+    swapped = _last_two_swapped(x)
+    if unknown(swapped.dims):
+        return swapped
+    if ends_in_pair(x.dims):
+        return x
+    first, second = x.dims[-2:]
+    if may_be_related(first, second):
+        raise DimError(
+            f"cannot tell which dim comes first, as {first} and {second} may stand for a dim and "
+            "its twin, which keep their places. Use x.mT, or annotate a square matrix as "
+            "[D, Twin[D]]."
+        )
+    return swapped
+
+
+def _last_two_swapped(x: TensorType) -> TensorType:
+    if len(named_dims(x.dims)) < 2 and not unknown(x.dims):
         raise DimError(f"the tensor has {x}, but needs two dims to swap. Use it as it is.")
     if any(map(is_segment, x.dims[-2:])):
         return TensorType(x.dtype, (ANY_DIMS,))
     return TensorType(x.dtype, (*x.dims[:-2], x.dims[-1], x.dims[-2]))
+
+
+def _require_unrelated(x: TensorType, first: Name, second: Name) -> None:
+    # Moving the values instead would make `[E, D]` a false type for a generic `[D, E].T`.
+    if related(first, second):
+        last = "" if x.dims[-2:] == (first, second) else f".permute(..., {first}, {second})"
+        raise DimError(
+            f"the tensor has {x}. Reordering {first} and {second} is no transpose, since + and == "
+            f"would align them again. Use x{last}.transpose()."
+        )
 
 
 def permute(x: TensorType, *dims: object) -> TensorType:

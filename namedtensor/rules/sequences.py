@@ -23,12 +23,23 @@ def over_scores(dims: Dims, query: Name, key: Name) -> Dims:
     return tuple(twin(key) if dim is key else dim for dim in dims)
 
 
-def _require_scores(x: TensorType, subject: str, rows: Dims, query: Name, key: Name) -> None:
-    scores = (*rows, twin(key) if query is key else key)
-    if not unknown(x.dims, scores) and (extra := without(over_scores(x.dims, query, key), *scores)):
+def _require_scores(x: TensorType, name: str, rows: Dims, query: Name, key: Name) -> None:
+    """Refuse a mask or a bias unless it has the keys' dim, and only dims of the scores."""
+    if unknown(x.dims, (query, key)):
+        return
+    column, dims = twin(key) if query is key else key, over_scores(x.dims, query, key)
+    if not unknown(rows) and (extra := without(dims, *rows, column)):
         raise DimError(
-            f"{subject} has {x}, but the scores have {listed(scores)}. "
+            f"the {name} has {x}, but the scores have {listed((*rows, column))}. "
             f"Rename, reduce or index away {joined(extra)}."
+        )
+    if column not in dims:
+        way_out = f"Build it from the keys' positions along {key}."
+        if query in dims:
+            way_out = f"If the keys are the same tokens, pass {name}.rename({query}, {key})."
+        raise DimError(
+            f"the {name} has {x}. It needs {key}, or it treats all keys alike, padding too. "
+            + way_out
         )
 
 
@@ -61,11 +72,9 @@ def attention(
         raise DimError(f"k has {keys}, but q has {queries}. Expand q, or drop {joined(extra)}.")
     if mask is not None:
         require_mask(as_tensor(mask))
-        _require_scores(as_tensor(mask), "the mask", (*batch, row), row, column)
+        _require_scores(as_tensor(mask), "mask", (*batch, row), row, column)
     if bias is not None:
-        _require_scores(
-            activations(bias, subject="the bias"), "the bias", (*batch, row), row, column
-        )
+        _require_scores(activations(bias, subject="the bias"), "bias", (*batch, row), row, column)
     if scale is not None:
         as_number(scale, "scale")
     new = without(values.dims, column, *batch)
@@ -96,9 +105,7 @@ def multi_head(layer: object, x: object, memory: object, mask: object) -> Tensor
     if mask is not None:
         allowed = as_tensor(mask)
         require_mask(allowed)
-        _require_scores(allowed, "the mask", (*without(tensor.dims, embed), heads), over, key)
-        if twin(key) not in allowed.dims:
-            require(allowed, key, subject="the mask", way_out=f"It needs {key}, for the keys.")
+        _require_scores(allowed, "mask", (*without(tensor.dims, embed), heads), over, key)
     return tensor
 
 

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeAlias, cast
 
-from ..dims import Dim, DimMeta, is_twin, listed
+from ..dims import Dim, DimMeta, listed, root
 from ..dtypes import Bool, DType, DTypeMeta, Float32, Int64
 
 Name: TypeAlias = type[Dim]
@@ -94,10 +94,13 @@ class Other(_Token):
         self.description: Final = description
 
 
-def dim_stand_in(label: str, key: str, role: str) -> Name:
-    """A dim that prints as `label`. Its role is "variable", "segment" or "alias"."""
-    namespace = {"__module__": __name__, "__qualname__": f"{role} {label} {key}", "role": role}
-    return cast(Name, DimMeta(label, (Dim,), namespace))
+def dim_stand_in(label: str, key: str, role: str, twinned_by: str = "") -> Name:
+    """A dim that prints as `label`. Its role is "variable", "segment" or "alias".
+
+    A variable is `twinned_by` the function that declares it, if its annotations name the twin.
+    """
+    namespace = {"__module__": __name__, "__qualname__": f"{role} {label} {key} {twinned_by}"}
+    return cast(Name, DimMeta(label, (Dim,), namespace | {"role": role, "twinned_by": twinned_by}))
 
 
 @functools.cache
@@ -123,9 +126,16 @@ def is_segment(dim: Name) -> bool:
 
 def is_generic(dim: Name) -> bool:
     """Whether `dim` is a segment or a type variable, or the twin of one."""
-    while is_twin(dim):
-        dim = dim.of
-    return getattr(dim, "role", None) in ("segment", "variable")
+    return getattr(root(dim), "role", None) in ("segment", "variable")
+
+
+def may_be_related(first: Name, second: Name) -> bool:
+    """Whether two dims of generic code may stand for a dim and its twin in some call.
+
+    `Match` refuses such a call of a function whose annotations name the twins of both.
+    """
+    one, other = (getattr(root(dim), "twinned_by", "") for dim in (first, second))
+    return (is_generic(first) or is_generic(second)) and not (one and one == other)
 
 
 def tokenize(value: Any) -> Any:

@@ -18,6 +18,13 @@ CASES = [
     ),
     moved("x.T", "x.T", dims="Seq, Batch"),
     moved("image.mT", "image.mT", dims="Channel, Width, Height"),
+    moved("image.transpose()", "image.mT", dims="Channel, Width, Height", positional=True),
+    moved(
+        "image.rename(Width, nt.Twin[Height]).transpose()",
+        "image.mT",
+        dims="Channel, Height, Twin[Height]",
+        positional=True,
+    ),
     moved("x.rename(Seq, Key)", "x.view()", "x.view(x.shape)", "Batch, Key"),
     moved(
         "image.reshape(Channel, Feature)",
