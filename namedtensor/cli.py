@@ -4,6 +4,7 @@ import argparse
 import ast
 import io
 import json
+import os
 import re
 import sys
 import tempfile
@@ -36,6 +37,20 @@ class _Probe(NamedTuple):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return mypy's status. On the process's own arguments, exit with it."""
+    if argv is not None:
+        return _run(argv)
+    try:
+        try:
+            # As mypy does: freeing its trees takes a quarter of a short run.
+            util.hard_exit(status := _run(sys.argv[1:]))
+        finally:
+            sys.stdout.flush()  # `--help` leaves by an exception.
+    except BrokenPipeError:
+        os._exit(2)  # The reader has gone, as `head` does. A normal exit would try to flush again.
+    return status
+
+
+def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="namedtensor",
         description="Check the dims and dtypes of tensors without running the code.",
@@ -46,10 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     explainer = commands.add_parser("explain", help="explain FILE: show each assignment's dims")
     explainer.add_argument("file", type=Path)
     known, options = parser.parse_known_args(argv)
-    status = check(options) if known.command == "check" else explain(known.file, options)
-    if argv is None:
-        util.hard_exit(status)  # as mypy does: freeing its trees takes a quarter of a short run
-    return status
+    return check(options) if known.command == "check" else explain(known.file, options)
 
 
 def check(arguments: list[str]) -> int:

@@ -1,5 +1,6 @@
 """The plugin and the `namedtensor` command, as a user's project meets them."""
 
+import os
 import re
 import subprocess
 import sys
@@ -96,6 +97,31 @@ def test_bad_input_is_explained(project, command, arguments, words):
     assert done.returncode == 2
     assert words in done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", ["check model.py", "explain model.py", "--help", "check -h"])
+def test_a_reader_may_stop_early(project, arguments, unbuffered):
+    project.write(model="count: int = 'none'\n")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        done = subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "namedtensor",
+                *arguments.split(),
+                f"--cache-dir={project.cache}",
+            ],
+            cwd=project.root,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert done.stderr == ""
+    assert done.returncode == 2 or "model.py" not in arguments
 
 
 def test_explain(project):
