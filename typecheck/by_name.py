@@ -1,6 +1,7 @@
 """Functions that take their dims wherever they sit, and variables that must stay distinct."""
 
-from typing import Generic, TypeVar, TypeVarTuple, assert_type
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, TypeVarTuple, assert_type
 
 import namedtensor as nt
 from namedtensor import Dim, Float16, Float32, Floating, Int64, NamedTensor, Twin
@@ -88,3 +89,83 @@ similarity(rows, rows)  # error: similarity(): D and E would both stand for Seq
 
 assert_type(nt.compile(shifted)(k, Key), NamedTensor[Float16, Head, Key, Batch])
 nt.compile(shifted)(q, Key)  # error: shifted(): x has [Batch, Seq, Heads, Head], but is annotated
+
+
+@nt.by_name
+def attend(query: NamedTensor[T, *B, Head], key: NamedTensor[T, Seq, Head]) -> NamedTensor[T, *B, Head]:
+    return nt.dot(nt.dot(query, key, over=Head).softmax(Seq), key, over=Seq)
+
+
+attend(rows, rows)  # error: attend(): *B would hold Seq, which the signature also names
+nt.compile(attend)(q, rows)  # error: attend(): *B would hold Seq
+assert_type(attend(rows.rename(Seq, Twin[Seq]), rows), NamedTensor[Float32, Twin[Seq], Head])
+
+
+@nt.checked
+def scored(query: NamedTensor[T, D, Head], keys: list[NamedTensor[T, Seq, Head]] | None = None) -> NamedTensor[T, D]:
+    return nt.dot(query, keys[0], over=Head).sum(Seq) if keys else query.sum(Head)
+
+
+scored(rows, [rows])  # error: scored(): D would stand for Seq
+scored(rows)  # error: scored(): D would stand for Seq
+assert_type(scored(rows.rename(Seq, Key), [rows]), NamedTensor[Float32, Key])
+
+
+def undecorated(pair: tuple[NamedTensor[T, *B, Head], NamedTensor[T, Seq, Head]]) -> NamedTensor[T, *B]:
+    return nt.dot(pair[0], pair[1], over=Head).sum(Seq)
+
+
+def spread(x: NamedTensor[T, *B]) -> NamedTensor[T, *B, Key]:
+    return nt.outer(x, nt.ones(Key(2), dtype=x.dtype))
+
+
+undecorated((rows, rows))  # static error: undecorated(): *B would hold Seq
+nt.compile(undecorated)((rows, rows))  # static error: undecorated(): *B would hold Seq
+spread(k)  # static error: spread(): *B would hold Key
+assert_type(undecorated((rows.rename(Seq, Key), rows)), NamedTensor[Float32, Key])
+assert_type(nt.compile(spread)(rows), NamedTensor[Float32, Seq, Head, Key])
+
+
+@nt.checked
+def relabelled(x: NamedTensor[T, *B, Head], to: type[D]) -> NamedTensor[T, *B, D]:
+    return x.rename(Head, to)
+
+
+assert_type(relabelled(rows, Head), NamedTensor[Float32, Seq, Head])
+
+
+@nt.by_name
+def gram(x: NamedTensor[T, *B, Seq, Head], to: type[D]) -> NamedTensor[T, *B, Head, D]:
+    return nt.dot(x, x.rename(Head, to), over=Seq)
+
+
+@nt.by_name
+def row_sums(x: NamedTensor[T, *B, D, Twin[D]]) -> NamedTensor[T, *B, D]:
+    return x.sum(x.shape[-1])
+
+
+square = gram(q, Twin[Head])
+assert_type(square, NamedTensor[Float32, Batch, Heads, Head, Twin[Head]])
+assert_type(gram(q, Key), NamedTensor[Float32, Batch, Key, Heads, Head])
+assert_type(row_sums(square.permute(Twin[Head], ...)), NamedTensor[Float32, Batch, Heads, Head])
+
+
+def maybe_a_twin(x: NamedTensor[T, Seq, Batch, Head], to: type[E]) -> None:
+    assert_type(gram(x, to), NamedTensor[T, *tuple[Any, ...]])
+
+
+maybe_a_twin(nt.randn(Seq(2), Batch(2), Head(2)), Twin[Head])
+
+
+@nt.checked
+@dataclass
+class Scaler(Generic[D]):
+    mean: NamedTensor[Float32, D]
+
+    @nt.by_name
+    def __call__(self, x: NamedTensor[Float32, *B, D]) -> NamedTensor[Float32, *B, D]:
+        return x - self.mean
+
+
+assert_type(Scaler(nt.zeros(Seq(2)))(q), NamedTensor[Float32, Batch, Seq, Heads, Head])
+Scaler(nt.zeros(Key(2)))(q)  # error: __call__(): x has [Batch, Seq, Heads, Head], but is annotated [*B, Key]

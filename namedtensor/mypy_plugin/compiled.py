@@ -1,7 +1,8 @@
 """Check a call to `nt.compile(layer)` as a call to the layer.
 
 `Compiled[P, R]` copies a function's parameters and result, which is all there is to a plain
-function. A layer's rule and `nt.by_name` would be lost, so those get a type that holds theirs.
+function. A layer's rule, `nt.by_name` and the check of dim variables would be lost, so those get a
+type that holds theirs.
 """
 
 from typing import cast
@@ -12,7 +13,7 @@ from mypy.plugin import MethodSigContext
 from mypy.types import CallableType, Instance, ProperType, Type, get_proper_type
 
 from .calls import CallContext, SignatureContext
-from .functions import is_by_name
+from .functions import could_bind_twice, is_by_name
 from .marks import definition_of, marks_of
 from .translation import ANY, result_of_call
 
@@ -34,11 +35,14 @@ def remember_wrapped(ctx: CallContext) -> Type:
 
 def _needs_the_plugin(callee: ProperType) -> bool:
     if not isinstance(callee, Instance):
-        return is_by_name(callee)
+        return is_by_name(callee) or (isinstance(callee, CallableType) and could_bind_twice(callee))
     symbol = callee.type.get("__call__")
     definition = definition_of(symbol.node) if symbol else None
-    has_rule = definition is not None and bool(marks_of(definition.signature, "rule"))
-    return has_rule or (symbol is not None and is_by_name(symbol.type))
+    if definition and (
+        marks_of(definition.signature, "rule") or could_bind_twice(definition.signature)
+    ):
+        return True
+    return symbol is not None and is_by_name(symbol.type)
 
 
 def call_wrapped(ctx: SignatureContext) -> CallableType:

@@ -1,13 +1,13 @@
 """Calls to a user's functions: those that take dims by name, and those with dim variables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from mypy import nodes, types
 from mypy.checker import TypeChecker
 from mypy.erasetype import erase_typevars
 from mypy.expandtype import expand_type
-from mypy.types import CallableType, Instance, Type, get_proper_type
+from mypy.types import CallableType, Instance, Type, get_proper_type, get_proper_types
 
 from .. import rules
 from ..dims import is_dim
@@ -26,11 +26,19 @@ def is_by_name(signature: Type | None) -> bool:
 
 
 def could_bind_twice(signature: CallableType) -> bool:
-    """Whether the function takes a tensor, and has two variables that could meet in one dim."""
-    variables = signature.variables
-    if len(variables) < 2 or not any(has_base(variable, DIM) for variable in variables):
+    """Whether a variable could meet another, or a dim that the signature names, in one dim."""
+    if not any(map(_is_for_dims, signature.variables)):
         return False
-    return any(any(_tensors_in(formal)) for formal in signature.arg_types)
+    given = [x for formal in signature.arg_types for x in _tensors_within(formal)]
+    names = {dim for x in (*given, *_tensors_within(signature.ret_type)) for dim in x.args[1:]}
+    # One tensor's dims are distinct, which spares most layers a second look at their arguments.
+    return bool(given) and not any(
+        names <= set(formal.args[1:])
+        for formal, kind in zip(
+            get_proper_types(signature.arg_types), signature.arg_kinds, strict=True
+        )
+        if kind.is_required() and isinstance(formal, Instance) and is_tensor(formal)
+    )
 
 
 def has_segment(signature: CallableType) -> bool:
@@ -76,9 +84,12 @@ def check_signature(name: str, ctx: SignatureContext) -> CallableType:
         variables = {
             translator.dim(_as_argument(variable)): variable
             for variable in signature.variables
-            if isinstance(variable, types.TypeVarTupleType) or _is_dim_variable(variable)
+            if _is_for_dims(variable)
         }
         match = rules.Match(name, variables, any_order=any_order)
+        for formal_type in signature.arg_types:
+            for tensor in _tensors_within(formal_type, alternatives=False):
+                match.declare(translator.tensor(tensor).dims)
         tensors = _match_dims(match, translator, ctx)
         for formal, annotated, passed in tensors:
             parameter = signature.arg_names[formal] or f"argument {formal + 1}"
@@ -89,7 +100,7 @@ def check_signature(name: str, ctx: SignatureContext) -> CallableType:
                     raise
                 return signature  # mypy reports it
         match.require_distinct(
-            translator.tensor(result).dims for result in _tensors_in(signature.ret_type)
+            translator.tensor(result).dims for result in _tensors_within(signature.ret_type)
         )
         if not any_order:
             return signature
@@ -115,7 +126,10 @@ def _match_dims(
     )
     for formal, expressions in enumerate(ctx.args):
         for annotated in translator.tokens(ctx.default_signature.arg_types[formal]):
-            if not (isinstance(annotated, TensorType | rules.Sized) or is_dim(annotated)):
+            # Under `by_name`, variables that only a container holds are left unknown.
+            is_container = isinstance(annotated, tuple | rules.Many) and not match.any_order
+            is_single = isinstance(annotated, TensorType | rules.Sized) or is_dim(annotated)
+            if not (is_single or is_container):
                 continue
             for expression in expressions:
                 options = [rules.UNKNOWN]
@@ -123,12 +137,26 @@ def _match_dims(
                     with translator.checker.msg.filter_errors():
                         options = translator.tokens(ctx.api.get_expression_type(expression))
                 for passed in options:
-                    if not isinstance(annotated, TensorType):
+                    if is_container:
+                        tensors += [(formal, *pair) for pair in _items(annotated, passed)]
+                    elif not isinstance(annotated, TensorType):
                         if isinstance(passed, rules.Sized) or is_dim(passed):
                             match.dim(rules.as_dim(annotated), rules.as_dim(passed))
                     elif isinstance(passed, TensorType) or passed is rules.UNKNOWN:
                         tensors.append((formal, annotated, rules.as_tensor(passed)))
     return tensors
+
+
+def _items(annotated: object, passed: object) -> Iterator[tuple[TensorType, TensorType]]:
+    """The tensors in a tuple or a sequence, beside their annotations."""
+    if isinstance(annotated, TensorType) and isinstance(passed, TensorType):
+        yield annotated, passed
+    elif isinstance(annotated, rules.Many) and isinstance(passed, tuple | rules.Many):
+        for item in passed if isinstance(passed, tuple) else (passed.item,):
+            yield from _items(annotated.item, item)
+    elif isinstance(annotated, tuple) and isinstance(passed, tuple):
+        for pair in zip(annotated, passed, strict=False):
+            yield from _items(*pair)
 
 
 def _as_called(
@@ -168,8 +196,8 @@ def _as_called(
     )
 
 
-def _is_dim_variable(variable: types.TypeVarLikeType) -> bool:
-    return isinstance(variable, types.TypeVarType) and has_base(variable, DIM)
+def _is_for_dims(variable: types.TypeVarLikeType) -> bool:
+    return isinstance(variable, types.TypeVarTupleType) or has_base(variable, DIM)
 
 
 def _as_argument(variable: types.TypeVarLikeType) -> Type:
@@ -184,6 +212,28 @@ def _tensors_in(annotation: Type) -> Iterator[Instance]:
             yield from _tensors_in(item)
     elif isinstance(typ, Instance) and is_tensor(typ):
         yield typ
+
+
+def _tensors_within(
+    annotation: Type, alternatives: bool = True, aliases: tuple[Type, ...] = ()
+) -> list[Instance]:
+    """Those in other containers too, and without `alternatives`, none that a union chooses from."""
+    typ = get_proper_type(annotation)
+    if isinstance(annotation, types.TypeAliasType):
+        if annotation in aliases:
+            return []
+        aliases = (*aliases, annotation)
+    if isinstance(typ, Instance) and is_tensor(typ):
+        return [typ]
+    parts: Sequence[Type] = ()
+    if isinstance(typ, types.UnionType | types.TupleType):
+        parts = typ.items
+    elif isinstance(typ, Instance) and typ.type.has_base("typing.Iterable"):
+        parts = typ.args
+    found = [tensors for x in parts if (tensors := _tensors_within(x, alternatives, aliases))]
+    if isinstance(typ, types.UnionType) and len(found) > 1 and not alternatives:
+        return []
+    return [tensor for tensors in found for tensor in tensors]
 
 
 def _rewrite(

@@ -1,6 +1,5 @@
 """Splitting a call's arguments into operands, which vary, and a key, which selects the plan."""
 
-import inspect
 import numbers
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import rules
+from .. import hints, rules
 from ..core.expr import SCALAR_SPECS
 from ..core.values import Value
 from ..dims import DimMeta
@@ -91,10 +90,14 @@ def substitute(argument: Any, takes_numbers: bool, stand_ins: Iterator[Named]) -
     return next(stand_ins) if takes_numbers and as_number(argument) is not None else argument
 
 
-def rule_of(function: Callable[..., Any]) -> rules.Rule | None:
+def rule_of(function: Callable[..., Any], scope: hints.Scope | None = None) -> rules.Rule | None:
     """The rule that a function names in its return annotation."""
-    returns = inspect.get_annotations(function, eval_str=True).get("return")
-    return next(filter(callable, getattr(returns, "__metadata__", ())), None)
+    returns = (scope or hints.Scope(function)).annotations().get("return")
+    rule = next(filter(callable, getattr(returns, "__metadata__", ())), None)
+    for part in (returns, rule):
+        if isinstance(part, hints.Unresolved):
+            raise TypeError(f"{function.__name__}(): the result's annotation {part.problem}")
+    return rule
 
 
 def _takes_numbers(annotation: object) -> bool:
@@ -106,10 +109,13 @@ class Signature:
     """An operation's parameters, as plans and rules need them."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._signature = inspect.signature(function, eval_str=True)
+        self._signature = hints.signature(function)
         self._parameters = list(self._signature.parameters.values())
         self.is_method = next(iter(self._signature.parameters), "") == "self"
-        self._take_numbers = {p.name: _takes_numbers(p.annotation) for p in self._parameters}
+        annotations = hints.Scope(function).annotations()
+        self._take_numbers = {
+            name: _takes_numbers(annotations.get(name)) for name in self._signature.parameters
+        }
 
     def take_numbers(self, count: int, *keywords: str) -> list[bool]:
         """Whether numbers are operands, for `count` positional arguments and then `keywords`."""

@@ -1,11 +1,12 @@
 """Match the dims of a call's arguments to a user's annotations, which may hold variables."""
 
+import itertools
 from collections.abc import Collection, Iterable
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
 from .names import replace, unknown, without
-from .tokens import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_segment
+from .tokens import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_generic, is_segment
 
 
 class Mismatch(DimError):
@@ -35,7 +36,7 @@ class Match:
         self.variables = variables
         self.any_order = any_order
         self.bindings: dict[Name, Dims] = {}
-        self._in_tensors: set[Name] = set()
+        self._in_parameters: dict[Name, None] = {}
         self._first: tuple[Dims, Dims] | None = None
 
     def dim(self, annotated: Name, passed: Name) -> None:
@@ -43,13 +44,18 @@ class Match:
         if annotated in self.variables and passed is not ANY_DIMS:
             self.bindings.setdefault(annotated, (passed,))
 
+    def declare(self, annotated: Dims) -> None:
+        """Take note of the dims in a parameter's annotation, whether or not it is passed."""
+        self._in_parameters |= dict.fromkeys(annotated)
+
     def tensor(self, parameter: str, annotated: Dims, passed: Dims) -> Dims:
         """Take a tensor's dims, and give them back in the order that the function expects."""
-        self._in_tensors.update(annotated)
+        self.declare(annotated)
         if unknown(annotated):
             return passed
         arranged = passed if unknown(passed) else self._arrange(annotated, passed)
         if arranged is None or (arranged != passed and not self.any_order):
+            self.require_distinct()
             way_out = "Pass a tensor with those dims."
             if arranged is not None:
                 way_out = "Reorder it with permute, or decorate the function with @nt.by_name."
@@ -60,11 +66,16 @@ class Match:
         self._first = self._first or (arranged, passed)
         return arranged
 
+    def fits(self, annotated: Dims, found: Dims) -> bool:
+        """Whether a tensor that is no argument, such as the result, has the annotated dims."""
+        arranged = self._arrange(annotated, found)
+        return arranged is not None and (self.any_order or arranged == found)
+
     def _arrange(self, annotated: Dims, passed: Dims) -> Dims | None:
         """Find the dims that are known by name, and bind the variables to the rest by position."""
+        self._find_pair(annotated, passed)
         free = [dim for dim in annotated if self.is_free(dim)]
         known = self.substitute(tuple(dim for dim in annotated if dim not in free))
-        self.require_distinct()
         rest = without(passed, *known)
         spare = len(rest) - sum(not is_segment(dim) for dim in free)
         if len(known) + len(rest) != len(passed) or spare < 0:
@@ -83,6 +94,16 @@ class Match:
         self.bindings |= found
         return self.substitute(annotated)
 
+    def _find_pair(self, annotated: Dims, passed: Dims) -> None:
+        """Bind the `D` of `[D, Twin[D]]` by name, if only one dim comes with its twin."""
+        free = [dim for dim in annotated if self.is_free(dim)]
+        rest = without(passed, *self.substitute(without(annotated, *free)))
+        variables, dims = _paired(free), _paired(rest)
+        if len(variables) == len(dims) == 1 and not is_twin(variables[0]):
+            others = without(rest, dims[0], twin(dims[0]))
+            if not any(map(is_generic, others)):  # They might stand for a second pair.
+                self.bindings[variables[0]] = dims
+
     def is_free(self, dim: Name) -> bool:
         """Whether `dim` is a variable that nothing has bound yet, or the twin of one."""
         if is_twin(dim):
@@ -100,28 +121,29 @@ class Match:
         return dims
 
     def require_distinct(self, results: Iterable[Dims] = ()) -> None:
-        """Refuse two variables that stand for one dim, which `dot` would silently batch over.
+        """Refuse two names in the signature that stand for one dim: `dot` would batch over it.
 
-        Only variables in a tensor's annotation count. `results` are those of the result.
+        Only a tensor's annotation counts. `results` are those of the result.
         """
-        counted = self._in_tensors.union(*results)
-        owners: dict[Name, Name] = {}
-        for variable, dims in self.bindings.items():
-            for dim in dims if variable in counted else ():
-                other = owners.setdefault(dim, variable)
-                if other is not variable and not (is_segment(other) and is_segment(variable)):
-                    first, second = sorted((other, variable), key=repr)
-                    raise DimError(
-                        f"{self.function}(): {first} and {second} would both stand for {dim}, "
-                        f"but the function treats them as different. "
-                        f"Rename one, to Twin[{dim}] for instance."
-                    )
+        sides = self._in_parameters, dict.fromkeys(itertools.chain(*results))
+        claims: dict[Name, list[Name]] = {}
+        for name in sides[0] | sides[1]:
+            for dim in () if self.is_free(name) else self.substitute((name,)):
+                claims.setdefault(dim, []).append(name)
+        for dim, names in claims.items():
+            for pair in itertools.combinations(sorted(names, key=repr), 2):
+                segments = sum(map(is_segment, pair))
+                # A function may well replace a dim that it names by one that the caller chooses.
+                meet = any(all(name in side for name in pair) for side in sides)
+                are_variables = all(name in self.variables for name in pair)
+                if segments == 1 or (not segments and (meet or are_variables)):
+                    raise DimError(f"{self.function}(): {_clash(dim, pair, claims)}")
 
     def restore(self, result: Dims) -> Dims:
         """A result's dims in the order of the first tensor passed, as a built-in layer gives them.
 
-        A dim that replaces others takes their place. A result that the function itself
-        reorders is left as it is.
+        A dim that replaces others takes their place, unless that would transpose a matrix. A
+        result that the function itself reorders is left as it is.
         """
         arranged, passed = self._first or ((), ())
         if unknown(passed, result):
@@ -130,6 +152,45 @@ class Match:
         if arranged == passed or without(arranged, *gone) != without(result, *new):
             return result
         if gone:
-            return replace(TensorType(ANY_DTYPE, passed), gone, new)
-        kept = iter(passed)
-        return tuple(dim if dim in new else next(kept) for dim in result)
+            dims = replace(TensorType(ANY_DTYPE, passed), gone, new)
+        else:
+            kept = iter(passed)
+            dims = tuple(dim if dim in new else next(kept) for dim in result)
+        return self._untransposed(dims, result, new)
+
+    def _untransposed(self, dims: Dims, result: Dims, new: Dims) -> Dims:
+        """`dims`, with each of `new` moved beside its twin if they are not in `result`'s order."""
+        batches = self.substitute(tuple(filter(is_segment, self.variables)))
+        for first, second in itertools.combinations(without(result, *batches), 2):
+            if dims.index(first) < dims.index(second) or not (first in new or second in new):
+                continue
+            if _paired((first, second)):
+                moved, anchor = (second, first) if second in new else (first, second)
+                dims = replace(
+                    TensorType(ANY_DTYPE, without(dims, moved)), (anchor,), (first, second)
+                )
+            elif is_generic(first) or is_generic(second):
+                return (ANY_DIMS,)  # The order depends on whether they turn out to be twins.
+        return dims
+
+
+def _paired(dims: Collection[Name]) -> Dims:
+    """Those of `dims` whose twins are among them."""
+    return tuple(dim.of for dim in dims if is_twin(dim) and dim.of in dims)
+
+
+def _clash(dim: Name, names: tuple[Name, Name], taken: Collection[Name]) -> str:
+    spare: Name = twin(dim)
+    while spare in taken:
+        spare = twin(spare)
+    if dim in names:
+        (variable,) = without(names, dim)
+        return (
+            f"{variable} would {'hold' if is_segment(variable) else 'stand for'} {dim}, which the "
+            f"signature also names, but the function treats them as different. Rename that one, "
+            f"to {spare} for instance, or write {dim} in both places if they are one dim."
+        )
+    return (
+        f"{names[0]} and {names[1]} would both stand for {dim}, but the function treats them as "
+        f"different. Rename one, to {spare} for instance."
+    )

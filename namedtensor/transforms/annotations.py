@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import collections.abc as abc
-import inspect
-import re
-import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
 
 from .. import rules
 from ..dims import Dim, Twin, is_dim, twin
 from ..dtypes import DType, DTypeMeta
+from ..hints import Scope, Unresolved
 from ..named.base import Named
 from ..rules import Dims, Name
 
 
 class TensorPattern(NamedTuple):
-    """`NamedTensor[dtype, *dims]`. The dtype is a class or a TypeVar."""
+    """`NamedTensor[dtype, *dims]`. The dtype is a class, a union or a TypeVar."""
 
     dtype: Any
+    allowed: tuple[type[DType], ...]
     dims: Dims
 
 
@@ -47,34 +46,78 @@ class Either(NamedTuple):
     others: tuple[type, ...]
 
 
-Pattern: TypeAlias = TensorPattern | NamePattern | Items | Either | None
-"""None stands for an annotation that says nothing of tensors."""
+class Recursive:
+    """Where an alias refers to itself. `pattern` is that of the whole alias, once it is read."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self.pattern: Pattern = None
+
+
+Pattern: TypeAlias = TensorPattern | NamePattern | Items | Either | Recursive | Unresolved | None
+"""None says nothing of tensors. `Unresolved` might, so it takes any value that holds none."""
+
+_ANY_DIMS = typing.Unpack[tuple[Any, ...]]
+
+
+def leaves(pattern: Pattern, alternatives: bool = True) -> Iterator[Pattern]:
+    """The innermost patterns, and without `alternatives`, none that a union chooses from."""
+    if isinstance(pattern, Items):
+        for item in pattern.patterns:
+            yield from leaves(item, alternatives)
+    elif isinstance(pattern, Either):
+        known = [option for option in pattern.options if not isinstance(option, Unresolved)]
+        for option in pattern.options if alternatives or len(known) == 1 else ():
+            yield from leaves(option, alternatives)
+    elif pattern is not None:
+        yield pattern
 
 
 class Reader:
     """Turns annotations into patterns, and collects the dim variables that they use."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope, given: Mapping[object, Dims] | None = None) -> None:
+        self.scope = scope
+        """Where quoted names are looked up."""
+        self.given = given or {}
+        """The variables whose dims are settled already."""
         self.variables: dict[object, Name] = {}
         self.wildcards: set[Name] = set()
         """One for each `Any`: they match like variables, but bind nothing."""
+        self._open: list[Recursive] = []
 
     def pattern(self, annotation: Any) -> Pattern:
         """What `annotation` requires of the tensors and dims in a value."""
-        annotation = _unaliased(annotation)
+        for outer in self._open:
+            if outer.annotation == annotation:
+                return outer
+        self._open.append(whole := Recursive(annotation))
+        try:
+            whole.pattern = self._read(self.unaliased(annotation))
+        finally:
+            self._open.pop()
+        says_something = any(
+            not isinstance(leaf, Recursive) or leaf in self._open for leaf in leaves(whole.pattern)
+        )
+        return whole.pattern if says_something else None
+
+    def _read(self, annotation: Any) -> Pattern:
+        if isinstance(annotation, Unresolved):
+            self._refuse_if_tensor(annotation)
+            return annotation
         origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
         if origin in (typing.Union, types.UnionType):
             return self._union(args)
-        if origin is type and args and _names_a_dim(args[0]):
-            return NamePattern(self._dim(args[0]), sized=False)
-        if _names_a_dim(annotation):
-            return NamePattern(self._dim(annotation), sized=True)
+        if origin is type and args and self._names_a_dim(args[0]):
+            return NamePattern(self.dims(args)[0], sized=False)
+        if self._names_a_dim(annotation):
+            return NamePattern(self.dims([annotation])[0], sized=True)
         if isinstance(annotation, TypeVar):
-            return self._union(annotation.__constraints__ or (annotation.__bound__,))
+            return self._union(self._limits(annotation))
         if not isinstance(origin, type):
             return None
         if issubclass(origin, Named):
-            return self._tensor(args or (Any, typing.Unpack[tuple[Any, ...]]))
+            return self._tensor(args or (Any, _ANY_DIMS))
         if origin is tuple and args[-1:] != (...,) and not any(map(_is_unpacked, args)):
             items = Items(tuple, tuple(map(self.pattern, args)), repeats=False)
         elif issubclass(origin, abc.Iterable) and args:
@@ -83,64 +126,148 @@ class Reader:
             items = Items(origin, (None if fixed else self.pattern(item),), repeats=True)
         else:
             return None
-        return items if any(items.patterns) else None
+        # `list[Options]` may have nothing to do with tensors, and then need not be a list.
+        found = list(leaves(items))
+        is_unresolved = found and all(isinstance(leaf, Unresolved) for leaf in found)
+        return Either((items, found[0]), ()) if is_unresolved else items
 
-    def _union(self, members: tuple[Any, ...]) -> Pattern:
+    def _refuse_if_tensor(self, annotation: Unresolved) -> None:
+        """Refuse what is plainly a tensor's annotation now, whatever may be passed for it."""
+        first = self.unaliased(annotation.subscript[0]) if annotation.subscript else None
+        is_ours = annotation.spelling.rpartition(".")[2] in ("NamedTensor", "AnyTensor")
+        if is_ours or isinstance(first, DTypeMeta):
+            _resolved(annotation)
+
+    def _union(self, members: Sequence[Any]) -> Pattern:
         patterns = [(member, self.pattern(member)) for member in members]
         options = tuple(pattern for _, pattern in patterns if pattern)
-        others = tuple(kind for x, pattern in patterns if not pattern for kind in _classes(x))
-        if len(options) == 1 and not others:
-            return options[0]
-        return Either(options, others) if options else None
+        plain = [self.unaliased(member) for member, pattern in patterns if not pattern]
+        others = tuple(kind for member in plain for kind in _classes(member))
+        return options[0] if len(options) == 1 and not others else Either(options, others)
 
     def _tensor(self, args: tuple[Any, ...]) -> TensorPattern:
-        dtype, *dims = map(_unaliased, args)
+        dtype = _resolved(self.unaliased(args[0]))
         if not (dtype is Any or isinstance(dtype, DTypeMeta | TypeVar) or typing.get_args(dtype)):
             raise TypeError(
                 f"{dtype!r} is not a dtype. That comes first, as in NamedTensor[Float32, Batch]."
             )
-        return TensorPattern(DType if dtype is Any else dtype, tuple(map(self._dim, dims)))
+        return TensorPattern(
+            DType if dtype is Any else dtype, self._dtypes(dtype), self.dims(args[1:])
+        )
 
-    def _dim(self, annotation: Any) -> Name:
-        inner = next(iter(typing.get_args(annotation)), None)
+    def _dtypes(self, annotation: Any) -> tuple[type[DType], ...]:
+        dtype = _resolved(self.unaliased(annotation))
+        members = self._limits(dtype) if isinstance(dtype, TypeVar) else typing.get_args(dtype)
+        if members:
+            return tuple(allowed for member in members for allowed in self._dtypes(member))
+        return (DType if dtype is Any else dtype,)
+
+    def dims(self, annotations: Sequence[Any]) -> Dims:
+        """The dims and variables that some type arguments stand for."""
+        return tuple(dim for each in annotations for dim in self._dims(self.unaliased(each)))
+
+    def _dims(self, annotation: Any) -> Dims:
+        args = typing.get_args(_resolved(annotation))
         if is_dim(annotation):
-            return typing.cast(Name, annotation)
+            return (annotation,)
         if typing.get_origin(annotation) is Twin:
-            return twin(self._dim(inner))
-        if isinstance(annotation, TypeVar):
-            return self._variable(annotation, annotation.__name__, "variable")
-        if isinstance(inner, TypeVarTuple):
-            return self._variable(inner, f"*{inner.__name__}", "segment")
-        if annotation not in (Any, Dim) and not _is_unpacked(annotation):
+            return tuple(map(twin, self.dims(args)))
+        if isinstance(annotation, TypeVar | TypeVarTuple):
+            if annotation in self.given:
+                return self.given[annotation]
+            return (self._variable(annotation, annotation.__name__, annotation),)
+        if _is_unpacked(annotation):
+            run = annotation if typing.get_origin(annotation) is tuple else self.unaliased(args[0])
+            if isinstance(_resolved(run), TypeVarTuple):
+                return self._dims(run)
+            if run is not tuple and typing.get_args(run)[-1:] != (...,):
+                return self.dims(typing.get_args(run))
+        elif annotation not in (Any, Dim):
             raise TypeError(f"{annotation!r} is not a dim. Declare one: `class Batch(Dim): ...`.")
-        label, role = ("...", "segment") if _is_unpacked(annotation) else ("Any", "variable")
-        wildcard = self._variable(object(), label, role)
+        wildcard = self._variable(object(), "Any", annotation)
         self.wildcards.add(wildcard)
-        return wildcard
+        return (wildcard,)
 
-    def _variable(self, key: object, label: str, role: str) -> Name:
+    def _variable(self, key: object, label: str, annotation: Any) -> Name:
+        role = "variable"
+        if isinstance(annotation, TypeVarTuple) or _is_unpacked(annotation):
+            label, role = "..." if _is_unpacked(annotation) else f"*{label}", "segment"
         return self.variables.setdefault(
             key, rules.dim_stand_in(label, str(len(self.variables)), role)
         )
 
+    def unaliased(self, annotation: Any) -> Any:
+        """What is under quotes, `Annotated`, `Final`, `InitVar`, `NewType` and `type X = ...`."""
+        annotation = self.scope.evaluate(annotation)
+        origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+        if origin is typing.Annotated or origin is typing.Final:
+            return self.unaliased(args[0])
+        if isinstance(annotation, typing.NewType):
+            return self.unaliased(annotation.__supertype__)
+        alias = origin or annotation
+        if type(alias).__name__ == "InitVar":
+            return self.unaliased(alias.type)
+        if type(alias).__name__ != "TypeAliasType":
+            return annotation
+        try:
+            value = self.scope.evaluate(alias.__value__)
+        except NameError as error:
+            return Unresolved(alias.__name__, error, args)
+        value = _substituted(value, type_arguments(alias.__type_params__, args, alias.__name__))
+        return typing.Unpack[value] if _is_unpacked(annotation) else self.unaliased(value)
 
-def _unaliased(annotation: Any) -> Any:
-    """What is under `Annotated`, `NewType` and a `type` statement."""
-    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Annotated:
-        return _unaliased(args[0])
-    if isinstance(annotation, typing.NewType):
-        return _unaliased(annotation.__supertype__)
-    alias = origin or annotation
-    if type(alias).__name__ == "TypeAliasType":
-        return _unaliased(alias.__value__[args] if origin else alias.__value__)
+    def _limits(self, variable: TypeVar) -> Sequence[Any]:
+        """The types that a variable may stand for."""
+        try:
+            limits = variable.__constraints__ or (variable.__bound__ or Any,)
+        except NameError as error:  # From Python 3.12, they are evaluated on first use.
+            return [Unresolved(variable.__name__, error)]
+        return list(map(self.unaliased, limits))
+
+    def _names_a_dim(self, annotation: Any) -> bool:
+        annotation = self.unaliased(annotation)
+        if isinstance(annotation, TypeVar):
+            return self._limits(annotation) == [Dim]
+        return is_dim(annotation) or typing.get_origin(annotation) is Twin
+
+
+def type_arguments(
+    parameters: Sequence[Any], args: Sequence[Any], name: str
+) -> dict[Any, tuple[Any, ...]]:
+    """What each of `parameters` is given, in the order declared. One left out is its default."""
+    spare = len(args) - sum(not isinstance(each, TypeVarTuple) for each in parameters)
+    found: dict[Any, tuple[Any, ...]] = {}
+    rest = tuple(args)
+    for parameter in parameters:
+        is_variadic = isinstance(parameter, TypeVarTuple)
+        count = max(spare, 0) if is_variadic else 1
+        found[parameter], rest = rest[:count], rest[count:]
+        if not found[parameter] and not (is_variadic and args):
+            has_default = getattr(parameter, "has_default", bool)()
+            default = parameter.__default__ if has_default else _ANY_DIMS if is_variadic else Any
+            found[parameter] = (_substituted(default, found),)
+    if rest:
+        raise TypeError(
+            f"{name} takes {len(parameters)} type argument(s), but is given {len(args)}. "
+            "Correct the annotation."
+        )
+    return found
+
+
+def _substituted(value: Any, given: Mapping[Any, tuple[Any, ...]]) -> Any:
+    if isinstance(value, TypeVar):
+        return given.get(value, (value,))[0]
+    if typing.get_origin(value) is None or not getattr(value, "__parameters__", ()):
+        return value
+    # A subscript goes by the order in which the variables first appear.
+    own = {x: (*x,) if isinstance(x, TypeVarTuple) else (x,) for x in value.__parameters__}
+    return value[tuple(arg for variable in own for arg in given.get(variable, own[variable]))]
+
+
+def _resolved(annotation: Any) -> Any:
+    if isinstance(annotation, Unresolved):
+        raise TypeError(f"a tensor's annotation {annotation.problem}")
     return annotation
-
-
-def _names_a_dim(annotation: Any) -> bool:
-    if isinstance(annotation, TypeVar):
-        return annotation.__bound__ is Dim
-    return is_dim(annotation) or typing.get_origin(annotation) is Twin
 
 
 def _is_unpacked(annotation: Any) -> bool:
@@ -149,62 +276,12 @@ def _is_unpacked(annotation: Any) -> bool:
 
 
 def _classes(annotation: Any) -> tuple[type, ...]:
-    kind = typing.get_origin(annotation) or annotation
+    kind = type(None) if annotation is None else typing.get_origin(annotation) or annotation
     if kind is float:
         return float, int
+    if kind in (typing.Union, types.UnionType):
+        return tuple(each for member in typing.get_args(annotation) for each in _classes(member))
     opaque = kind is Any or not isinstance(kind, type) or getattr(kind, "_is_protocol", False)
+    if typing.is_typeddict(kind):
+        return (dict,)
     return (object,) if opaque else (kind,)
-
-
-def local_names(function: Callable[..., Any]) -> dict[str, Any]:
-    """What postponed annotations need from the enclosing scopes, which will not last."""
-    written = inspect.unwrap(function)
-    annotations = getattr(written, "__annotations__", {}) if sys.version_info < (3, 14) else {}
-    wanted = set(re.findall(r"\w+", repr(annotations)))
-    qualname = getattr(written, "__qualname__", "")
-    # A class that is still being defined holds no tensor pattern.
-    names: dict[str, Any] = dict.fromkeys(wanted.intersection(qualname.split(".")[:-1]), object)
-    for frame in reversed(list(_frames())):
-        if qualname.startswith(f"{frame.f_code.co_qualname}."):
-            names |= {name: value for name, value in frame.f_locals.items() if name in wanted}
-    return names | {each.__name__: each for each in getattr(written, "__type_params__", ())}
-
-
-def _frames() -> Iterator[types.FrameType]:
-    frame = inspect.currentframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def hints(function: Callable[..., Any], names: Mapping[str, Any]) -> dict[str, Any]:
-    """The annotations of `function`, evaluated."""
-    try:
-        return typing.get_type_hints(function, localns=dict(names), include_extras=True)
-    except NameError as error:
-        raise TypeError(
-            f"an annotation uses {error.name}, which does not exist at run time. "
-            "Import it outside `if TYPE_CHECKING:`."
-        ) from None
-
-
-def class_dims(instance: object) -> dict[object, Name | None]:
-    """The dim that each type variable of a generic class stands for, or None if nothing says.
-
-    A subscript says so, as does an attribute named after an `__init__` parameter of that type.
-    """
-    found: dict[object, Name | None] = {}
-    for cls in reversed(type(instance).__mro__):
-        found |= dict.fromkeys(vars(cls).get("__parameters__", ()))
-        for name, annotation in getattr(vars(cls).get("__init__"), "__annotations__", {}).items():
-            held = getattr(instance, name, None)
-            held = type(held) if isinstance(held, Dim) else held
-            for variable in found if is_dim(held) else ():
-                if re.fullmatch(rf"(type\[)?~?{variable.__name__}\]?", str(annotation)):  # type: ignore[attr-defined]
-                    found[variable] = held
-    bases = [x for cls in type(instance).__mro__ for x in vars(cls).get("__orig_bases__", ())]
-    for alias in (*bases, getattr(instance, "__orig_class__", None)):
-        parameters = getattr(typing.get_origin(alias), "__parameters__", ())
-        pairs = zip(parameters, typing.get_args(alias), strict=False)
-        found |= {variable: dim for variable, dim in pairs if is_dim(dim)}
-    return found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import typing
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -11,10 +10,20 @@ from .. import rules
 from ..dims import Dim, is_dim, listed, name_of
 from ..dtypes import DType
 from ..errors import DimError, DTypeError, NamedTensorError, SizeError
+from ..hints import Unresolved
 from ..named.base import Named
 from ..named.symbolic import token
 from ..rules import Dims, Name
-from .annotations import Either, Items, NamePattern, Pattern, Reader, TensorPattern
+from .annotations import (
+    Either,
+    Items,
+    NamePattern,
+    Pattern,
+    Reader,
+    Recursive,
+    TensorPattern,
+    leaves,
+)
 
 Path: TypeAlias = tuple[Any, ...]
 """The keys that lead to a value inside containers."""
@@ -40,7 +49,9 @@ class Binding:
 
     def find(self, pattern: Pattern, value: Any, label: str, path: Path) -> Iterator[Found]:
         """The tensors and dims in `value`, which must have the structure of `pattern`."""
-        if isinstance(pattern, Either):
+        if isinstance(pattern, Recursive):
+            yield from self.find(pattern.pattern, value, label, path)
+        elif isinstance(pattern, Either):
             yield from self._either(pattern, value, label, path)
         elif pattern is not None and not _is_kind(pattern, value):
             self._refuse(label, value, pattern)
@@ -69,6 +80,12 @@ class Binding:
         return True
 
     def _refuse(self, label: str, value: object, pattern: Pattern) -> None:
+        unresolved = [leaf for leaf in leaves(pattern) if isinstance(leaf, Unresolved)]
+        if unresolved and not _is_kind(unresolved[0], value):
+            raise TypeError(
+                f"{self.name}(): {label} {'is' if isinstance(value, Named) else 'holds'} a tensor, "
+                f"but its annotation {unresolved[0].problem}"
+            )
         found = rules.describe(token(value))
         if isinstance(value, list | tuple):
             found = f"a {type(value).__name__} of {len(value)}"
@@ -88,27 +105,28 @@ class Binding:
             if isinstance(each.pattern, NamePattern):
                 self._dim(each)
                 continue
-            if (dims := self._tensor(each)) != each.value.dims:
+            dims = self.match.tensor(each.label, each.pattern.dims, each.value.dims)
+            if dims != each.value.dims:
                 moves.append((each.path, dims))
+            self._finish(each)
             if self.strict:
                 self._sizes(each)
         return moves
 
     def give(self, found: Iterable[Found]) -> None:
         """Hold the result to its annotation. Its sizes are free, as slicing changes them."""
-        self.match.any_order = False
+        self.match.any_order = not self.strict
         for each in found:
             if isinstance(each.pattern, NamePattern):
                 self._dim(each)
                 continue
-            try:
-                self._tensor(each)
-            except rules.Mismatch:
+            if not self.match.fits(each.pattern.dims, each.value.dims):
                 expected = listed(self.match.substitute(each.pattern.dims))
                 raise DimError(
                     f"{self.name}(): {each.label} has {listed(each.value.dims)}, but is annotated "
                     f"{expected}. Correct the function or its annotation."
-                ) from None
+                )
+            self._finish(each)
 
     def _dim(self, found: Found) -> None:
         passed = name_of(found.value)
@@ -120,19 +138,16 @@ class Binding:
                 "Pass that dim."
             )
 
-    def _tensor(self, found: Found) -> Dims:
-        dims = self.match.tensor(found.label, found.pattern.dims, found.value.dims)
+    def _finish(self, found: Found) -> None:
         for wildcard in self.reader.wildcards:
             self.match.bindings.pop(wildcard, None)
         if self.strict:
             self._dtype(found)
-        return dims
 
     def _dtype(self, found: Found) -> None:
         annotated, dtype = found.pattern.dtype, found.value.dtype
-        allowed, problem = typing.get_args(annotated) or (annotated,), ""
+        allowed, problem = found.pattern.allowed, ""
         if isinstance(annotated, TypeVar):
-            allowed = annotated.__constraints__ or (annotated.__bound__ or DType,)
             first, holder = self.dtypes.setdefault(annotated, (dtype, found.label))
             if first is not dtype:
                 problem = f"{annotated.__name__}, which {holder} makes {first}"
@@ -169,6 +184,17 @@ def _is_kind(pattern: Pattern, value: Any) -> bool:
     if isinstance(pattern, Items):
         fits = isinstance(value, pattern.kind) and not hasattr(value, "shape")
         return fits and (pattern.repeats or len(value) == len(pattern.patterns))
+    if isinstance(pattern, Unresolved):
+        if isinstance(value, Named):
+            return False
+        # An instance of a class by that name shows that it is no alias of a container of tensors.
+        is_class = pattern.spelling.rpartition(".")[2] == type(value).__name__
+        return is_class or all(_is_kind(pattern, item) for _, item in items_of(value))
+    if isinstance(pattern, Recursive):
+        return _is_kind(pattern.pattern, value)
+    if isinstance(pattern, Either):
+        options = (_is_kind(option, value) for option in pattern.options)
+        return isinstance(value, pattern.others) or any(options)
     return True
 
 
@@ -183,4 +209,4 @@ def _shown(pattern: Pattern) -> str:
     if isinstance(pattern, Either):
         others = ["None" if kind is type(None) else kind.__name__ for kind in pattern.others]
         return " | ".join([*map(_shown, pattern.options), *others])
-    return "..."
+    return repr(pattern) if isinstance(pattern, Unresolved) else "..."

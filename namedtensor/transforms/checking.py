@@ -9,26 +9,22 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
-from .. import rules
+from .. import hints, rules
 from ..errors import DimError
+from ..hints import Scope, Unresolved
 from ..named.base import AnyTensor, Named
 from ..named.expecting import reordered
 from ..rules import Dims
-from .annotations import (
-    Either,
-    Items,
-    Pattern,
-    Reader,
-    TensorPattern,
-    class_dims,
-    hints,
-    local_names,
-)
+from .annotations import Pattern, Reader, TensorPattern, leaves
 from .binding import Binding, Found, Path, items_of
+from .instances import class_dims, class_key, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_Annotated: TypeAlias = tuple[inspect.Signature, dict[str, tuple[Scope, Any]]]
+"""The parameters, and each annotation beside the scope that it was written in."""
 
 _MOST_VERDICTS = 1024
 _PLAIN = frozenset({int, float, bool, str, type(None)})
@@ -46,6 +42,7 @@ def checked(function: F) -> F:
 
     That covers names, their order, dtypes, type variables and one size for each dim across the
     arguments, also inside optionals, unions and containers. Other annotations are not checked.
+    Above `@dataclass`, it holds the fields of each new instance to theirs in the same way.
 
     >>> @nt.checked
     ... def pool(x: NamedTensor[Float32, Batch, Seq]) -> NamedTensor[Float32, Batch]:
@@ -54,6 +51,8 @@ def checked(function: F) -> F:
     Traceback (most recent call last):
     namedtensor.errors.DimError: pool(): x has [Batch, Embed], but is annotated [Batch, Seq]. ...
     """
+    if isinstance(function, type):
+        return _with_checked_fields(function)  # type: ignore[no-any-return]
     return _wrap(function, any_order=False, strict=True)  # type: ignore[no-any-return]
 
 
@@ -61,7 +60,7 @@ def by_name(function: Callable[..., Any]) -> Annotated[AnyCallable, rules.by_nam
     """Let a function take its annotated dims wherever they sit, as built-in layers do.
 
     The body sees each tensor in its annotation's order, and the result comes back in the order
-    of the first tensor passed. Add `@nt.checked` to check dtypes, sizes and the result too.
+    of the first tensor passed. It checks names only: add `@nt.checked` for dtypes and sizes.
 
     >>> @nt.by_name
     ... def centre(x: NamedTensor[Float32, Batch, Seq]) -> NamedTensor[Float32, Batch, Seq]:
@@ -91,7 +90,13 @@ def _wrap(function: Any, any_order: bool, strict: bool) -> Any:
             any_order | inner.any_order,
             strict | inner.strict,
         )
-    contract = _Contract(function, any_order, strict)
+    scope = Scope(function)
+
+    def read() -> _Annotated:
+        annotations = {name: (scope, each) for name, each in scope.annotations().items()}
+        return hints.signature(function), annotations
+
+    contract = _Contract(function, function.__name__, read, any_order, strict)
     verdicts = contract.verdicts
 
     @functools.wraps(function)
@@ -111,6 +116,44 @@ def _wrap(function: Any, any_order: bool, strict: bool) -> Any:
     contract.wrapper = wrapper
     wrapper._contract = contract  # type: ignore[attr-defined]
     return wrapper
+
+
+def _with_checked_fields(cls: type[Any]) -> Any:
+    import dataclasses  # Whoever made one has paid for this already.
+
+    if "__dataclass_fields__" not in vars(cls):
+        raise TypeError(
+            f"@nt.checked: {cls.__name__} is a class, but not a dataclass. Put @nt.checked above "
+            "@dataclass, or on each method."
+        )
+    initialize, scopes = cls.__init__, [Scope(base) for base in cls.__mro__[-2::-1]]
+    signature = hints.signature(initialize)
+    fields = [field.name for field in dataclasses.fields(cls)]
+    init_only = signature.parameters.keys() & cls.__dataclass_fields__.keys() - set(fields)
+
+    def read() -> _Annotated:
+        # A field is annotated in the module of the class that declares it.
+        annotations = {k: (scope, x) for scope in scopes for k, x in scope.annotations().items()}
+        names = [name for name in cls.__dataclass_fields__ if name in fields or name in init_only]
+        keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        parameters = [keyword(name, default=None) for name in names]
+        return inspect.Signature(parameters), {name: annotations[name] for name in names}
+
+    contract = _Contract(cls, cls.__name__, read, any_order=False, strict=True)
+
+    @functools.wraps(initialize)
+    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        values = {name: getattr(self, name) for name in fields if hasattr(self, name)}
+        if init_only:
+            given = signature.bind(self, *args, **kwargs).arguments
+            values |= {name: given[name] for name in given if name in init_only}
+        key = contract.key((), values)
+        if key not in contract.verdicts:
+            contract.judge(key, (), values)
+
+    cls.__init__ = wrapper
+    return cls
 
 
 def _summary(value: Any) -> object:
@@ -147,12 +190,8 @@ def _replaced(value: Any, path: Path, dims: Dims, move: Callable[..., Any]) -> A
     return getattr(value, "_make", tuple)(items) if isinstance(value, tuple) else items
 
 
-def _tensors_in(pattern: Pattern) -> Iterator[TensorPattern]:
-    if isinstance(pattern, TensorPattern):
-        yield pattern
-    elif isinstance(pattern, Items | Either):
-        for inner in pattern.patterns if isinstance(pattern, Items) else pattern.options:
-            yield from _tensors_in(inner)
+def _annotated_dims(pattern: Pattern, alternatives: bool = True) -> list[Dims]:
+    return [x.dims for x in leaves(pattern, alternatives) if isinstance(x, TensorPattern)]
 
 
 class _Contract:
@@ -160,21 +199,33 @@ class _Contract:
 
     wrapper: object
 
-    def __init__(self, function: Callable[..., Any], any_order: bool, strict: bool) -> None:
-        self.function, self.any_order, self.strict = function, any_order, strict
-        self.name = function.__name__
-        self.names = local_names(function)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        read: Callable[[], _Annotated],
+        any_order: bool,
+        strict: bool,
+    ) -> None:
+        self.function, self.name, self.read = function, name, read
+        self.any_order, self.strict = any_order, strict
         self.verdicts: dict[object, _Verdict] = {}
         self.key: Callable[[Sequence[Any], Mapping[str, Any]], object] = self._first_key
 
     def _first_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
-        reader = Reader()
-        try:
-            patterns = {k: reader.pattern(x) for k, x in hints(self.function, self.names).items()}
-        except TypeError as error:
-            raise TypeError(f"{self.name}(): {error}") from None
+        self.signature, annotations = self.read()
+        reader = Reader(Scope(self.function))
+        patterns = {}
+        for name, (scope, annotation) in annotations.items():
+            reader.scope = scope
+            try:
+                patterns[name] = reader.pattern(annotation)
+            except TypeError as error:
+                raise TypeError(f"{self.name}(): {error}") from None
+        self.is_resolved = not any(
+            isinstance(leaf, Unresolved) for each in patterns.values() for leaf in leaves(each)
+        )
         self.reader, self.returns, self.patterns = reader, patterns.pop("return", None), patterns
-        self.signature = inspect.signature(self.function)
         parameters = list(self.signature.parameters.values())
         self.positional = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.rest, self.keywords = (
@@ -191,7 +242,7 @@ class _Contract:
             for name, x in kwargs.items():
                 parts += name, None if name in ignored else _summary(x)
             if self.is_method and args and getattr(args[0], "__orig_bases__", None):
-                parts += class_dims(args[0]).items()
+                parts.append(class_key(args[0]))
             return tuple(parts)
 
         self.key = key
@@ -199,18 +250,23 @@ class _Contract:
 
     def judge(self, key: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Verdict:
         """Check a call that is unlike those before it."""
+        if not self.is_resolved:  # What was missing may have been defined since.
+            self._first_key(args, kwargs)
         try:
             self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}() {error}") from None
         binding = Binding(self.name, self.reader, self.any_order, self.strict)
+        for pattern in self.patterns.values():
+            for dims in _annotated_dims(pattern, alternatives=False):
+                binding.match.declare(dims)
         if self.is_method and args:
             self._bind_class(binding, args[0])
         try:
             moves = binding.take(self._found(binding, args, kwargs))
         except rules.Mismatch as error:
             raise DimError(*error.args) from None
-        binding.match.require_distinct(each.dims for each in _tensors_in(self.returns))
+        binding.match.require_distinct(_annotated_dims(self.returns))
         if len(self.verdicts) >= _MOST_VERDICTS:
             self.verdicts.clear()
         verdict = self.verdicts[key] = _Verdict(binding, self.returns, moves)
@@ -231,15 +287,17 @@ class _Contract:
             yield from binding.find(self.patterns.get(name), sides[path[0]][path[1]], label, path)
 
     def _bind_class(self, binding: Binding, instance: object) -> None:
-        for variable, dim in class_dims(instance).items():
+        owner = owner_of(type(instance), self.function)
+        for variable, dims in class_dims(instance, owner).items():
             stand_in = self.reader.variables.get(variable)
-            if stand_in is not None and dim is not None:
-                binding.match.dim(stand_in, dim)
-            elif stand_in is not None and self.any_order:
+            if stand_in is not None and dims is not None:
+                binding.match.bindings[stand_in] = dims
+            elif stand_in is not None and self.any_order and self.name != "__init__":
                 raise DimError(
                     f"{self.name}(): nothing says which dim {stand_in} stands for in this "
                     f"{type(instance).__name__}. Keep the dim that __init__ takes under the "
-                    "parameter's own name, as in self.embed = embed."
+                    "parameter's own name, as in self.embed = embed, or annotate a tensor that "
+                    "has it in the body of the class."
                 )
 
 
@@ -248,7 +306,7 @@ class _Verdict:
 
     def __init__(self, binding: Binding, returns: Pattern, moves: list[tuple[Path, Dims]]) -> None:
         self.binding, self.returns, self.moves = binding, returns, moves
-        self.minds_result = returns is not None and (binding.strict or bool(moves))
+        self.minds_result = returns is not None
         self.results: dict[object, list[tuple[Path, Dims]]] = {}
 
     def judge(self, result: Any) -> list[tuple[Path, Dims]]:
@@ -256,8 +314,7 @@ class _Verdict:
         binding = copy.copy(self.binding)
         binding.match, binding.dtypes = copy.deepcopy(binding.match), binding.dtypes.copy()
         found = list(binding.find(self.returns, result, "the result", ()))
-        if binding.strict:
-            binding.give(found)
+        binding.give(found)
         moves = [
             (each.path, dims)
             for each in found

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
-from .. import rules
+from .. import hints, rules
 from ..compiler.eager import ENGINE
 from ..core.backward import tied
 from ..core.custom import Custom
@@ -61,7 +60,7 @@ def custom_grad(gradient: Callable[..., Any]) -> Callable[[F], F]:
                 "@nt.custom_grad(gradient) above the `def`."
             )
         require_function("custom_grad", function)
-        signature, name = inspect.signature(function), function.__name__
+        signature, name = hints.signature(function), function.__name__
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from .. import rules
 from ..dims import listed
 from ..errors import DimError, DTypeError
+from ..hints import Scope
 from ..named.arguments import Signature, rule_of
 from ..named.base import Named
 from ..named.expecting import reordered
 from ..named.symbolic import token
-from .annotations import class_dims
 from .checking import require_function
+from .instances import class_dims, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,13 +35,13 @@ def operation(function: F) -> F:
     namedtensor.errors.DimError: spread(Seq): the tensor has [Batch]. Reduce over one of those.
     """
     require_function("operation", function)
-    name = function.__name__
+    name, scope = function.__name__, Scope(function)
     if name == "__call__":
         name = function.__qualname__.split(".")[-2]
 
     @functools.cache
     def read() -> tuple[Signature, rules.Rule]:
-        rule, signature = rule_of(function), Signature(function)
+        rule, signature = rule_of(function, scope), Signature(function)
         if rule is None:
             raise TypeError(
                 f"@nt.operation: {name}() names no rule. Annotate its result, as in "
@@ -56,7 +57,7 @@ def operation(function: F) -> F:
         except TypeError as error:
             raise TypeError(f"{name}() {error}") from None
         if signature.is_method and not isinstance(positional[0], Named):
-            positional[0] = _layer(positional[0])
+            positional[0] = _layer(positional[0], function)
         tokens = token(positional), {key: token(value) for key, value in keywords.items()}
         expected = rules.evaluate(rule, name, *tokens)
         result = function(*args, **kwargs)
@@ -72,9 +73,9 @@ def operation(function: F) -> F:
     return wrapper  # type: ignore[return-value]
 
 
-def _layer(instance: object) -> rules.Layer:
-    dims, variables = class_dims(instance), getattr(instance, "__parameters__", ())
-    return rules.Layer(tuple(dims.get(variable) or rules.UNKNOWN for variable in variables))
+def _layer(instance: object, method: Callable[..., Any]) -> rules.Layer:
+    bound = class_dims(instance, owner_of(type(instance), method)).values()
+    return rules.Layer(tuple(dims[0] if dims and not dims[1:] else rules.UNKNOWN for dims in bound))
 
 
 class _Broken(Exception):
