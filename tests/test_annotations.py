@@ -129,6 +129,19 @@ def test_a_tensor_is_never_left_unchecked(run, decorator, annotation, value, wor
     """)
 
 
+def test_an_ignored_argument_may_be_cyclic_and_is_looked_at_afresh(run):
+    run("""
+        @nt.checked
+        def f(a: X, options: Namespace): ...
+        options = {"layers": [1, 2]}
+        options["root"] = options
+        f(x, options)
+        f(x, options=options)
+        with raises(TypeError, match="options holds a tensor"):
+            f(x, {"layers": [1, x]})
+    """)
+
+
 def test_a_name_may_arrive_after_the_first_call(run):
     run("""
         @nt.checked

@@ -432,6 +432,32 @@ def test_class_dims_follow_the_instance_and_are_never_guessed():
             silent(x)
 
 
+def test_a_layer_may_replace_a_dim_by_itself():
+    @dataclass
+    class Project(Generic[D, E]):
+        linear: nn.Linear[D, E]
+
+        @nt.by_name
+        def __call__(self, a: NT[T, *B, D]) -> NT[T, *B, E]:
+            return self.linear(a)
+
+        @nt.by_name
+        def scores(self, a: NT[T, D], b: NT[T, E]): ...
+
+    square, row = Project(nn.Linear(Embed(3), Embed(3))), x.sum(Batch)
+    assert square(flipped).dims == flipped.dims
+    with pytest.raises(nt.DimError, match="D and E would both stand for Embed"):
+        square.scores(row, row)
+
+
+def test_variables_with_twins_stand_for_unrelated_dims():
+    f = taking(NT[T, D, Twin[D]], NT[T, E, Twin[E]])
+    square, far = nt.zeros(Seq(1), Twin[Seq](1)), Twin[Twin[Seq]]
+    f(square, nt.zeros(Key(1), Twin[Key](1)))
+    with pytest.raises(nt.DimError, match="treats them as unrelated"):
+        f(square, nt.zeros(far(1), Twin[far](1)))
+
+
 def test_a_subclass_may_reuse_a_variable_for_another_dim():
     class Both(Summing[Embed], Generic[D]):
         def __init__(self, over: D):

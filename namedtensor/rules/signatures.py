@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
-from .names import replace, unknown, without
+from .names import related, replace, unknown, without
 from .tokens import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_generic, is_segment
 
 
@@ -43,6 +43,11 @@ class Match:
         """Take a dim for a parameter annotated `type[D]` or `D`."""
         if annotated in self.variables and passed is not ANY_DIMS:
             self.bindings.setdefault(annotated, (passed,))
+
+    def fix(self, variable: Name, dims: Dims) -> None:
+        """Settle a variable of a method's class. It then counts as a named dim, as to mypy."""
+        self.variables = [each for each in self.variables if each is not variable]
+        self.bindings[variable] = dims
 
     def declare(self, annotated: Dims) -> None:
         """Take note of the dims in a parameter's annotation, whether or not it is passed."""
@@ -138,6 +143,15 @@ class Match:
                 are_variables = all(name in self.variables for name in pair)
                 if segments == 1 or (not segments and (meet or are_variables)):
                     raise DimError(f"{self.function}(): {_clash(dim, pair, claims)}")
+        # `transpose()` over two such variables counts on this: see `may_be_related`.
+        twinned = [x.of for x in sides[0] | sides[1] if is_twin(x) and x.of in self.bindings]
+        for first, second in itertools.combinations(sorted(twinned, key=repr), 2):
+            one, other = self.substitute((first, second))
+            if related(one, other):
+                raise DimError(
+                    f"{self.function}(): {first} and {second} would stand for {one} and {other}, "
+                    "but the function treats them as unrelated. Rename one to another dim."
+                )
 
     def restore(self, result: Dims) -> Dims:
         """A result's dims in the order of the first tensor passed, as a built-in layer gives them.

@@ -73,6 +73,11 @@ def leaves(pattern: Pattern, alternatives: bool = True) -> Iterator[Pattern]:
         yield pattern
 
 
+def is_unresolved(pattern: Pattern) -> bool:
+    """Whether nothing but unresolved names could make it a pattern of tensors."""
+    return set(map(type, leaves(pattern))) == {Unresolved}
+
+
 class Reader:
     """Turns annotations into patterns, and collects the dim variables that they use."""
 
@@ -127,9 +132,7 @@ class Reader:
         else:
             return None
         # `list[Options]` may have nothing to do with tensors, and then need not be a list.
-        found = list(leaves(items))
-        is_unresolved = found and all(isinstance(leaf, Unresolved) for leaf in found)
-        return Either((items, found[0]), ()) if is_unresolved else items
+        return Either((items, next(leaves(items))), ()) if is_unresolved(items) else items
 
     def _refuse_if_tensor(self, annotation: Unresolved) -> None:
         """Refuse what is plainly a tensor's annotation now, whatever may be passed for it."""

@@ -28,6 +28,8 @@ from .annotations import (
 Path: TypeAlias = tuple[Any, ...]
 """The keys that lead to a value inside containers."""
 
+PLAIN = frozenset({int, float, bool, str, type(None)})
+
 
 class Found(NamedTuple):
     """A tensor or a dim in a call, beside its pattern."""
@@ -176,6 +178,20 @@ def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(container) if isinstance(container, list | tuple | deque) else ()
 
 
+def holds_tensor(value: Any) -> bool:
+    """Whether `value` is a tensor, or containers lead from it to one. They may form a cycle."""
+    waiting, seen = [value], set()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, Named):
+            return True
+        if isinstance(value, Mapping | list | tuple | deque) and id(value) not in seen:
+            seen.add(id(value))
+            items = value.values() if isinstance(value, Mapping) else value
+            waiting += [item for item in items if type(item) not in PLAIN]
+    return False
+
+
 def _is_kind(pattern: Pattern, value: Any) -> bool:
     if isinstance(pattern, TensorPattern):
         return isinstance(value, Named)
@@ -185,11 +201,9 @@ def _is_kind(pattern: Pattern, value: Any) -> bool:
         fits = isinstance(value, pattern.kind) and not hasattr(value, "shape")
         return fits and (pattern.repeats or len(value) == len(pattern.patterns))
     if isinstance(pattern, Unresolved):
-        if isinstance(value, Named):
-            return False
         # An instance of a class by that name shows that it is no alias of a container of tensors.
         is_class = pattern.spelling.rpartition(".")[2] == type(value).__name__
-        return is_class or all(_is_kind(pattern, item) for _, item in items_of(value))
+        return not isinstance(value, Named) if is_class else not holds_tensor(value)
     if isinstance(pattern, Recursive):
         return _is_kind(pattern.pattern, value)
     if isinstance(pattern, Either):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
@@ -17,8 +18,8 @@ from ..hints import Scope, Unresolved
 from ..named.base import AnyTensor, Named
 from ..named.expecting import reordered
 from ..rules import Dims
-from .annotations import Pattern, Reader, TensorPattern, leaves
-from .binding import Binding, Found, Path, items_of
+from .annotations import Pattern, Reader, TensorPattern, is_unresolved, leaves
+from .binding import PLAIN, Binding, Found, Path, holds_tensor, items_of
 from .instances import class_dims, class_key, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,7 +28,6 @@ _Annotated: TypeAlias = tuple[inspect.Signature, dict[str, tuple[Scope, Any]]]
 """The parameters, and each annotation beside the scope that it was written in."""
 
 _MOST_VERDICTS = 1024
-_PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
 class AnyCallable(Protocol):
@@ -161,7 +161,7 @@ def _summary(value: Any) -> object:
     if isinstance(value, Named):
         return value._layout
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in PLAIN:
         return kind
     if isinstance(value, type):
         return type, value
@@ -245,8 +245,18 @@ class _Contract:
                 parts.append(class_key(args[0]))
             return tuple(parts)
 
-        self.key = key
-        return key(args, kwargs)
+        # Of one whose annotation is unresolved, all that matters is whether it holds a tensor.
+        doubtful = {name for name, each in patterns.items() if is_unresolved(each)}
+
+        def sparing_key(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+            def spared(name: str, value: Any) -> Any:
+                return None if name in doubtful and not holds_tensor(value) else value
+
+            names = itertools.chain(self.positional, itertools.repeat(self.rest))
+            return key(list(map(spared, names, args)), {k: spared(k, kwargs[k]) for k in kwargs})
+
+        self.key = sparing_key if doubtful else key
+        return self.key(args, kwargs)
 
     def judge(self, key: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Verdict:
         """Check a call that is unlike those before it."""
@@ -291,7 +301,7 @@ class _Contract:
         for variable, dims in class_dims(instance, owner).items():
             stand_in = self.reader.variables.get(variable)
             if stand_in is not None and dims is not None:
-                binding.match.bindings[stand_in] = dims
+                binding.match.fix(stand_in, dims)
             elif stand_in is not None and self.any_order and self.name != "__init__":
                 raise DimError(
                     f"{self.name}(): nothing says which dim {stand_in} stands for in this "
