@@ -204,7 +204,9 @@ def fixes(code, **operands):
         ("ps", "ps @ u", ["(ps @ (ps @ u)[..., None])[..., 0]"]),
         ("hs", "ps @ u", ["(hs @ (ps @ u)[..., None])[..., 0]"]),
         ("(h @ p).T", "h", ["(h @ p).T @ h"]),
-        ("p.swap_dims(Row, Twin[Row])", "q.swap_dims(Row, Twin[Row])", ["p.T @ q.T"]),
+        ("p.swap_dims(Row, Twin[Row])", "q.swap_dims(Row, Twin[Row])", ["p @ q"]),
+        ("p", "q.swap_dims(Row, Twin[Row])", ["p @ q"]),
+        ("nt.vmap(f.matmul, p, over=Twin[Row])", "q", ["f @ p @ q"]),
         ("ps.rename(Batch, Col).permute(Twin[Row], Row, Col)", "y", ["ps.transpose(1, 2, 0) @ y"]),
     ],
 )
@@ -254,6 +256,17 @@ def test_the_fix_for_a_leftover_twin_gives_the_sum(a, symbol, b):
                 operands[name] = eval(f"x.{calls}", SCOPE | {"x": x})
     found = operands["a"] + operands["b"]
     np.testing.assert_allclose(found.numpy(), in_numpy(f"{a} + {b}"), atol=1e-12)
+
+
+def test_dot_and_einsum_do_not_suggest_the_transposed_product():
+    scope = SCOPE | {"a": tensors()["p"], "b": tensors()["v"]}
+    with pytest.raises(nt.DimError, match="To contract Row with Twin") as refusal:
+        eval("nt.dot(a, b, over=Twin[Row])", scope)
+    b = re.search(r"pass (.*)\.$", str(refusal.value))[1]
+    found = eval(f"nt.dot(a, {b}, over=Twin[Row])", scope)
+    np.testing.assert_allclose(found.numpy(), in_numpy("p @ v"))
+    with pytest.raises(nt.DimError, match="over a dim and its twin, use @"):
+        eval("nt.einsum(a, b, to=Row)", scope)
 
 
 def test_reordering_moves_no_value_and_transposing_does():

@@ -41,6 +41,7 @@ m.transpose()  # error: transpose(): the tensor has [State], but needs two dims
 (h @ p).T @ h  # error: a @ b: [Twin[State], Meas] @ [Meas, State] would give [Twin[State], State]
 nt.outer(m @ p, m)  # error: outer(): the result would have [Twin[State], State]
 nt.affine(m, (p, p))  # error: affine(): a weight has [State, Twin[State]] and its input
+p @ p.swap_dims(State, Twin[State])  # error: a @ b: a twin comes before its dim
 p @ r  # error: a @ b: the left ends in Twin[State], but the right contracts Meas
 p @ nt.ones(State(3))  # run-time error: a @ b: Twin[State] and State are contracted, but have two sizes
 

@@ -48,11 +48,12 @@ this rule, since each layer checks its own input:
         def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, rules.chain]: ...
 
 **Users' annotations.** `Match` binds a function's dim variables in one call. It gives the order to
-permute each argument to, the order to give a result back in, and the refusal of two variables that
-stand for one dim. The plugin, `nt.checked` and `nt.by_name` all use it. Make a variable
-with `dim_stand_in("D", key, "variable")` or `dim_stand_in("*B", key, "segment")`. The decorator is
-marked `-> Annotated[AnyCallable, rules.by_name]`, where `AnyCallable` is a protocol whose
-`__call__` takes and returns Any. Other checkers see that; the plugin sees the real signature.
+permute each argument to, the order to give a result back in, and the refusal of a variable that
+takes another's dim, or one that the signature names. The plugin, `nt.checked` and `nt.by_name` all
+use it. Make a variable with `dim_stand_in("D", key, "variable")` or
+`dim_stand_in("*B", key, "segment")`. The decorator is marked
+`-> Annotated[AnyCallable, rules.by_name]`, where `AnyCallable` is a protocol whose `__call__` takes
+and returns Any. Other checkers see that; the plugin sees the real signature.
 """
 
 from .arguments import (
@@ -69,7 +70,7 @@ from .arguments import (
 )
 from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
 from .composition import chain as chain
-from .contraction import contracted as contracted, dot as dot, einsum as einsum, matmul as matmul
+from .contraction import contracted as contracted, dot as dot, einsum as einsum
 from .creation import (
     astype as astype,
     backward as backward,
@@ -107,6 +108,7 @@ from .elementwise import (
 )
 from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
 from .joining import concat as concat, split as split, stack as stack, unbind as unbind
+from .matrices import matmul as matmul
 from .names import (
     broadcast_dims as broadcast_dims,
     distinct as distinct,

@@ -3,8 +3,9 @@
 from ..dims import listed
 from ..errors import DimError
 from .arguments import as_operand, as_tensor
-from .contraction import as_matrix, dot, is_backward, matmul
+from .contraction import dot
 from .elementwise import aligned, to_floating
+from .matrices import as_matrix, is_backward, matmul
 from .names import distinct, ends_in_pair, named_dims, related, require_same, unknown
 from .promotion import promote, require_numeric, require_storable
 from .tokens import ANY_DIMS, UNKNOWN, Dims, Many, TensorType, describe, is_segment
