@@ -8,6 +8,7 @@ from typing import Any
 
 from ..dims import full_name, is_dim, is_twin, root, twin
 from ..errors import DimError, DTypeError
+from ..hints import signature
 from .arguments import as_tensor
 from .names import distinct
 from .tokens import (
@@ -102,7 +103,7 @@ def _tokenize_call(
 
 @functools.cache
 def _parameters(rule: Rule) -> tuple[inspect.Parameter, ...]:
-    return tuple(inspect.signature(rule).parameters.values())
+    return tuple(signature(rule).parameters.values())
 
 
 def _bind(
@@ -130,7 +131,9 @@ def _apply(rule: Rule, tokens: tuple[Any, ...], options: dict[str, Any]) -> Any:
     arguments, named = _bind(rule, tokens, options)
     for position, parameter in enumerate(_parameters(rule)):
         annotation = parameter.annotation
-        if annotation is TensorType or annotation in ("TensorType", "rules.TensorType"):
+        if annotation is TensorType or (
+            isinstance(annotation, str) and annotation.rpartition(".")[2] == "TensorType"
+        ):
             if parameter.kind is parameter.VAR_POSITIONAL:
                 arguments[position:] = map(as_tensor, arguments[position:])
             elif parameter.name in named:
