@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..dims import listed
 from ..dtypes import Floating
 from ..errors import DimError, DTypeError
 from .arguments import as_dim, as_tensor
+from .matrices import is_backward
 from .names import beside, require, require_same, unknown, without
 from .promotion import require_dtype
 from .tokens import (
@@ -112,4 +114,10 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
         require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
     if out.dims and x.dims and any(map(is_segment, out.dims + x.dims)):
         return TensorType(x.dtype, (ANY_DIMS,))
-    return TensorType(x.dtype, beside(out.dims, x.dims))
+    dims = beside(out.dims, x.dims)
+    if len(x.dims) == 1 and is_backward(dims):
+        raise DimError(
+            f"the result would have {listed(dims)}, which + would align as the transpose. "
+            f"Use nt.jacobian(y.rename({dims[-2]}, {dims[-1]}), wrt=x)."
+        )
+    return TensorType(x.dtype, dims)
