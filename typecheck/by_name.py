@@ -169,3 +169,16 @@ class Scaler(Generic[D]):
 
 assert_type(Scaler(nt.zeros(Seq(2)))(q), NamedTensor[Float32, Batch, Seq, Heads, Head])
 Scaler(nt.zeros(Key(2)))(q)  # error: __call__(): x has [Batch, Seq, Heads, Head], but is annotated [*B, Key]
+
+
+Unbounded = TypeVar("Unbounded")
+
+
+@nt.by_name
+def either(x: NamedTensor[Float32, Key] | NamedTensor[Float32, Head, Unbounded], y: NamedTensor[Float32, Batch]) -> float:
+    return x.sum().item() + y.sum().item()
+
+
+assert_type(either(rows, nt.ones(Batch(2))), float)
+assert_type(either(nt.ones(Key(2)), nt.ones(Batch(2))), float)
+either(rows.rename(Seq, Batch), nt.ones(Batch(2)))  # error: either(): Unbounded would stand for Batch

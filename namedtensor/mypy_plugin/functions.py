@@ -14,7 +14,7 @@ from ..dims import is_dim
 from ..rules import Name, TensorType
 from .calls import SignatureContext, guarded
 from .marks import marks_of
-from .translation import ANY, DIM, Translator, has_base, is_tensor
+from .translation import ANY, DIM, Alternatives, Translator, has_base, is_tensor
 
 Solution = dict[types.TypeVarId, Type]
 
@@ -27,7 +27,7 @@ def is_by_name(signature: Type | None) -> bool:
 
 def could_bind_twice(signature: CallableType) -> bool:
     """Whether a variable could meet another, or a dim that the signature names, in one dim."""
-    if not any(map(_is_for_dims, signature.variables)):
+    if not _dim_variables(signature):
         return False
     given = [x for formal in signature.arg_types for x in _tensors_within(formal)]
     names = {dim for x in (*given, *_tensors_within(signature.ret_type)) for dim in x.args[1:]}
@@ -81,11 +81,7 @@ def check_signature(name: str, ctx: SignatureContext) -> CallableType:
         return signature
 
     def check(translator: Translator) -> CallableType:
-        variables = {
-            translator.dim(_as_argument(variable)): variable
-            for variable in signature.variables
-            if _is_for_dims(variable)
-        }
+        variables = {translator.dim(_as_argument(x)): x for x in _dim_variables(signature)}
         match = rules.Match(name, variables, any_order=any_order)
         for formal_type in signature.arg_types:
             for tensor in _tensors_within(formal_type, alternatives=False):
@@ -125,7 +121,8 @@ def _match_dims(
         else {}
     )
     for formal, expressions in enumerate(ctx.args):
-        for annotated in translator.tokens(ctx.default_signature.arg_types[formal]):
+        members = translator.tokens(ctx.default_signature.arg_types[formal])
+        for annotated in members:
             # Under `by_name`, variables that only a container holds are left unknown.
             is_container = isinstance(annotated, tuple | rules.Many) and not match.any_order
             is_single = isinstance(annotated, TensorType | rules.Sized) or is_dim(annotated)
@@ -143,8 +140,20 @@ def _match_dims(
                         if isinstance(passed, rules.Sized) or is_dim(passed):
                             match.dim(rules.as_dim(annotated), rules.as_dim(passed))
                     elif isinstance(passed, TensorType) or passed is rules.UNKNOWN:
-                        tensors.append((formal, annotated, rules.as_tensor(passed)))
+                        tensor = rules.as_tensor(passed)
+                        if annotated is _member_for(tensor, members, match):
+                            tensors.append((formal, annotated, tensor))
     return tensors
+
+
+def _member_for(passed: TensorType, members: Alternatives, match: rules.Match) -> TensorType:
+    """The tensor in a union that an argument is held to: the first that it fits, if any."""
+    tensors = [member for member in members if isinstance(member, TensorType)]
+    for member in tensors if len(tensors) > 1 else ():
+        trial = rules.Match(match.function, match.variables, any_order=match.any_order)
+        if trial.fits(member.dims, passed.dims):
+            return member
+    return tensors[0]
 
 
 def _items(annotated: object, passed: object) -> Iterator[tuple[TensorType, TensorType]]:
@@ -196,8 +205,17 @@ def _as_called(
     )
 
 
-def _is_for_dims(variable: types.TypeVarLikeType) -> bool:
-    return isinstance(variable, types.TypeVarTupleType) or has_base(variable, DIM)
+def _dim_variables(signature: CallableType) -> list[types.TypeVarLikeType]:
+    """Those that are bound to `Dim`, and any other that a tensor has among its dims."""
+    annotations = (*signature.arg_types, signature.ret_type) if signature.variables else ()
+    dims = [dim for each in annotations for x in _tensors_within(each) for dim in x.args[1:]]
+    return [
+        variable
+        for variable in signature.variables
+        if isinstance(variable, types.TypeVarTupleType)
+        or has_base(variable, DIM)
+        or variable in dims
+    ]
 
 
 def _as_argument(variable: types.TypeVarLikeType) -> Type:
