@@ -77,7 +77,7 @@ def test_a_half_precision_mean_does_not_overflow(device):
 
 def test_a_query_that_may_attend_to_nothing_gives_zeros(device):
     q, k = (nt.randn(n, Head(4), device=device, requires_grad=True) for n in (Seq(3), Key(2)))
-    mask = nt.tensor([True, True, False], Seq, device=device)
+    mask = nt.tensor([True, True, False], Seq, device=device).expand(Key(2))
     # With more queries than keys, the first comes before every key.
     y = nn.attention(q, k, k, query=Seq, key=Key, over=Head, causal=True, mask=mask)
     dq, dk = nt.grad((y * y).sum(), wrt=(q, k))

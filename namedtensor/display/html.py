@@ -17,6 +17,7 @@ from ..core.values import Leaf
 from ..dims import Dim
 from ..dtypes import Bool
 from ..named.base import AnyTensor, Named
+from ..named.parameters import is_parameter
 from ..nn import holding, module as modules
 from .colours import Scale, numbers
 
@@ -166,7 +167,8 @@ def _member(key: str, held: Any, total: int, above: tuple[int, ...]) -> str:
     label = f'<span class="nt-key">{escape(key)}</span> ' if key else ""
     if isinstance(held, Named):
         tensor: Any = held
-        notes = ["buffer"] * (held._edge is None) + [f"on {held.device}"] * (held.device != "cpu")
+        notes = ["frozen" if is_parameter(held) else "buffer"] * (held._edge is None)
+        notes += [f"on {held.device}"] * (held.device != "cpu")
         row = f"<div>{label}{_type(tensor)} {_faint(', '.join(notes))}</div>"
         return "" if type(held._edge) is list else row
     is_module = isinstance(held, modules.Module)

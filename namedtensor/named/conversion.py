@@ -20,6 +20,7 @@ from .base import AnyTensor, DimLike, Named, new_leaf
 from .checks import check, naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
+from .parameters import is_registered, register
 from .symbolic import axes, expr, labelled
 
 
@@ -107,7 +108,8 @@ class Conversion(Named):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (on_host(self), self.dims, self.device, type(self._edge) is Leaf)
+        is_leaf = type(self._edge) is Leaf
+        return _rebuilt, (on_host(self), self.dims, self.device, is_leaf, is_registered(self))
 
     def __copy__(self) -> Any:
         """An independent tensor with no history. A leaf gives a new leaf, with the same `grad`."""
@@ -116,6 +118,8 @@ class Conversion(Named):
         if type(self._edge) is Leaf:
             twin._edge = new_leaf(twin._layout)
             rebind(twin._edge, self._edge._value)
+        if is_registered(self):
+            register(twin)
         return twin
 
     def __deepcopy__(self, memo: object) -> Any:
@@ -143,5 +147,10 @@ def _only(x: Named, call: str, way_out: str) -> Any:
     return on_host(x).item()
 
 
-def _rebuilt(array: Array, dims: rules.Dims, device: str, is_leaf: bool) -> AnyTensor:
-    return named_array(as_array(array, None, device, copy=True), dims, is_leaf)
+def _rebuilt(
+    array: Array, dims: rules.Dims, device: str, is_leaf: bool, registered: bool = False
+) -> AnyTensor:
+    tensor = named_array(as_array(array, None, device, copy=True), dims, is_leaf)
+    if registered:
+        register(tensor)
+    return tensor
