@@ -9,7 +9,17 @@ from ..core.graph import Graph
 from ..core.primitives.casts import CAST, cast, copied, narrow, widen
 from ..core.primitives.contraction import CONTRACT
 from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
-from ..core.primitives.pointwise import div, equal, mul, not_equal, power, sqrt, where
+from ..core.primitives.pointwise import (
+    CHAIN,
+    CHAIN_DIV,
+    div,
+    equal,
+    mul,
+    not_equal,
+    power,
+    sqrt,
+    where,
+)
 from ..core.primitives.reductions import Reduction, argmax, argmin, largest, smallest, total
 from ..core.primitives.sources import FULL, full, iota, positions
 from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape, viewed
@@ -56,9 +66,9 @@ def _simpler(node: Expr, target: Target) -> Expr:
     first, last = operands[0], operands[-1]
     if first.primitive is FULL and primitive in (PERMUTE, RESHAPE, EXPAND, SLICE):
         return Expr(FULL, (), first.params, *node.spec)
-    if primitive is mul and _is_one(first) and last.shape == node.shape:
+    if primitive in (mul, CHAIN) and _is_one(first) and last.shape == node.shape:
         return last
-    if (primitive is mul or primitive is div) and _is_one(last) and first.shape == node.shape:
+    if primitive in (mul, div, CHAIN, CHAIN_DIV) and _is_one(last) and first.shape == node.shape:
         return first
     if primitive is power and last.primitive is FULL and first.shape == node.shape:
         return _constant_power(node, first, last.params[0])

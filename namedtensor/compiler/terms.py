@@ -152,6 +152,7 @@ def _rewritten(done: dict[Term, Term], position: Index | None, x: Term) -> Term:
 
 _COSTS = {"div": 3, "sqrt": 4, "floor_div": 30, "remainder": 30, "fmod": 30, "power": 60}
 _COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "erf"), 16)
+_COSTS |= {"chain_div": 3, "erfc": 24}
 _COSTS |= dict.fromkeys(("sin", "cos", "tan"), 40)
 
 

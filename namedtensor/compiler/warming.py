@@ -25,7 +25,7 @@ from ..forking import no_fork
 
 _EXACT = {
     *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
-    *(p.equal, p.not_equal, p.less, p.less_equal, p.WHERE),
+    *(p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.CHAIN, p.CHAIN_DIV),
     *(p.bit_and, p.bit_or, p.bit_xor, p.invert, p.shift_right),
     *(FULL, IOTA, GATHER, SCATTER, UPDATE, CUMSUM),
 }

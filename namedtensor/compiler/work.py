@@ -8,7 +8,7 @@ from ..core.primitives.casts import CAST
 from ..core.primitives.contraction import CONTRACT, extents
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ..core.primitives.indexing import GATHER, SCATTER
-from ..core.primitives.pointwise import BOUNDED, WHERE, Pointwise
+from ..core.primitives.pointwise import BOUNDED, CHAIN, CHAIN_DIV, WHERE, Pointwise
 from ..core.primitives.reductions import ArgReduction, Reduction
 from ..core.primitives.sequential import CUMSUM
 from ..core.primitives.sources import FULL, is_zero
@@ -24,9 +24,9 @@ _EACH_CALL = 400
 """Only the longest graphs, such as a recurrent layer's, are large by their count of nodes."""
 
 # Where NumPy is slower than the arithmetic suggests.
-_WEIGHTS = {"erf": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
+_WEIGHTS = {"erf": 256, "erfc": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
 _WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
-_SLOW_CALLS = {WHERE: 2, BOUNDED: 4, GATHER: 2, SCATTER: 8}
+_SLOW_CALLS = {WHERE: 2, CHAIN: 2, CHAIN_DIV: 2, BOUNDED: 4, GATHER: 2, SCATTER: 8}
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _WAKES_BLAS = 1 << 18

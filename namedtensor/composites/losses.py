@@ -3,12 +3,13 @@
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.indexing import gather
-from ..core.primitives.pointwise import equal, exp, log, log1p, where
+from ..core.primitives.pointwise import chain, equal, exp, expm1, log1p, maximum, where
 from ..core.primitives.reductions import total
-from ..core.primitives.sources import positions
+from ..core.primitives.sources import iota, positions
 from ..core.primitives.views import differentiated
-from .activations import sigmoid
-from .softmax import mass_of, peak_of, softmax, sparsemax
+from ..dtypes import Int32
+from .activations import sigmoid_slope
+from .softmax import peak_of, softmax, sparsemax, through_softmax
 
 
 def huber(error: Expr, delta: Expr) -> Expr:
@@ -17,8 +18,16 @@ def huber(error: Expr, delta: Expr) -> Expr:
     return where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
 
 
+@differentiated(lambda grad, out, x, targets: (chain(grad, sigmoid_slope(x)), -grad))
+def _binary_error(logits: Expr, targets: Expr) -> Expr:
+    """`sigmoid(logits) - targets`, taken from the nearer of 0 and 1 so that it does not cancel."""
+    odds = exp(-abs(logits))
+    tail = odds / (1 + odds)
+    return where(logits < 0, tail - targets, (1 - targets) - tail)
+
+
 def _binary_gradient(grad: Expr, out: Expr, logits: Expr, targets: Expr) -> tuple[Expr, Expr]:
-    return grad * (sigmoid(logits) - targets), -grad * logits
+    return chain(grad, _binary_error(logits, targets)), -chain(grad, logits)
 
 
 @differentiated(_binary_gradient)
@@ -35,33 +44,56 @@ def _at(x: Expr, labels: Expr, axis: int) -> Expr:
     )
 
 
-def _one_hot(x: Expr, labels: Expr, axis: int) -> Expr:
-    return cast(equal(positions(x.shape, axis, x.device), labels), x.dtype)
+def _is_label(x: Expr, labels: Expr, axis: int) -> Expr:
+    classes = positions(x.shape, axis, x.device)
+    if classes.size < 1 << 31:  # Twice as many fit in a vector.
+        classes = iota(classes.shape, x.device, Int32)
+    return equal(classes, cast(labels, classes.dtype))
+
+
+def _rivals(logits: Expr, labels: Expr, axis: int) -> tuple[Expr, Expr, Expr]:
+    """The logits less their peak, the label's among those, and the sum of `exp` of the others.
+
+    Once the label wins, that sum is all there is to the loss. Added to 1, it would be lost.
+    """
+    peak = peak_of(logits, (axis,))
+    shifted, is_label = logits - peak, _is_label(logits, labels, axis)
+    others = total(where(is_label, 0, exp(shifted)), (axis,), keep=True)
+    return shifted, _at(logits, labels, axis) - peak, others
+
+
+@differentiated(lambda grad, out, x, labels, axis: through_softmax(grad, softmax(x, axis), (axis,)))
+def _class_error(logits: Expr, labels: Expr, axis: int) -> Expr:
+    """`softmax(logits)` less 1 at the label."""
+    shifted, score, others = _rivals(logits, labels, axis)
+    mass = maximum(others + exp(score), 1)  # Only a fully masked row has less.
+    missed = where(score < 0, exp(score) - mass, -others)
+    return where(_is_label(logits, labels, axis), missed, exp(shifted)) * (1 / mass)
 
 
 def _cross_entropy_gradient(
     grad: Expr, out: Expr, logits: Expr, labels: Expr, smoothing: Expr | None, axis: int
 ) -> Expr:
-    target = _one_hot(logits, labels, axis)
+    error = _class_error(logits, labels, axis)
     if smoothing is not None:
-        target = target * (1 - smoothing) + smoothing / logits.shape[axis]
-    return grad * (softmax(logits, axis) - target)
+        share = smoothing / logits.shape[axis]
+        error = error + where(_is_label(logits, labels, axis), smoothing - share, -share)
+    return chain(grad, error)
 
 
 @differentiated(_cross_entropy_gradient)
 def cross_entropy(logits: Expr, labels: Expr, smoothing: Expr | None, axis: int) -> Expr:
     """Minus the log-probability of each label, mixed with that of every class by `smoothing`."""
-    peak = peak_of(logits, (axis,))
-    shifted = logits - peak
-    score = _at(logits, labels, axis) - peak
+    shifted, score, others = _rivals(logits, labels, axis)
+    log_mass = log1p(maximum(others + expm1(score), 0))
     if smoothing is not None:
         average = total(shifted, (axis,), keep=True) / logits.shape[axis]
         score = score * (1 - smoothing) + average * smoothing
-    return log(mass_of(shifted, (axis,))) - score
+    return log_mass - score
 
 
 def _sparsemax_gradient(grad: Expr, out: Expr, logits: Expr, labels: Expr, axis: int) -> Expr:
-    return grad * (sparsemax(logits, axis) - _one_hot(logits, labels, axis))
+    return chain(grad, sparsemax(logits, axis) - cast(_is_label(logits, labels, axis), grad.dtype))
 
 
 @differentiated(_sparsemax_gradient)

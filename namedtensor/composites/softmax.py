@@ -7,7 +7,7 @@ import numpy as np
 from ..backends import numpy_dtype
 from ..core.expr import Expr
 from ..core.primitives.casts import cast
-from ..core.primitives.pointwise import equal, exp, log, maximum, where
+from ..core.primitives.pointwise import chain, equal, exp, log, maximum, where
 from ..core.primitives.reductions import largest, total
 from ..core.primitives.sequential import cumsum
 from ..core.primitives.sorting import sort
@@ -27,7 +27,12 @@ def mass_of(shifted: Expr, axes: tuple[int, ...]) -> Expr:
     return maximum(total(exp(shifted), axes, keep=True), 1)
 
 
-@differentiated(lambda grad, out, x, axes: out * (grad - total(grad * out, axes, keep=True)))
+def through_softmax(grad: Expr, shares: Expr, axes: tuple[int, ...]) -> Expr:
+    """The gradient of the logits, from that of their softmax."""
+    return chain(grad - total(chain(grad, shares), axes, keep=True), shares)
+
+
+@differentiated(lambda grad, out, x, axes: through_softmax(grad, out, axes))
 def _shares(x: Expr, axes: tuple[int, ...]) -> Expr:
     shifted = x - peak_of(x, axes)
     return exp(shifted) * (1 / mass_of(shifted, axes))
@@ -38,7 +43,7 @@ def softmax(x: Expr, axis: int) -> Expr:
     return _shares(x, (axis,))
 
 
-@differentiated(lambda grad, out, x, axis: grad - exp(out) * total(grad, (axis,), keep=True))
+@differentiated(lambda grad, out, x, axis: grad - chain(total(grad, (axis,), keep=True), exp(out)))
 def log_softmax(x: Expr, axis: int) -> Expr:
     """The logarithm of `softmax`, without underflow."""
     shifted = x - peak_of(x, (axis,))
@@ -46,7 +51,7 @@ def log_softmax(x: Expr, axis: int) -> Expr:
 
 
 # `exp(x - out)` would be quicker, but is wrong once `out` is too large to hold the logarithm.
-@differentiated(lambda grad, out, x, axes: grad * _shares(x, axes))
+@differentiated(lambda grad, out, x, axes: chain(grad, _shares(x, axes)))
 def logsumexp(x: Expr, axes: tuple[int, ...]) -> Expr:
     """`log(sum(exp(x)))`, with the axes kept at size 1."""
     peak = peak_of(x, axes)

@@ -138,7 +138,7 @@ class Activations(Named):
     @operation
     def softsign(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`x / (1 + abs(x))`."""
-        return _activated(self, lambda x: x / (1 + abs(x)))
+        return _activated(self, activations.softsign)
 
     @operation
     def threshold(self, threshold: Number, value: Number) -> Annotated[AnyTensor, rules.activation]:

@@ -12,7 +12,7 @@ from namedtensor.compiler.lowering import lower
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import cast
-from namedtensor.dtypes import CONCRETE, HALVES, Bool, Floating, Integer
+from namedtensor.dtypes import CONCRETE, HALVES, Bool, Float32, Float64, Floating, Integer
 
 from .graphs import assert_agrees, graph_of, results
 
@@ -33,7 +33,7 @@ def samples(dtype):
 def errors_in_ulp(name, x, got):
     # SciPy's erf has no more than double precision, and that of Float64 is the C library's.
     wide = x.astype(np.float64 if x.dtype == np.float32 or name == "erf" else np.longdouble)
-    exact = (scipy.special.erf if name == "erf" else getattr(np, name))(wide)
+    exact = getattr(scipy.special if "erf" in name else np, name)(wide)
     rounded = exact.astype(x.dtype)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
@@ -47,6 +47,30 @@ def test_within_four_ulp(name, dtype):
     x = samples(dtype)
     got = lower(graph_of(getattr(p, name), x)).run(x)
     assert quiet().run(errors_in_ulp, name, x, got).max() <= 4
+
+
+def test_erfc_is_as_accurate_as_its_argument_allows():
+    x = samples(np.float32)
+    got = lower(graph_of(p.erfc, x)).run(x)
+    errors = quiet().run(errors_in_ulp, "erfc", x, got)
+    assert (errors <= 8 + np.clip(x[~np.isnan(x)], 0, 11) ** 2).all()
+
+
+@pytest.mark.parametrize("dtype", [Float32, Float64])
+@pytest.mark.parametrize("function", [p.CHAIN, p.CHAIN_DIV])
+def test_the_chain_rule_absorbs_to_the_same_bits_in_every_kernel(function, dtype):
+    grads, slopes = edges(dtype)[:, None], edges(dtype)
+    plain = quiet().run(np.multiply if function is p.CHAIN else np.divide, grads, slopes)
+    expected = np.where(np.isnan(plain) & (grads == 0), 0, plain)
+    for kernel in (interpret, lambda graph: lower(graph).run):
+        whole = results(kernel(graph_of(function, grads, slopes)), [grads, slopes])[0]
+        by_number = kernel(graph_of(function, grads, slopes[0, ...]))
+        columns = [results(by_number, [grads, np.array(slope)])[0] for slope in slopes]
+        lone = kernel(graph_of(function, slopes[0, ...], slopes[0, ...]))
+        each = [[results(lone, [np.array(a), np.array(b)])[0] for b in slopes] for a in slopes]
+        for found in (whole, np.hstack(columns), np.array(each)):
+            np.testing.assert_array_equal(found, expected, strict=True)
+            assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
 
 
 @pytest.mark.parametrize("function", [p.tanh, p.erf])
@@ -72,7 +96,7 @@ def edges(dtype):
 def test_every_fused_form_at_its_edges(dtype):
     a, b = (np.array(x) for x in zip(*itertools.product(edges(dtype), repeat=2), strict=True))
     binary = {p.power, p.fmod, p.floor_div, p.remainder, p.shift_right, p.maximum, p.minimum}
-    binary |= {p.add, p.sub, p.mul, p.div, p.bit_and, p.bit_or, p.bit_xor}
+    binary |= {p.add, p.sub, p.mul, p.div, p.CHAIN, p.CHAIN_DIV, p.bit_and, p.bit_or, p.bit_xor}
     chosen = [f for f in forms(dtype) if f is not p.WHERE]
     graph = graph_of(
         lambda x, y: [f(x, y) if f in binary or f.compares else f(x) for f in chosen], a, b

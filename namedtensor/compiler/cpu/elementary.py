@@ -53,6 +53,18 @@ _ERF = (
     -1.37176337e-07,
     1.35932908e-08,
 )
+# A minimax fit of erfc(x) exp(x**2) / t in t = 1 / (1 + 0.4 x), for x up to 10.1.
+_ERFC = (
+    0.225635615,
+    0.226419702,
+    0.202053402,
+    0.192749738,
+    0.0812565847,
+    0.0858071577,
+    0.0858612877,
+    -0.141220927,
+    0.041437503,
+)
 _TANH = (
     1,
     0.166666605,
@@ -161,14 +173,24 @@ def log1p(x: Value) -> Value:
     return code.select(total.equals(1), x, log(total) + lost)
 
 
+def _lane_by_lane(name: str, x: Value) -> Value:
+    lanes = [x] if x.lanes == 1 else [x.shuffled([lane]) for lane in range(x.lanes)]
+    results = [x.code.call(name, [lane], x.kind) for lane in lanes]
+    return results[0] if x.lanes == 1 else x.code.vector(results, x.lanes)
+
+
 def erf(x: Value) -> Value:
     """The error function."""
-    code = x.code
+    return _lane_by_lane("erf", x) if x.kind == "double" else _squashed(_clamped(x, 4.5), _ERF)
+
+
+def erfc(x: Value) -> Value:
+    """`1 - erf(x)`. Rounding `x * x` adds up to that many ulp, as rounding `x` itself would."""
     if x.kind == "double":
-        lanes = [x] if x.lanes == 1 else [x.shuffled([lane]) for lane in range(x.lanes)]
-        results = [code.call("erf", [lane], x.kind) for lane in lanes]
-        return results[0] if x.lanes == 1 else code.vector(results, x.lanes)
-    return _squashed(_clamped(x, 4.5), _ERF)
+        return _lane_by_lane("erfc", x)
+    t = 1 / fma(x.code.intrinsic("fabs", x), 0.4, 1)
+    tail = exp(-(x * x)) * (t * _polynomial(t, _ERFC))
+    return x.code.select(x < 0, 2 - tail, tail)
 
 
 def sine(x: Value, name: str) -> Value:

@@ -44,6 +44,12 @@ def _real_extreme(beats: Form) -> Form:
     return lambda a, b: a.code.select(a.differs(a), a, a.code.select(beats(a, b), a, b))
 
 
+def _absorbed(grad: Value, result: Value) -> Value:
+    # Joining the two masks would have LLVM pack them into bytes and back, at thrice the cost.
+    code = grad.code
+    return code.select(grad.equals(0), code.select(result.differs(result), 0, result), result)
+
+
 def _rounds_down(rest: Value, divisor: Value) -> Value:
     """Whether truncated and floored division differ, given what the first leaves over."""
     return rest.differs(0) & ((rest < 0) ^ (divisor < 0))
@@ -110,6 +116,8 @@ _ANY: dict[Primitive, Form] = {
 _REAL: dict[Primitive, Form] = {
     **_ANY,
     p.div: Value.__truediv__,
+    p.CHAIN: lambda grad, slope: _absorbed(grad, grad * slope),
+    p.CHAIN_DIV: lambda grad, run: _absorbed(grad, grad / run),
     p.power: _intrinsic("pow"),
     p.floor_div: _real_floor_div,
     p.remainder: _real_remainder,
@@ -119,7 +127,8 @@ _REAL: dict[Primitive, Form] = {
     p.minimum: _real_extreme(Value.__lt__),
     p.absolute: _intrinsic("fabs"),
     **{x: _intrinsic(x.name) for x in (p.floor, p.ceil, p.rint, p.sqrt)},
-    **{x: getattr(elementary, x.name) for x in (p.exp, p.expm1, p.log, p.log1p, p.tanh, p.erf)},
+    **{x: getattr(elementary, x.name) for x in (p.exp, p.expm1, p.log, p.log1p)},
+    **{x: getattr(elementary, x.name) for x in (p.tanh, p.erf, p.erfc)},
     p.sin: lambda x: elementary.sine(x, "sin"),
     p.cos: lambda x: elementary.sine(x, "cos"),
 }

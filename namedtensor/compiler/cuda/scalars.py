@@ -17,11 +17,13 @@ _EVERY_KIND = {
     **dict.fromkeys(("minimum", "min"), "smaller({0}, {1})"),
     "where": "{0} ? {1} : {2}",
 }
-_LIBRARY = "floor ceil rint sqrt exp expm1 log log1p sin cos tan tanh erf"
+_LIBRARY = "floor ceil rint sqrt exp expm1 log log1p sin cos tan tanh erf erfc"
 _FLOATS = {
     **_EVERY_KIND,
     **{name: f"{name}{{f}}({{0}})" for name in _LIBRARY.split()},
     "div": "{0} / {1}",
+    "chain": "absorbed({0}, {0} * {1})",
+    "chain_div": "absorbed({0}, {0} / {1})",
     "neg": "-{0}",
     "abs": "fabs{f}({0})",
     "sign": "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)",

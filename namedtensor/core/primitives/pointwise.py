@@ -12,13 +12,16 @@ from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, Int64
 from ..expr import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
-from .sources import constant, full, is_zero
+from .sources import FULL, constant, full, is_zero
+from .views import differentiated
 
 _OPERATORS: dict[str, Kernel] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "chain": lambda grad, slope: _absorbed_scalar(grad, grad * slope),
+    "chain_div": lambda grad, run: _absorbed_scalar(grad, grad / run),
     "neg": operator.neg,
     "equal": operator.eq,
     "not_equal": operator.ne,
@@ -78,6 +81,70 @@ def _unify(operands: tuple[Expr | float, ...]) -> tuple[tuple[Expr, ...], Expr]:
     return wide, like
 
 
+def _absorbed_scalar(grad: Any, result: Any) -> Any:
+    return type(result)(0) if math.isnan(result) and grad == 0 else result
+
+
+def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
+    def kernel(backend: Backend, expr: Expr) -> Kernel:
+        xp, plain, isnan = backend.xp, getattr(backend.xp, name), math.isnan
+
+        def mended(grad: Array, result: Array) -> Array:
+            return xp.where(xp.isnan(result) & (grad == 0), 0, result)
+
+        def by_array(grad: Array, slope: Array) -> Array:
+            result = plain(grad, slope)
+            # `argmax` stops at the first NaN, and is the quickest way to learn that there is none.
+            return mended(grad, result) if isnan(result.item(result.argmax())) else result
+
+        def by_number(grad: Array, slope: Array) -> Array:
+            result = plain(grad, slope)
+            return result if 0 < abs(float(slope)) < math.inf else mended(grad, result)
+
+        if expr.device != "cpu" or not expr.size:
+            return lambda grad, slope: mended(grad, plain(grad, slope))
+        return by_array if expr.operands[1].shape else by_number
+
+    return kernel
+
+
+def _absorbed_by_either(a: Expr, b: Expr) -> Expr:
+    """`a * b`, where a zero on either side wins."""
+    return chain(where(equal(b, 0) & not_equal(a - a, 0), 0, a), b)
+
+
+def _chain_div_gradient(grad: Expr, out: Expr, inner: Expr, run: Expr) -> tuple[Expr, Expr]:
+    share = chain_div(grad, run)
+    return share, -_absorbed_by_either(out, share)
+
+
+CHAIN = Pointwise(
+    "chain",
+    _absorbing("multiply"),
+    lambda grad, out, inner, slope: (chain(grad, slope), _absorbed_by_either(inner, grad)),
+)
+CHAIN_DIV = Pointwise("chain_div", _absorbing("true_divide"), _chain_div_gradient)
+
+
+def chain(grad: Expr, slope: Expr) -> Expr:
+    """`grad * slope`, except that a zero `grad` gives 0 even if the slope is NaN or infinite.
+
+    So what `where` discards never reaches a gradient. Selecting on `grad == 0` would do that too,
+    but would have no derivative in `grad` there, where this one has `slope`.
+    """
+    return (mul if _is_ordinary(slope) else CHAIN)(grad, slope)
+
+
+def chain_div(grad: Expr, run: Expr) -> Expr:
+    """`chain(grad, 1 / run)`, rounded once."""
+    return (div if _is_ordinary(run) else CHAIN_DIV)(grad, run)
+
+
+def _is_ordinary(x: Expr) -> bool:
+    """Whether it is a constant that no floating dtype rounds to 0 or infinity in arithmetic."""
+    return x.primitive is FULL and 2.0**-126 < abs(x.params[0]) < 2.0**127
+
+
 def _flat(grad: Expr, out: Expr, *operands: Expr) -> tuple[Expr, ...]:
     return tuple(full(0, operand.spec) for operand in operands)
 
@@ -93,43 +160,69 @@ def _power_gradient(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[
     at_zero = equal(base, 0)
     lowered = where(at_zero & equal(exponent, 0), 0, exponent - 1)
     safe_base = where(at_zero & (exponent >= 0), 1, base)
-    return grad * exponent * power(base, lowered), grad * out * log(safe_base)
+    return chain(grad, exponent * power(base, lowered)), chain(grad, out * log(safe_base))
+
+
+def _div_gradient(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    share = chain_div(grad, b)
+    return share, -chain(share, out)
+
+
+@differentiated(lambda grad, out, x: chain(grad * -2, out * tanh(x)))
+def _tanh_slope(x: Expr) -> Expr:
+    """`1 - tanh(x) ** 2`, which as written would cancel in the tails."""
+    grown = exp(x)
+    sech = 2 / (grown + 1 / grown)
+    return sech * sech
+
+
+def _erf_slope(x: Expr) -> Expr:
+    return (2 / math.sqrt(math.pi)) * exp(-(x * x))
+
+
+def _from_math(function: Callable[[float], float]) -> Callable[[Backend, Expr], Kernel]:
+    """The kernel of a function that NumPy lacks."""
+
+    def run(backend: Backend, x: Array) -> Array:
+        values = map(function, backend.download(x).ravel().tolist())
+        return backend.upload(np.fromiter(values, x.dtype, x.size).reshape(x.shape))
+
+    return lambda backend, expr: functools.partial(run, backend)
 
 
 add = Pointwise("add", "add", lambda grad, out, a, b: (grad, grad))
 sub = Pointwise("sub", "subtract", lambda grad, out, a, b: (grad, -grad))
-mul = Pointwise("mul", "multiply", lambda grad, out, a, b: (grad * b, grad * a))
-div = Pointwise("div", "true_divide", lambda grad, out, a, b: (grad / b, -(grad / b) * out))
+mul: Pointwise = Pointwise(
+    "mul", "multiply", lambda grad, out, a, b: (chain(grad, b), chain(grad, a))
+)
+div: Pointwise = Pointwise("div", "true_divide", _div_gradient)
 power = Pointwise("power", "power", _power_gradient)
 floor_div = Pointwise("floor_div", "floor_divide", _flat)
 remainder = Pointwise(
-    "remainder", "remainder", lambda grad, out, a, b: (grad, -grad * floor_div(a, b))
+    "remainder", "remainder", lambda grad, out, a, b: (grad, -chain(grad, floor_div(a, b)))
 )
-fmod = Pointwise("fmod", "fmod", lambda grad, out, a, b: (grad, -grad * rint((a - out) / b)))
+fmod = Pointwise("fmod", "fmod", lambda grad, out, a, b: (grad, -chain(grad, rint((a - out) / b))))
 maximum: Pointwise = Pointwise("maximum", "maximum", _split_on_ties)
 minimum = Pointwise("minimum", "minimum", _split_on_ties)
 
 neg = Pointwise("neg", "negative", lambda grad, out, x: -grad)
-absolute = Pointwise("abs", "absolute", lambda grad, out, x: grad * sign(x))
+absolute = Pointwise("abs", "absolute", lambda grad, out, x: chain(grad, sign(x)))
 sign: Pointwise = Pointwise("sign", "sign", _flat)
 floor = Pointwise("floor", "floor", _flat)
 ceil = Pointwise("ceil", "ceil", _flat)
 rint: Pointwise = Pointwise("rint", "rint", _flat)
 
-sqrt = Pointwise("sqrt", "sqrt", lambda grad, out, x: grad * 0.5 / out)
-exp = Pointwise("exp", "exp", lambda grad, out, x: grad * out)
-expm1 = Pointwise("expm1", "expm1", lambda grad, out, x: grad * exp(x))
-log = Pointwise("log", "log", lambda grad, out, x: grad / x)
-log1p = Pointwise("log1p", "log1p", lambda grad, out, x: grad / (x + 1))
-sin: Pointwise = Pointwise("sin", "sin", lambda grad, out, x: grad * cos(x))
-cos: Pointwise = Pointwise("cos", "cos", lambda grad, out, x: -grad * sin(x))
-tan = Pointwise("tan", "tan", lambda grad, out, x: grad * (1 + out * out))
-tanh = Pointwise("tanh", "tanh", lambda grad, out, x: grad * (1 - out * out))
-erf = Pointwise(
-    "erf",
-    lambda backend, expr: backend.erf,
-    lambda grad, out, x: grad * (2 / math.sqrt(math.pi)) * exp(-(x * x)),
-)
+sqrt = Pointwise("sqrt", "sqrt", lambda grad, out, x: chain_div(grad * 0.5, out))
+exp = Pointwise("exp", "exp", lambda grad, out, x: chain(grad, out))
+expm1 = Pointwise("expm1", "expm1", lambda grad, out, x: chain(grad, exp(x)))
+log = Pointwise("log", "log", lambda grad, out, x: chain_div(grad, x))
+log1p = Pointwise("log1p", "log1p", lambda grad, out, x: chain_div(grad, x + 1))
+sin: Pointwise = Pointwise("sin", "sin", lambda grad, out, x: chain(grad, cos(x)))
+cos: Pointwise = Pointwise("cos", "cos", lambda grad, out, x: -chain(grad, sin(x)))
+tan = Pointwise("tan", "tan", lambda grad, out, x: chain(grad, 1 + out * out))
+tanh: Pointwise = Pointwise("tanh", "tanh", lambda grad, out, x: chain(grad, _tanh_slope(x)))
+erf = Pointwise("erf", _from_math(math.erf), lambda grad, out, x: chain(grad, _erf_slope(x)))
+erfc = Pointwise("erfc", _from_math(math.erfc), lambda grad, out, x: -chain(grad, _erf_slope(x)))
 
 equal = Pointwise("equal", "equal", compares=True)
 not_equal = Pointwise("not_equal", "not_equal", compares=True)
