@@ -2,28 +2,33 @@
 
 from ..core.expr import Expr, Shape
 from ..core.primitives.casts import widen
-from ..core.primitives.pointwise import sqrt
+from ..core.primitives.pointwise import chain
 from ..core.primitives.views import differentiated
-from .statistics import mean, variance
+from . import statistics
+from .statistics import count, mean, root_mean_square, variance
 
 
 def moments(x: Expr, axes: Shape) -> tuple[Expr, Expr]:
     """The mean and the uncorrected variance, as `normalized` computes them anyway."""
-    return mean(widen(x), axes, keep=True), variance(widen(x), axes, keep=True)
+    x = widen(x)
+    return statistics.centered(x, axes)[0], variance(x, axes, 0)
 
 
-def _gain(x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
-    return 1 / sqrt((moments(x, axes)[1] if centered else mean(x * x, axes, keep=True)) + eps)
+def _parts(x: Expr, axes: Shape, eps: float, centered: bool) -> tuple[Expr, Expr]:
+    """What is scaled, and by how much."""
+    values = statistics.centered(x, axes)[1] if centered else x
+    return values, 1 / root_mean_square(x, axes, centered, count(x, axes), eps)
 
 
 def _gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
-    across = grad - out * mean(grad * out, axes, keep=True)
+    across = grad - chain(mean(chain(grad, out), axes, keep=True), out)
     if centered:
         across = across - mean(grad, axes, keep=True)
-    return across * _gain(x, axes, eps, centered)
+    return chain(across, _parts(x, axes, eps, centered)[1])
 
 
 @differentiated(_gradient)
 def normalized(x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
     """`x` scaled to a mean square of 1 over `axes`, after losing its mean if `centered`."""
-    return (x - mean(x, axes, keep=True) if centered else x) * _gain(x, axes, eps, centered)
+    values, gain = _parts(x, axes, eps, centered)
+    return values * gain

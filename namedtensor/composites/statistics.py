@@ -3,14 +3,28 @@
 import math
 from collections.abc import Sequence
 
-from ..core.expr import Expr, Spec
+from ..core.expr import Expr, Shape, Spec
 from ..core.primitives.casts import cast, narrow, widen
 from ..core.primitives.indexing import Window, window
-from ..core.primitives.pointwise import equal, not_equal, power, sqrt, where
+from ..core.primitives.pointwise import (
+    chain,
+    chain_div,
+    equal,
+    maximum,
+    minimum,
+    not_equal,
+    power,
+    sign,
+    sqrt,
+    where,
+)
 from ..core.primitives.reductions import largest, multiplied, reduced_shape, smallest, total
-from ..core.primitives.sources import full
-from ..core.primitives.views import differentiated, reshape, with_gradient
-from ..dtypes import Bool
+from ..core.primitives.sources import constant, full
+from ..core.primitives.views import detach, differentiated, reshape, with_gradient
+from ..dtypes import Bool, Float64, UInt64
+
+# Powers of 2, so that scaling rounds nothing.
+_MODERATE, _RESCALING = 2.0**400, 2.0**600
 
 
 def count(x: Expr, axes: Sequence[int]) -> int:
@@ -23,15 +37,91 @@ def mean(x: Expr, axes: Sequence[int], keep: bool = False) -> Expr:
     return total(x, axes, keep) / count(x, axes)
 
 
-def variance(x: Expr, axes: Sequence[int], correction: float = 0, keep: bool = False) -> Expr:
-    """The squared deviations from the mean, summed and divided by their count less `correction`."""
-    centred = x - mean(x, axes, keep=True)
-    return total(centred * centred, axes, keep) / max(count(x, axes) - correction, 0)
+def _first(x: Expr, axes: Sequence[int]) -> Expr:
+    return detach(window(x, dict.fromkeys(axes, Window(0, 1)))) if x.size else constant(0, x)
 
 
-@differentiated(lambda grad, out, x: where(not_equal(out, 0), grad * 0.5 / _nonzero(out), 0))
+def centered(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
+    """The mean, with the axes kept, and the deviations from it.
+
+    They are measured from one of the values, so equal ones deviate by exactly 0, and a large offset
+    costs no digits. That value may be an outlier, which is why the sum is in Float64.
+    """
+    shifted = x - _first(x, axes)
+    middle = cast(mean(cast(shifted, Float64), axes, keep=True), x.dtype)
+    return _first(x, axes) + middle, shifted - middle
+
+
+def from_the_first(x: Expr, axes: Sequence[int]) -> Expr:
+    """64-bit integers less the first along `axes`, as Float64, which would round them whole."""
+    first = _first(x, axes)
+    distance = cast(cast(maximum(x, first) - minimum(x, first), UInt64), Float64)
+    return where(x < first, -distance, distance)
+
+
+def _squares(x: Expr, axes: Sequence[int], about_mean: bool) -> Expr:
+    """The sum of squares in Float64, which holds that of any shorter floats."""
+    if not about_mean:
+        return total(cast(x, Float64) * cast(x, Float64), axes, keep=True)
+    if x.dtype is Float64:
+        return _squares(centered(x, axes)[1], axes, False)
+    # Float64 has digits to spare for what cancels here, and both sums are taken in one pass.
+    shifted = cast(x - _first(x, axes), Float64)
+    offset = total(shifted, axes, keep=True) * mean(shifted, axes, keep=True)
+    return _squares(shifted, axes, False) - offset
+
+
+def root_mean_square(
+    x: Expr, axes: Sequence[int], about_mean: bool, divisor: float, eps: float = 0
+) -> Expr:
+    """`sqrt(squares / divisor + eps)`, with the axes kept. No square overflows or vanishes."""
+
+    def rooted(squares: Expr, floor: Expr | float) -> Expr:
+        squares = squares if divisor == 1 else squares / divisor
+        return sqrt(squares + floor if eps else squares)
+
+    if x.dtype is not Float64:
+        return cast(rooted(_squares(x, axes, about_mean), eps), x.dtype)
+    x = centered(x, axes)[1] if about_mean else x
+    size = total(abs(x), axes, keep=True)
+    lift = where(size < 1 / _MODERATE, constant(_RESCALING, x), 1) if eps < _MODERATE**-2 else 1
+    scale = where(size > _MODERATE, constant(1 / _RESCALING, x), lift)
+    return rooted(_squares(x * scale, axes, False), scale * eps * scale) / scale
+
+
+def _freedom(x: Expr, axes: Shape, correction: float) -> float:
+    return max(count(x, axes) - correction, 0)
+
+
+def _variance_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
+    share = chain_div(grad, constant(_freedom(x, axes, correction) / 2, grad))
+    return chain(share, centered(x, axes)[1])
+
+
+@differentiated(_variance_gradient)
+def variance(x: Expr, axes: Shape, correction: float) -> Expr:
+    """The sum of squared deviations over their count less `correction`, with the axes kept."""
+    return cast(_squares(x, axes, True) / _freedom(x, axes, correction), x.dtype)
+
+
+def _through_length(grad: Expr, length: Expr, x: Expr) -> Expr:
+    return chain(where(equal(length, 0), 0, grad), x / _nonzero(length))
+
+
+def _deviation_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
+    share = chain_div(grad, constant(_freedom(x, axes, correction), grad))
+    return _through_length(share, out, centered(x, axes)[1])
+
+
+@differentiated(_deviation_gradient)
+def standard_deviation(x: Expr, axes: Shape, correction: float) -> Expr:
+    """The square root of `variance`, even if that overflows, with gradient 0 at 0."""
+    return root_mean_square(x, axes, True, _freedom(x, axes, correction))
+
+
+@differentiated(lambda grad, out, x: chain_div(where(equal(out, 0), 0, grad * 0.5), out))
 def root(x: Expr) -> Expr:
-    """`sqrt`, with gradient 0 at 0, as a length or a spread needs."""
+    """`sqrt`, with gradient 0 at 0, as a length needs."""
     return sqrt(x)
 
 
@@ -43,15 +133,32 @@ def _of_nothing(value: float, x: Expr, axes: Sequence[int]) -> Expr:
     return full(value, Spec(reduced_shape(x.shape, tuple(axes), keep=False), x.dtype, x.device))
 
 
-def norm(x: Expr, axes: Sequence[int], p: float = 2) -> Expr:
-    """The `p`-norm over `axes`, with gradient 0 at 0."""
-    if p == 2:
-        return root(total(x * x, axes))
+@differentiated(lambda grad, out, x, axes: _through_length(grad, out, x))
+def _length(x: Expr, axes: Shape) -> Expr:
+    return root_mean_square(x, axes, False, 1)
+
+
+def _norm_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, p: float) -> Expr:
+    return chain(grad, sign(x) * _zero_safe_power(abs(x) / _nonzero(out), p - 1))
+
+
+@differentiated(_norm_gradient)
+def _norm(x: Expr, axes: Shape, p: float) -> Expr:
+    if p < 1:
+        return power(total(power(abs(x), p), axes, keep=True), 1 / p)
+    # Relative to the largest, no power overflows, and those that underflow do not matter.
+    peak = largest(abs(x), axes, keep=True)
+    unit = where((peak > 0) & (peak < math.inf), peak, 1)
+    return unit * power(total(power(abs(x) / unit, p), axes, keep=True), 1 / p)
+
+
+def norm(x: Expr, axes: Shape, p: float = 2) -> Expr:
+    """The `p`-norm, with the axes kept, and with gradient 0 at 0."""
     if p == 1 or not count(x, axes):
-        return total(abs(x), axes)
+        return total(abs(x), axes, keep=True)
     if p == math.inf:
-        return largest(abs(x), axes)
-    return _zero_safe_power(total(_zero_safe_power(abs(x), p), axes), 1 / p)
+        return largest(abs(x), axes, keep=True)
+    return _length(x, axes) if p == 2 else _norm(x, axes, p)
 
 
 def _zero_safe_power(x: Expr, exponent: float) -> Expr:

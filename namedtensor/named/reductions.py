@@ -9,15 +9,29 @@ from ..core.expr import Expr
 from ..core.primitives import reductions
 from ..core.primitives.views import reshape
 from ..dims import listed
+from ..dtypes import Int64, UInt64
 from ..errors import SizeError
+from ..rules.promotion import averaged
 from .base import AnyTensor, DimLike, DimsLike, Named
 from .dispatch import operation
-from .symbolic import axes, axis, expr, floats, labelled
+from .symbolic import axes, axis, expr, labelled
 
 
 def remaining(x: Named, removed: Sequence[int], result: Expr) -> AnyTensor:
-    """`result`, named with the dims of `x` that were not removed."""
-    return labelled(result, (dim for i, dim in enumerate(x.dims) if i not in removed))
+    """`result`, named with the dims of `x` that were not removed. It may have kept their axes."""
+    shape = reductions.reduced_shape(x._layout.spec.shape, tuple(removed), keep=False)
+    dims = (dim for i, dim in enumerate(x.dims) if i not in removed)
+    return labelled(reshape(result, shape), dims)
+
+
+def _averaged(x: Named) -> Expr:
+    return expr(x, averaged(expr(x).dtype))
+
+
+def _spread(x: Named, over: Sequence[int]) -> Expr:
+    """Floats with the deviations that `x` has."""
+    is_long = expr(x).dtype in (Int64, UInt64) and expr(x).size
+    return statistics.from_the_first(expr(x), over) if is_long else _averaged(x)
 
 
 def not_empty(x: Named, over: Sequence[int]) -> Expr:
@@ -48,13 +62,13 @@ class Reductions(Named):
 
     @operation
     def mean(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.average]:
-        """Average over `dims`. Bool and integers give Float32.
+        """Average over `dims`. Integers of 32 or 64 bits give Float64, and others and Bool Float32.
 
         >>> nt.ones(Batch(2), Seq(3)).mean(Seq).dims
         (Batch,)
         """
         over = axes(self, dims)
-        return remaining(self, over, statistics.mean(floats(self), over))
+        return remaining(self, over, statistics.mean(_averaged(self), over))
 
     @operation
     def prod(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
@@ -71,14 +85,14 @@ class Reductions(Named):
         (2.0, 1.0)
         """
         over = axes(self, dims)
-        return remaining(self, over, statistics.variance(floats(self), over, correction))
+        return remaining(self, over, statistics.variance(_spread(self, over), over, correction))
 
     @operation
     def std(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
         """The square root of `var`. Where that is 0, so is the gradient."""
         over = axes(self, dims)
-        variance = statistics.variance(floats(self), over, correction)
-        return remaining(self, over, statistics.root(variance))
+        deviation = statistics.standard_deviation(_spread(self, over), over, correction)
+        return remaining(self, over, deviation)
 
     @operation
     def norm(self, *dims: DimsLike, p: float = 2) -> Annotated[AnyTensor, rules.statistic]:
@@ -90,14 +104,13 @@ class Reductions(Named):
         if not p > 0:
             raise ValueError(f"p is {p}. Pass a number above 0.")
         over = axes(self, dims)
-        return remaining(self, over, statistics.norm(floats(self), over, p))
+        return remaining(self, over, statistics.norm(_averaged(self), over, p))
 
     @operation
     def logsumexp(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.statistic]:
         """`log(sum(exp(x)))` over `dims`, computed without overflow."""
-        over, x = axes(self, dims), floats(self)
-        shape = reductions.reduced_shape(x.shape, over, keep=False)
-        return remaining(self, over, reshape(softmax.logsumexp(x, over), shape))
+        over = axes(self, dims)
+        return remaining(self, over, softmax.logsumexp(_averaged(self), over))
 
     @operation
     def any(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:

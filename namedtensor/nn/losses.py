@@ -16,6 +16,7 @@ from ..named.dispatch import operation
 from ..named.reductions import not_empty
 from ..named.symbolic import aligned, arranged, axis, expr, labelled, sizes_of, token
 from ..rules import losses
+from ..rules.promotion import averaged
 from .arguments import whole, within
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -35,9 +36,9 @@ def _reduced(
 
 
 def _error(prediction: AnyTensor, target: AnyTensor) -> Expr:
-    dtype = rules.floating(rules.promote(token(prediction), token(target)))
-    (guess, truth), _ = aligned(prediction, target, dtype=dtype)
-    return widen(guess - truth)
+    common = rules.promote(token(prediction), token(target))
+    (guess, truth), _ = aligned(prediction, target, dtype=averaged(common))
+    return widen(cast(guess - truth, rules.floating(common)))
 
 
 @operation

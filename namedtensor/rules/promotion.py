@@ -12,6 +12,7 @@ from ..dtypes import (
     DType,
     DTypeMeta,
     Float32,
+    Float64,
     Floating,
     Int16,
     Int64,
@@ -115,6 +116,12 @@ def promote(*operands: object) -> type[DType]:
 def floating(dtype: type[DType]) -> type[DType]:
     """`dtype` if it is floating, and otherwise Float32."""
     return dtype if issubclass(dtype, Floating) else Float32
+
+
+@over_dtypes
+def averaged(dtype: type[DType]) -> type[DType]:
+    """The dtype of a statistic: `floating`, but Float64 for the integers that Float32 rounds."""
+    return Float64 if issubclass(dtype, Integer) and dtype.bits >= 32 else floating(dtype)
 
 
 @over_dtypes

@@ -4,7 +4,7 @@ from ..dtypes import Bool, Int64
 from .arguments import as_dim, as_dims
 from .elementwise import to_floating
 from .names import remove, require
-from .promotion import accumulated, floating
+from .promotion import accumulated, averaged
 from .tokens import Dims, TensorType
 
 _WAY_OUT = "Reduce over one of those."
@@ -21,8 +21,8 @@ def total(x: TensorType, *dims: object) -> TensorType:
 
 
 def average(x: TensorType, *dims: object) -> TensorType:
-    """`x` without `dims`. Bool and integers give Float32."""
-    return TensorType(floating(x.dtype), reduced(x, dims))
+    """`x` without `dims`. Integers of 32 or 64 bits give Float64. Others and Bool give Float32."""
+    return TensorType(averaged(x.dtype), reduced(x, dims))
 
 
 def extreme(x: TensorType, *dims: object) -> TensorType:

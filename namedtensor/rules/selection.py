@@ -29,10 +29,10 @@ def topk(x: TensorType, dim: object, k: object) -> tuple[TensorType, TensorType]
 
 
 def statistic(x: TensorType, *dims: object, **settings: object) -> TensorType:
-    """`x`, which is not Bool, without `dims`. Integers give Float32."""
+    """`x`, which is not Bool, without `dims`, in the dtype of a mean."""
     for name, setting in settings.items():
         as_number(setting, name)
-    return average(to_floating(x), *dims)
+    return average(numeric(x), *dims)
 
 
 def sum_to(x: TensorType, *dims: object) -> TensorType:

@@ -22,5 +22,5 @@ def rank_total(world: object, x: object) -> TensorType:
 
 
 def rank_average(world: object, x: object) -> TensorType:
-    """The dims of `x`. Bool and integers give Float32."""
+    """The dims of `x`, in the dtype of a mean."""
     return average(as_tensor(x), ())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .table import ANY, FLOATS, MEAN, POSITIONS, SUM, TRUTH, Case, helper
+from .table import ANY, MEAN, POSITIONS, STATISTIC, SUM, TRUTH, Case, helper
 
 
 @helper
@@ -38,23 +38,23 @@ CASES = [
     *over_each("sum", SUM),
     *over_each("mean", MEAN),
     *over_each("max", ANY, torch="amax"),
-    *over_each("var", FLOATS, setting=", ddof=1"),
+    *over_each("var", STATISTIC, setting=", ddof=1"),
     Case("image.sum(Width, Channel)", "image.sum((0, 2))", "image.sum((0, 2))", SUM, "Height"),
     Case("x.sum(())", "x.sum(())", None, SUM),
     Case("x.min(Seq)", "x.min(1)", "x.amin(1)", ANY, "Batch"),
     Case("p.prod(Seq)", "p.prod(1)", "p.prod(1)", SUM, "Batch"),
-    Case("x.std(Seq, correction=0)", "x.std(1)", "x.std(1, correction=0)", FLOATS, "Batch"),
-    Case("x.norm(Seq)", "np.sqrt(np.vecdot(x, x))", "x.norm(dim=1)", FLOATS, "Batch"),
-    Case("x.norm(p=1)", "abs(x).sum()", "x.norm(1)", FLOATS, ""),
-    Case("x.norm(Seq, p=3)", "np.linalg.norm(x, 3, 1)", "x.norm(3, 1)", FLOATS, "Batch"),
+    Case("x.std(Seq, correction=0)", "x.std(1)", "x.std(1, correction=0)", STATISTIC, "Batch"),
+    Case("x.norm(Seq)", "np.sqrt(np.vecdot(x, x))", "x.norm(dim=1)", STATISTIC, "Batch"),
+    Case("x.norm(p=1)", "abs(x).sum()", "x.norm(1)", STATISTIC, ""),
+    Case("x.norm(Seq, p=3)", "np.linalg.norm(x, 3, 1)", "x.norm(3, 1)", STATISTIC, "Batch"),
     Case(
         "x.norm(Seq, p=math.inf)",
         "abs(x).max(1, initial=0)",
         "x.norm(math.inf, 1)",
-        FLOATS,
+        STATISTIC,
         "Batch",
     ),
-    Case("x.logsumexp(Seq)", "special.logsumexp(x, 1)", "x.logsumexp(1)", FLOATS, "Batch"),
+    Case("x.logsumexp(Seq)", "special.logsumexp(x, 1)", "x.logsumexp(1)", STATISTIC, "Batch"),
     Case("x.any(Seq)", "x.any(1)", "x.any(1)", TRUTH, "Batch"),
     Case("mask.all(Batch)", "mask.all(0)", "mask.all(0)", TRUTH, "Seq"),
     Case("x.argmax(Seq)", "x.argmax(1)", "x.argmax(1)", POSITIONS, "Batch"),

@@ -67,7 +67,10 @@ SAME = object()
 ANY = (SAME, SAME, SAME)
 NUMERIC = (None, SAME, SAME)
 FLOATS = (None, nt.Float32, SAME)
-MEAN = (nt.Float32, nt.Float32, SAME)
+WIDE_ENOUGH = object()
+"""Float64 from 32 bits on, and Float32 below."""
+MEAN = (nt.Float32, WIDE_ENOUGH, SAME)
+STATISTIC = (None, WIDE_ENOUGH, SAME)
 SUM = (nt.Int64, nt.Int64, SAME)
 BITS = (SAME, SAME, None)
 ONLY_FLOATS = (None, None, SAME)
@@ -114,6 +117,8 @@ class Case:
         if dtype in self.refuses:
             return None
         result = self.dtypes[2 if issubclass(dtype, nt.Floating) else dtype is not nt.Bool]
+        if result is WIDE_ENOUGH:
+            return nt.Float64 if dtype.bits >= 32 else nt.Float32
         return dtype if result is SAME else result
 
     @property
