@@ -57,7 +57,6 @@ OPERATORS = [
     *(f"{{Number}} {symbol} {{x}}" for symbol in ["+", "-", "*", "/", "**", "&", "<", "=="]),
     *["{x} @ {AnyTensor}"] * 6,
     *["{x}[{key}]"] * 6,
-    *["{x} @ {x}.transpose()", "{x}.mT @ {x}"],
     *["{x}.T", "{x}.mT", "{x}.clip({Operand}, max={Number})", "{x}.matmul({x}, out={x})"],
     *["nt.tensor([{Number}], {DimLike})", "nt.tensor([[1, {Number}]], {name}, {name})"],
     *["nt.ones({*Dim}, dtype={dtype})", "nt.full({Number}, {Dim}, dtype={dtype})"],

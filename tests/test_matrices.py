@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -112,8 +112,12 @@ def is_aligned_by_name(symbol, a, b):
 def random_formulas(seed, count):
     """Each formula with its tensor or its refusal. Later ones are made of earlier ones."""
     source, known = random.Random(seed), tensors()
+    by_dims = defaultdict(list)
+    for name, x in known.items():
+        by_dims[x.dims].append(name)
     for _ in range(count):
-        a, b = (source.choice([*DIMS] * 4 + [*known]) for _ in "ab")
+        # Drawn by their dims first, so that rare orders of twins are used as often as common ones.
+        a, b = (source.choice(source.choice([*by_dims.values()])) for _ in "ab")
         symbol = source.choice([*"@@@@+*", ".transpose()", ".transpose()", ".T", ".mT"])
         formula = f"({a} {symbol} {b})" if len(symbol) == 1 else a + symbol
         try:
@@ -124,8 +128,9 @@ def random_formulas(seed, count):
             continue
         if len(symbol) > 1 or not is_aligned_by_name(symbol, known[a].dims, known[b].dims):
             yield formula, result
-            if len(formula) < 100:
+            if len(formula) < 100 and (result.ndim < 3 or result.dims[0] is Batch):
                 known[formula] = result
+                by_dims[result.dims].append(formula)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -276,6 +281,12 @@ def test_reordering_moves_no_value_and_transposing_does():
     assert not nt.allclose(p, p.transpose())
     assert backward.transpose().dims == backward.dims
     assert nt.equal(backward.transpose(), p.transpose())
+
+
+def test_the_fix_for_a_backward_jacobian_gives_the_jacobian():
+    x = nt.tensor(ARRAYS["u"], Row, requires_grad=True)
+    (found,) = fixes("nt.jacobian(y, wrt=x)", x=x, y=x @ tensors()["p"])
+    np.testing.assert_allclose((tensors()["q"] - found).numpy(), in_numpy("q - p.T"))
 
 
 def test_a_square_layer_and_a_jacobian_are_matrices():

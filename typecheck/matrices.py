@@ -40,6 +40,7 @@ many.T  # error: x.T: the tensor has [Batch, State, Twin[State]]. Reordering
 m.transpose()  # error: transpose(): the tensor has [State], but needs two dims
 (h @ p).T @ h  # error: a @ b: [Twin[State], Meas] @ [Meas, State] would give [Twin[State], State]
 nt.outer(m @ p, m)  # error: outer(): the result would have [Twin[State], State]
+nt.jacobian(m @ p, wrt=m)  # error: jacobian(): the result would have [Twin[State], State]
 nt.affine(m, (p, p))  # error: affine(): a weight has [State, Twin[State]] and its input
 p @ p.swap_dims(State, Twin[State])  # error: a @ b: a twin comes before its dim
 p @ r  # error: a @ b: the left ends in Twin[State], but the right contracts Meas
@@ -52,6 +53,15 @@ def projected(h: NamedTensor[Float32, E, D], p: Square[D], r: Square[E]) -> Squa
 
 
 assert_type(projected(h, p, r), NamedTensor[Float32, Meas, Twin[Meas]])
+
+
+@nt.checked
+def spread(h: NamedTensor[Float32, E, D], p: Square[D]) -> Square[E]:
+    return h @ p @ h.transpose()
+
+
+assert_type(spread(h, p), NamedTensor[Float32, Meas, Twin[Meas]])
+spread(p, p.rename(Twin[State], Twin[Twin[State]]).rename(State, Twin[State]))  # error: spread(): D and E would stand for
 
 
 def symmetrised(a: NamedTensor[Float32, *B, D, Twin[D]]) -> NamedTensor[Float32, *B, D, Twin[D]]:
