@@ -832,7 +832,7 @@ class Overloads:
     def max(self: NamedTensor[T, *tuple[Any, ...]], dim1: type[Dim] | Dim, dim2: type[Dim] | Dim, /, *dims: type[Dim] | Dim) -> NamedTensor[T, *tuple[Any, ...]]: ...
     @overload
     def mean(self: NamedTensor[F, *tuple[Any, ...]]) -> NamedTensor[F]:
-        """Average over `dims`. Bool and integers give Float32. """
+        """Average over `dims`. Integers of 32 or 64 bits give Float64, and others and Bool Float32. """
     @overload
     def mean(self: NamedTensor[Any, *tuple[Any, ...]]) -> NamedTensor[Any]: ...
     @overload
