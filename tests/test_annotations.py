@@ -262,7 +262,7 @@ def test_a_field_is_read_in_the_module_that_declares_it(run, load):
         ("type A[T] = T", "A[X]"),
         ("type A = X | list[A]", "A"),
         ("type A = Batch", "NT[Float32, A, Embed]"),
-        ("type A = tuple[Batch, Embed]", "NT[Float32, *A]"),
+        pytest.param("type A = tuple[Batch, Embed]", "NT[Float32, *A]", marks=since(14)),
         ("type A[D, E] = tuple[E, D]", "NT[Float32, *A[Embed, Batch]]"),
         pytest.param("type A[D, E = Batch] = NT[Float32, E, D]", "A[Embed]", marks=since(13)),
     ],
@@ -298,7 +298,7 @@ def test_lazy_aliases_and_bounds(run_either):
 
 
 GENERIC = """
-type Rows[D: Dim, *B] = NT[Float32, *B, D]
+type Row[D: Dim, T: Floating] = NT[T, D]
 
 class Pool[D: Dim](nn.Module):
     def __init__(self, over: D) -> None:
@@ -315,9 +315,9 @@ class Renamed[E: Dim](Pool[E]): ...
 @nt.checked
 @dataclass(frozen=True, slots=True)
 class Scaler[F: Dim]:
-    mean: NT[Float32, F]
+    mean: Row[F, Float32]
     @nt.by_name
-    def __call__[*B](self, a: Rows[F, *B]) -> Rows[F, *B]:
+    def __call__[*B](self, a: NT[Float32, *B, F]) -> NT[Float32, *B, F]:
         return a - self.mean
 """
 

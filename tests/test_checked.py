@@ -432,6 +432,17 @@ def test_class_dims_follow_the_instance_and_are_never_guessed():
             silent(x)
 
 
+class Linked(Summing[E]):
+    partner: "Linked[E]"
+    over: type[E]
+
+
+def test_instances_may_hold_each_other():
+    first, second = Linked(), Linked()
+    first.partner, second.partner, second.over = second, first, Batch
+    assert first(x).dims == (Embed,)
+
+
 def test_a_layer_may_replace_a_dim_by_itself():
     @dataclass
     class Project(Generic[D, E]):

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVarTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
 
 from .. import rules
 from ..dims import Dim, is_dim, name_of
@@ -17,6 +17,7 @@ from ..rules.tokens import is_generic
 from .annotations import Either, NamePattern, Reader, TensorPattern, type_arguments
 
 _MOST_KEPT = 1024
+_Solution: TypeAlias = dict[type, dict[object, Dims | None]]
 
 
 class _Clue(NamedTuple):
@@ -72,10 +73,10 @@ class _Hierarchy:
         for base in [x for x in cls.__mro__ if self.terms[x] and _is_built_in(x)][-1:]:
             own = (dim for variable in _parameters(base) for dim in self.terms[base][variable])
             annotated.insert(0, _Clue("_names", tuple(own), rules.Layer))
-        # Dims come first, so that tensors are matched by name. A parameter is the weakest evidence.
+        # Dims come first, so that tensors are matched by name. A parameter is the weakest clue.
         clues = dict.fromkeys(annotated + passed)
         self.clues = sorted(clues, key=lambda clue: clue.kind is not Dim)
-        self._solutions: dict[object, dict[type, dict[object, Dims | None]]] = {}
+        self._solutions: dict[object, _Solution] = {}
 
     def _stand_in(self, variable: Any) -> Dims:
         role = "segment" if isinstance(variable, TypeVarTuple) else "variable"
@@ -92,14 +93,15 @@ class _Hierarchy:
                 yield from _clues_in(reader, attribute, annotation)
         self.variables.update(reader.variables.values())
 
-    def key(self, instance: object) -> tuple[object, ...]:
+    def key(self, instance: object, holders: tuple[int, ...] = ()) -> tuple[object, ...]:
         """The class as it was subscripted, and the dims that each clue finds in `instance`."""
-        found = [_held(clue, getattr(instance, clue.attribute, None)) for clue in self.clues]
+        holders += (id(instance),)
+        found = [_held(x, getattr(instance, x.attribute, None), holders) for x in self.clues]
         return getattr(instance, "__orig_class__", self.cls), *found
 
-    def solve(self, instance: object) -> dict[type, dict[object, Dims | None]]:
+    def solve(self, instance: object, holders: tuple[int, ...] = ()) -> _Solution:
         """For each class, what its variables stand for."""
-        key = self.key(instance)
+        key = self.key(instance, holders)
         solution = self._solutions.get(key)
         if solution is None:
             if len(self._solutions) >= _MOST_KEPT:
@@ -107,7 +109,7 @@ class _Hierarchy:
             solution = self._solutions[key] = self._solved(*key)
         return solution
 
-    def _solved(self, alias: Any, *found: Any) -> dict[type, dict[object, Dims | None]]:
+    def _solved(self, alias: Any, *found: Any) -> _Solution:
         own = self.terms[self.cls]
         known = {own[x][0]: dims for x, dims in _arguments(alias, Scope(self.cls), {}).items()}
         shared = {dim for terms in self.terms.values() for dims in terms.values() for dim in dims}
@@ -171,11 +173,13 @@ def _clues_in(reader: Reader, attribute: str, annotation: Any) -> Iterator[_Clue
     return (clue for clue in clues if any(map(is_generic, clue.dims)))
 
 
-def _held(clue: _Clue, value: Any) -> Dims | None:
+def _held(clue: _Clue, value: Any, holders: tuple[int, ...]) -> Dims | None:
     if clue.kind is Dim:
         return (name_of(value),) if isinstance(value, Dim) or is_dim(value) else None
-    if not isinstance(value, clue.kind):
+    if not isinstance(value, clue.kind) or id(value) in holders:  # Objects may hold each other.
         return None
     if isinstance(value, rules.Layer):
         return tuple(dim for each in value.args for dim in rules.as_dims(each))
-    return value.dims if isinstance(value, Named) else class_dims(value, clue.kind)[clue.variable]
+    if isinstance(value, Named):
+        return value.dims
+    return _hierarchy(type(value)).solve(value, holders).get(clue.kind, {}).get(clue.variable)
