@@ -4,7 +4,7 @@ from typing import Any, assert_type
 
 import namedtensor as nt
 import numpy as np
-from namedtensor import BFloat16, Dim, Float16, Float32, Float64, Floating, Int8, Int16, Int64, NamedTensor, UInt8, UInt16
+from namedtensor import BFloat16, Dim, Float16, Float32, Float64, Floating, Int8, Int16, Int32, Int64, NamedTensor, UInt8, UInt16
 
 
 class Batch(Dim): ...
@@ -28,7 +28,10 @@ assert_type(ids / 2, NamedTensor[Float32, Batch])
 assert_type(ids // 2, NamedTensor[Int64, Batch])
 assert_type(ids.astype(UInt8) + ids.astype(Int8), NamedTensor[Int16, Batch])
 assert_type(ids.astype(Int8).sum(), NamedTensor[Int64])
-assert_type(ids.mean(), NamedTensor[Float32])
+assert_type(ids.mean(), NamedTensor[Float64])
+assert_type(ids - ids.mean(), NamedTensor[Float64, Batch])
+assert_type(ids.astype(Int32).std(Batch), NamedTensor[Float64])
+assert_type(ids.astype(Int16).var(), NamedTensor[Float32])
 assert_type(mask.sum(), NamedTensor[Int64])
 assert_type(mask.mean(), NamedTensor[Float32])
 assert_type(mask * half, NamedTensor[Float16, Batch])
