@@ -11,6 +11,7 @@ import pytest
 import namedtensor as nt
 from namedtensor import nn
 from namedtensor.dims import declare
+from namedtensor.display.colours import NOT_A_NUMBER, POSITIVE
 from namedtensor.dtypes import CONCRETE
 from tests.dims import Batch, Col, Embed, Heads, Hidden, Key, Row, Seq
 
@@ -82,6 +83,50 @@ def test_heat_maps_follow_names(device):
     assert [label.get_text() for label in first.get_yticklabels()] == list("abc")
     np.testing.assert_array_equal(second.images[0].get_array(), x[Heads, 1].numpy(Seq, Key))
     assert first.images[0].get_clim() == second.images[0].get_clim()
+
+
+def drawn(x, dpi):
+    """The colours inside the frame of a heat map, as a file holds them."""
+    image, file = pytest.importorskip("matplotlib.image"), io.BytesIO()
+    figure = x.plot(x=Col, y=Row)
+    figure.axes[0].spines[:].set_visible(False)
+    figure.savefig(file, dpi=dpi)
+    file.seek(0)
+    pixels = (image.imread(file)[::-1, :, :3] * 255).round().astype(int)
+    left, low, right, high = figure.axes[0].get_position().extents * np.tile(pixels.shape[1::-1], 2)
+    inside = pixels[int(low) + 2 : int(high) - 2, int(left) + 2 : int(right) - 2]
+    return {
+        "#" + bytes(colour.tolist()).hex() for colour in np.unique(inside.reshape(-1, 3), axis=0)
+    }
+
+
+@pytest.mark.parametrize("dpi", [50, 200])
+@pytest.mark.parametrize("shape", [(4, 2000), (900, 5), (150, 150)])
+def test_heat_maps_blend_nothing_and_drop_nothing(shape, dpi):
+    values = np.zeros(shape)
+    values[shape[0] // 2 :] = 1
+    assert drawn(nt.tensor(values, Row, Col), dpi) == {POSITIVE[0], POSITIVE[-1]}
+    values[shape[0] // 2 + 1, shape[1] // 3] = np.nan
+    assert drawn(nt.tensor(values, Row, Col), dpi) == {POSITIVE[0], POSITIVE[-1], NOT_A_NUMBER}
+
+
+def cells(x):
+    return re.findall(r"<td[^>]*>([^<]*)", x._repr_html_())
+
+
+def test_print_options_set_the_digits():
+    x = nt.tensor([1013.250000004, 1013.75], Seq, dtype=nt.Float64)
+    assert "[1013.25, 1013.75]" in repr(x) and cells(x) == ["1013.25", "1013.75"]
+    with np.printoptions(precision=10):
+        assert "1013.250000004" in repr(x) and cells(x) == ["1013.250000004", "1013.75"]
+        assert "min 1013.250000004" in Page(x).text
+        assert cells(nt.tensor([0.1, 2.0], Seq)) == ["0.1", "2"]
+    with np.printoptions(precision=1):
+        assert "[1013.3, 1013.8]" in repr(x) and cells(x) == ["1013.3", "1013.8"]
+    assert cells(nt.tensor([1 / 3, -2 / 3], Seq)) == ["0.333", "-0.667"]
+    assert "..." in repr(long := nt.arange(Seq(300)))
+    with np.printoptions(threshold=300):
+        assert "..." not in repr(long)
 
 
 def test_lines_histograms_and_odd_names_are_drawn():

@@ -1,5 +1,7 @@
 """One colour scale for both kinds of picture: blue above zero, and orange below."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,17 @@ def numbers(x: AnyTensor, *dims: Any) -> NDArray[Any]:
     return array if is_native else array.astype(np.float32)
 
 
+def shrunk(grid: NDArray[Any], blocks: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The largest magnitude in each block, given where they start along each axis.
+
+    An average would show values that are not there, and every nth would miss a lone NaN or spike.
+    """
+    low = high = grid
+    for axis, starts in enumerate(blocks):
+        low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
+    return np.where(-low.astype(np.float64) > high, low, high)
+
+
 class Scale(NamedTuple):
     """The values at the two ends, and the colours between them."""
 
@@ -36,6 +49,12 @@ class Scale(NamedTuple):
         if low == high:
             low, high = min(low, 0.0), max(high, 0.0) if low else 1.0
         return cls(low, high, POSITIVE if low >= 0 else DIVERGING[: len(POSITIVE)])
+
+    @property
+    def digits(self) -> int:
+        """How many significant digits resolve about a hundredth of the range."""
+        size, span = max(abs(self.low), abs(self.high)), self.high - self.low
+        return 3 + max(math.floor(math.log10(size / span or 1)), 0)
 
     def rgb(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         """The colour of each value, along a new last axis. Infinities take the ends."""

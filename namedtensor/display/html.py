@@ -17,9 +17,10 @@ from ..core.values import Leaf
 from ..dims import Dim
 from ..dtypes import Bool
 from ..named.base import AnyTensor, Named
+from ..named.conversion import print_options
 from ..named.parameters import is_parameter
 from ..nn import holding, module as modules
-from .colours import Scale, numbers
+from .colours import Scale, numbers, shrunk
 
 _MOST_PANELS = 8
 _LARGEST_TABLE = (16, 10)
@@ -62,27 +63,34 @@ def _tensor(x: AnyTensor) -> str:
     if not array.size:
         return heading
     scale = Scale.of(array)
-    body = f"{_statistics(array, x.dtype is Bool)}{_panels(x, array, scale)}"
+    body = f"{_statistics(array, scale, x.dtype is Bool)}{_panels(x, array, scale)}"
     return f"<details open><summary>{heading}</summary>{body}</details>"
 
 
-def _statistics(array: NDArray[Any], is_mask: bool) -> str:
+def _statistics(array: NDArray[Any], scale: Scale, is_mask: bool) -> str:
     if is_mask:
         return f"<div>{_faint(f'{np.count_nonzero(array):,} of {array.size:,} True')}</div>"
     finite, parts = array[np.isfinite(array)], []
     if finite.size:
         with np.errstate(all="ignore"):
             mean, std = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
-        figures = {"min": finite.min(), "max": finite.max(), "mean": mean, "std": std}
-        parts.append(_faint(" · ".join(f"{k} {_number(v, 4)}" for k, v in figures.items())))
+        figures = {"min": finite.min(), "max": finite.max(), "mean": mean}
+        shown = [f"{name} {_number(value, scale.digits + 1)}" for name, value in figures.items()]
+        parts.append(_faint(" · ".join([*shown, f"std {_number(std, 4)}"])))
     for name, found in (("NaN", np.isnan(array)), ("infinite", np.isinf(array))):
         if count := np.count_nonzero(found):
             parts.append(f'<span class="nt-alarm">{count:,} {name}</span>')
     return f"<div>{' '.join(parts)}</div>"
 
 
-def _number(value: Any, digits: int = 3) -> str:
-    return str(value) if isinstance(value, np.integer) else f"{value:.{digits}g}"
+def _number(value: Any, digits: int) -> str:
+    """So many significant digits, or as many decimals as NumPy's print options ask for."""
+    if isinstance(value, np.integer):
+        return str(value)
+    if "precision" in print_options():
+        return np.array2string(np.array(value)).removesuffix(".")
+    # Past the shortest spelling that tells a float from its neighbours, digits are noise.
+    return min(f"{value:.{digits}g}", str(value), key=len)
 
 
 def _panels(x: AnyTensor, array: NDArray[Any], scale: Scale) -> str:
@@ -114,14 +122,14 @@ def _panels(x: AnyTensor, array: NDArray[Any], scale: Scale) -> str:
 
 def _legend(scale: Scale) -> str:
     gradient = f"background:linear-gradient(90deg,{','.join(scale.stops)})"
-    low, high = _faint(_number(scale.low)), _faint(_number(scale.high))
+    low, high = (_faint(_number(end, scale.digits)) for end in (scale.low, scale.high))
     return f'{low}<span class="nt-bar" style="{gradient}"></span>{high} &emsp;'
 
 
 def _table(grid: NDArray[Any], scale: Scale, x: AnyTensor) -> str:
     def cell(value: Any, colour: NDArray[np.uint8]) -> str:
         ink = "#fff" if colour @ (0.3, 0.59, 0.11) < 140 else "#111"
-        text = bool(value) if x.dtype is Bool else _number(value)
+        text = bool(value) if x.dtype is Bool else _number(value, scale.digits)
         return f'<td style="background:#{bytes(colour).hex()};color:{ink}">{text}</td>'
 
     lines = ["<th></th>" + "".join(f"<th>{j}</th>" for j in range(grid.shape[1]))]
@@ -131,12 +139,8 @@ def _table(grid: NDArray[Any], scale: Scale, x: AnyTensor) -> str:
 
 
 def _image(grid: NDArray[Any], scale: Scale, count: int) -> str:
-    # Not every nth value, which would miss a lone NaN or spike.
-    low = high = grid
-    for axis, size in enumerate(grid.shape):
-        starts = np.arange(0, size, -(-size // _MOST_PIXELS))
-        low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
-    pixels = scale.rgb(np.where(-low.astype(np.float64) > high, low, high))
+    blocks = [np.arange(0, size, -(-size // _MOST_PIXELS)) for size in grid.shape]
+    pixels = scale.rgb(shrunk(grid, blocks))
     rows, columns = grid.shape
     room = (640, 320) if count == 1 else (340, 200) if count < 3 else (190, 190)
     zoom = min(room[0] / columns, room[1] / rows, 24)

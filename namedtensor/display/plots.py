@@ -11,8 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from ..dims import listed, name_of
 from ..errors import SizeError
@@ -20,7 +22,7 @@ from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
 from ..named.symbolic import axis
 from ..rules import Name
-from .colours import NOT_A_NUMBER, POSITIVE, Scale, numbers
+from .colours import NOT_A_NUMBER, POSITIVE, Scale, numbers, shrunk
 
 _MOST_PANELS = 64
 _MOST_TICKS = 32
@@ -100,15 +102,33 @@ def _require_drawable(tensor: AnyTensor, facet: Name | None, labels: Labels) -> 
             )
 
 
+class _HeatMap(AxesImage):
+    """Never blends cells. Where several share a pixel, it shows the largest in magnitude."""
+
+    @override
+    def make_image(self, renderer: Any, magnification: float = 1.0, unsampled: bool = False) -> Any:
+        whole: Any = self.get_array()
+        pixels = abs(self.get_window_extent(renderer).size[::-1]) * magnification
+        counts = np.clip(pixels.astype(int), 1, whole.shape)
+        blocks = [np.arange(n) * size // n for n, size in zip(counts, whole.shape, strict=True)]
+        self.set_data(shrunk(whole.filled(np.nan), blocks))
+        try:
+            return super().make_image(renderer, magnification, unsampled)
+        finally:
+            self.set_data(whole)
+
+
 def _heat_map(ax: Axes, values: NDArray[Any], scale: Scale) -> None:
     colours = LinearSegmentedColormap.from_list("namedtensor", scale.stops)
-    ax.imshow(
-        np.clip(values.astype(np.float64), scale.low, scale.high),
-        cmap=colours.with_extremes(bad=NOT_A_NUMBER),
-        vmin=scale.low,
-        vmax=scale.high,
-        aspect="equal" if 0.5 <= values.shape[0] / values.shape[1] <= 2 else "auto",
+    image = _HeatMap(
+        ax, cmap=colours.with_extremes(bad=NOT_A_NUMBER), interpolation="nearest", origin="upper"
     )
+    rows, columns = values.shape
+    image.set_data(np.clip(values.astype(np.float64), scale.low, scale.high))
+    image.set_clim(scale.low, scale.high)
+    image.set_extent((-0.5, columns - 0.5, rows - 0.5, -0.5))
+    ax.add_image(image)
+    ax.set_aspect("equal" if 0.5 <= rows / columns <= 2 else "auto")
 
 
 def _lines(ax: Axes, values: NDArray[Any], rest: list[Name], labels: Labels, legend: bool) -> None:

@@ -1,6 +1,7 @@
 """Changing a tensor's dtype or device, and the doors from tensors to arrays and numbers."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, NoReturn
 
 import numpy as np
@@ -27,6 +28,16 @@ from .symbolic import axes, expr, labelled
 def on_host(x: Named) -> NDArray[Any]:
     """The values in main memory. The array may be the tensor's own: do not write to it."""
     return backend_for(x.device).download(revealed(x._value))
+
+
+_BRIEF = {"precision": 4, "threshold": 200}
+_NUMPYS_OWN = {"precision": 8, "threshold": 1000}
+
+
+def print_options() -> dict[str, Any]:
+    """NumPy's `precision` and `threshold`, where the user has changed them."""
+    options: Mapping[str, Any] = np.get_printoptions()
+    return {name: options[name] for name, own in _NUMPYS_OWN.items() if options[name] != own}
 
 
 class Conversion(Named):
@@ -131,7 +142,7 @@ class Conversion(Named):
         values = on_host(self)
         if values.dtype.name == "bfloat16":
             values = values.astype(np.float32)
-        text = np.array2string(values, separator=", ", precision=4, threshold=200)
+        text = np.array2string(values, separator=", ", **_BRIEF | print_options())
         gap = "\n" if self.dims else " "
         return f"{header}{', requires_grad' * self.requires_grad}:{gap}{text}"
 
