@@ -80,21 +80,26 @@ class Scope:
     """The names that the annotations of a function or a class can use.
 
     Make it where the definition is decorated: the local variables around it will not last.
-    Later on, a method can still be given the type `variables` of its class.
+    One that is made later can borrow from the scopes `beside` it, those of a class's methods, and
+    be given the class's type `variables`.
     """
 
-    def __init__(self, definition: Any, variables: Iterable[object] = ()) -> None:
+    def __init__(
+        self, definition: Any, variables: Iterable[object] = (), beside: Iterable[Scope] = ()
+    ) -> None:
         self._definition = definition if isinstance(definition, type) else _unwrapped(definition)
         self._qualname: str = getattr(self._definition, "__qualname__", "")
         module = sys.modules.get(getattr(self._definition, "__module__", None) or "")
         self._globals = getattr(self._definition, "__globals__", vars(module or builtins))
         self._locals: dict[str, Any] = {}
         frames = [frame for frame in _frames() if self._is_inside(frame)]
-        wanted = set(re.findall(r"\w+", repr(_written(self._definition)))) if frames else ()
+        wanted = _words(self._definition, frames[0].f_locals) if frames else set()
         for frame in reversed(frames):
             found = frame.f_locals
             self._locals |= _by_name(found.get("__type_params__", ()))
             self._locals |= {name: found[name] for name in wanted if name in found}
+        for scope in beside:
+            self._locals |= scope._locals
         self._locals |= _by_name(variables)
 
     def _is_inside(self, frame: FrameType) -> bool:
@@ -149,6 +154,14 @@ class _Names(dict[str, Any]):
             if name in names:
                 return names[name]
         return Unresolved(name, NameError(name=name))
+
+
+def _words(definition: Any, body: Mapping[str, Any]) -> set[str]:
+    """The names in its annotations, and in those of the class `body` that it may be part of."""
+    written = [_written(definition), body.get("__annotations__")]
+    if inspect.isfunction(initialize := body.get("__init__")):
+        written.append(_written(initialize))
+    return set(re.findall(r"\w+", repr(written)))
 
 
 def _unwrapped(function: Any) -> Any:

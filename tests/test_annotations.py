@@ -230,6 +230,29 @@ def test_a_generic_class_with_names_for_the_type_checker(run):
     """)
 
 
+def test_a_local_class_shows_its_dims_beside_local_ones(run):
+    run("""
+        def make():
+            class Local(Dim): ...
+            D, B = TypeVar("D", bound=Dim), TypeVarTuple("B")
+            Row = NT[Float32, Local, D]
+            class Pool(Generic[D]):
+                def __init__(self, mean: Row[D]):
+                    self.mean = mean
+                @nt.by_name
+                def __call__(self, a: NT[Float32, *B, D]) -> NT[Float32, *B]:
+                    return a.sum(a.dims[-1])
+            @dataclass
+            class Fields(Generic[D]):
+                mean: NT[Float32, Local, D]
+                @nt.by_name
+                def __call__(self, a: NT[Float32, *B, D]) -> NT[Float32, *B]:
+                    return a.sum(a.dims[-1])
+            return [cls(nt.ones(Local(1), Batch(2))) for cls in (Pool, Fields)]
+        assert [pool(x).dims for pool in make()] == [(Embed,), (Embed,)]
+    """)
+
+
 def test_a_field_is_read_in_the_module_that_declares_it(run, load):
     base = "Row = NT[Float32, Embed]\n@dataclass\nclass Base:\n    row: Row\n"
     load(POSTPONED + HEADER + base, "declaring")

@@ -114,7 +114,7 @@ def _wrap(function: Any, any_order: bool, strict: bool) -> Any:
         return _moved(result, moves, reordered) if moves else result
 
     contract.wrapper = wrapper
-    wrapper._contract = contract  # type: ignore[attr-defined]
+    vars(wrapper).update(_contract=contract, _scope=scope)
     return wrapper
 
 

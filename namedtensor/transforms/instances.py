@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
@@ -67,8 +68,8 @@ class _Hierarchy:
                 if typing.get_origin(alias) in self.terms:
                     self.terms[typing.get_origin(alias)] |= _arguments(alias, Scope(base), terms)
             if terms and not _is_built_in(base):
-                annotated += self._clues(base, terms)
-                passed += self._clues(vars(base).get("__init__"), terms)
+                annotated += self._clues(base, base)
+                passed += self._clues(vars(base).get("__init__"), base)
         # A built-in layer keeps the type arguments of its first generic class.
         for base in [x for x in cls.__mro__ if self.terms[x] and _is_built_in(x)][-1:]:
             own = (dim for variable in _parameters(base) for dim in self.terms[base][variable])
@@ -84,10 +85,12 @@ class _Hierarchy:
         self.variables.add(stand_in)
         return (stand_in,)
 
-    def _clues(self, definition: Any, terms: Mapping[object, Dims]) -> Iterator[_Clue]:
+    def _clues(self, definition: Any, cls: type) -> Iterator[_Clue]:
         if definition is None:
             return
-        reader = Reader(Scope(definition, terms), terms)
+        methods = filter(inspect.isfunction, vars(cls).values())
+        scopes = [vars(method)["_scope"] for method in methods if "_scope" in vars(method)]
+        reader = Reader(Scope(definition, self.terms[cls], scopes), self.terms[cls])
         for attribute, annotation in reader.scope.annotations().items():
             with contextlib.suppress(TypeError):  # An annotation that is not understood is no clue.
                 yield from _clues_in(reader, attribute, annotation)

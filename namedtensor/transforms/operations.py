@@ -70,6 +70,7 @@ def operation(function: F) -> F:
                 f"{rule.__name__} promises {promised}. Correct one of them."
             ) from None
 
+    vars(wrapper).update(_scope=scope)
     return wrapper  # type: ignore[return-value]
 
 
