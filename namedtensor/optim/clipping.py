@@ -29,7 +29,8 @@ _CALL = "clip_grad_norm()"
 
 def _clipped(*operands: Expr) -> list[Expr]:
     *gradients, limit = operands
-    squares = [cast(total(x * x, range(x.rank)), Float64) for x in map(widen, gradients)]
+    wide = [cast(x, Float64) for x in gradients]  # The square of 2e19 is beyond Float32.
+    squares = [total(x * x, range(x.rank)) for x in wide]
     norm = sqrt(functools.reduce(operator.add, squares))
     ratio = convert(limit, Float64, norm.device) / (norm + 1e-6)
     scale = where(ratio > 1, 1, ratio)
