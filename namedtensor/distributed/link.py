@@ -27,6 +27,8 @@ Kind: TypeAlias = Literal["sum", "gather", "broadcast", "check"]
 
 _LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _SPIN_SECONDS, _GRACE_SECONDS = 0.02, 2.0
+MOST_BYTES = 1 << 28
+"""A larger exchange goes in pieces, since Open MPI counts elements in 32 bits."""
 
 
 class Claim(NamedTuple):
@@ -122,16 +124,24 @@ class Link:
         return received
 
     def _on_cpu(self, kind: Kind, sent: Array, received: Array) -> None:
-        if kind == "sum":
-            self.comm.Allreduce(sent, received)
-            return
-        # As bytes, since MPI has no half precision.
-        sent, received = (x.reshape(-1).view(np.uint8) for x in (sent, received))
-        if kind == "gather":
-            self.comm.Allgather(sent, received)
-        else:
-            received[...] = sent
-            self.comm.Bcast(received)
+        sent, received = sent.reshape(-1), received.reshape(-1)
+        if kind != "sum":  # As bytes, since MPI has no half precision.
+            sent, received = sent.view(np.uint8), received.view(np.uint8)
+        rows = received.reshape(-1, sent.size)
+        length = max(1, MOST_BYTES // (sent.itemsize * len(rows)))
+        for start in range(0, sent.size, length):
+            ours, theirs = sent[start : start + length], rows[:, start : start + length]
+            if kind == "sum":
+                self.comm.Allreduce(ours, theirs)
+            elif kind == "broadcast":
+                theirs[...] = ours
+                self.comm.Bcast(theirs)
+            elif theirs.flags.c_contiguous:
+                self.comm.Allgather(ours, theirs)
+            else:
+                together = np.empty(theirs.shape, np.uint8)
+                self.comm.Allgather(ours, together)
+                theirs[...] = together
 
     def _on_gpu(self, device: str) -> Callable[[Kind, Array, Array], None]:
         from .cuda import Gpus
