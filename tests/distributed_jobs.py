@@ -9,7 +9,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import distributed, nn, optim
-from namedtensor.distributed import buckets
+from namedtensor.distributed import buckets, link
 from tests.dims import Batch, Embed, Hidden, Seq
 from tests.training import MODES, Net, batch, compiled, same_state
 
@@ -44,12 +44,43 @@ def collectives(world):
     assert world.gather(nt.zeros(Batch(0)), Batch).shape == (Batch(0),)
 
 
+def pieces(world):
+    """Every kind of exchange, in messages that do not divide it evenly."""
+    most, link.MOST_BYTES = link.MOST_BYTES, 20
+    collectives(world)
+    model = world.replicate(Net(5).astype(nt.Float64))
+    assert all(all(same_everywhere(world, w)) for w in model.parameters())
+    link.MOST_BYTES = most
+
+
+def huge(world):
+    """Every kind of exchange, on over 2 GiB. Each of two ranks needs about 7 GB of memory."""
+    size = (1 << 31) + 8
+
+    def marked(size, dtype, mark):
+        x = nt.zeros(Batch(size), dtype=dtype)
+        x[Batch, :: size // 7] = x[Batch, -1] = mark
+        return x
+
+    def marks(x):
+        """The values that are not zero, from the first element to the last."""
+        array = x.numpy()
+        assert array[0] and array[-1]
+        return array[array.nonzero()].tolist()
+
+    assert marks(world.replicate(marked(size, nt.UInt8, world.rank + 1))) == [1] * 9
+    assert marks(world.gather(marked(size, nt.UInt8, world.rank + 1), Batch)) == [1] * 9 + [2] * 9
+    assert marks(world.sum(marked(size // 4, nt.Float32, world.rank + 1))) == [3] * 9
+    print("finished")
+
+
 def trained(world, mode, x, loss_of):
     """Three steps. Without a world, they are on the whole batch."""
     nt.seed(world.rank if world else 0)
     model = Net().eval()
     model.unused = nn.parameter(nt.ones(Embed(2)))
     model.second.astype(nt.Float64)
+    model._spare = nn.Linear(Embed(2), Hidden(2)).freeze()
     optimizer = optim.AdamW(model.parameters(), lr=0.05)
     if world:
         world.replicate(model)
@@ -185,7 +216,7 @@ def resumable(world, path, steps, dropout=False):
 
 
 def everything(world, folder):
-    for job in (randomness, collectives, training, ordering, threads, disagreements):
+    for job in (randomness, collectives, pieces, training, ordering, threads, disagreements):
         job(world)
     resumable(world, Path(folder, f"first half on {world.size}"), 2, dropout=True)
     resumed = resumable(world, Path(folder, f"first half on {world.size}"), 4, dropout=True)

@@ -2,21 +2,25 @@ import json
 import math
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import namedtensor as nt
 from namedtensor import nn, optim
+from namedtensor.checkpoints import files
 from namedtensor.dims import declare
 from namedtensor.dtypes import CONCRETE
 from tests.dims import Batch, Embed, Hidden, Seq, Vocab
-from tests.training import MODES, Net, batch, same_state, trainer
+from tests.training import MODES, Net, batch, same_state, trainer, tuning
 
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and accounting")
@@ -131,7 +135,8 @@ def test_version_1_still_opens():
     run["table"] = nt.zeros(nt.Twin[Seq](2), Seq(2), dtype=nt.BFloat16)
     model = run["model"]
     run["descent"] = optim.SGD([model.first.bias], momentum=0.5)
-    nt.restore(FIXTURES / "version_1.safetensors", run)
+    with warnings.catch_warnings(action="error"):
+        nt.restore(FIXTURES / "version_1.safetensors", run)
     assert (run["step"], run["best"], run["random"].state.item()) == (1, 0.25, 2**63 + 5)
     assert run["table"].astype(nt.Float32).tolist() == [[1, 3], [2, 4]]
     # Every weight was 1, and took one step at the rate 0.025 with a gradient of 2.
@@ -142,6 +147,108 @@ def test_version_1_still_opens():
     assert state["groups.0.steps"].tolist() == [1] * 4 and run["optimizer"].lr == 0.05
     assert run["descent"].state_dict()["groups.0.momentum_buffer.0"].tolist() == [2] * 4
     assert run["schedule"].state_dict()["groups.0.step"].item() == 1
+
+
+def stored(path):
+    """The bytes under each key of a file."""
+    nt.zeros(dtype=nt.BFloat16)  # NumPy learns of bfloat16.
+    return {key: x.tobytes() for key, x in load_file(path).items()}
+
+
+PRIVATE = "model._norm.weight, model._norm.bias, .*num_batches_tracked, model._gain"
+
+
+def test_version_1_with_frozen_private_and_half_precision_weights_opens_whole(path):
+    """The file is `tuning()` after three steps, as version 1 saved it."""
+    fixture, run = FIXTURES / "version_1_tuning.safetensors", tuning()
+    trainer(**run)(batch())  # So that there is state to replace.
+    private = run["model"]._norm.state_dict()
+    with pytest.warns(UserWarning, match=f"keep the values that they have: {PRIVATE}.$") as caught:
+        nt.restore(fixture, run)
+    assert caught[0].filename == __file__ and same_state(run["model"]._norm, private)
+    nt.save(path, run)
+    old, new = stored(fixture), stored(path)
+    # Its optimizer did not list the two frozen weights, which come first.
+    for key in old.keys() - {"optimizer.groups.0.steps"}:
+        name, _, position = key.rpartition(".")
+        assert new[f"{name}.{int(position) + 2}" if "exp_avg" in key else key] == old[key]
+    assert run["optimizer"].state_dict()["groups.0.steps"].tolist() == [0, 0, *[3] * 7]
+    assert not any(new["optimizer.groups.0.master.4"])
+    before = run["model"].half.weight.astype(nt.Float32)
+    trainer(**run)(batch())
+    assert (run["model"].half.weight.astype(nt.Float32) - before).abs().max().item() < 0.02
+
+
+def test_the_parts_of_version_1_open_alone():
+    fixture = FIXTURES / "version_1_tuning.safetensors"
+    run = tuning()
+    nt.restore(fixture, run["schedule"], under="schedule")
+    assert run["optimizer"].lr == 0.005
+    run["model"].unfreeze()
+    nt.restore(fixture, run["optimizer"], under="optimizer")
+    assert run["optimizer"].state_dict()["groups.0.steps"].tolist() == [0, 0, *[3] * 7]
+    with pytest.raises(nt.CheckpointError, match=r"steps has \[Parameter\(7\)\], not"):
+        nt.restore(fixture, optim.Adam(run["model"].parameters()), under="optimizer")
+    before = run["model"].state_dict()
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=PRIVATE):
+        nt.restore(fixture, run["model"], under="model")
+    assert same_state(run["model"], before)
+
+
+def test_version_2_still_opens(path):
+    """The file is `tuning()` after three steps. Never write it again."""
+    fixture = FIXTURES / "version_2.safetensors"
+    with warnings.catch_warnings(action="error"):
+        nt.save(path, run := nt.restore(fixture, tuning()))
+    assert stored(path) == stored(fixture)
+    assert run["model"]._norm.num_batches_tracked.item() == 3 and run["optimizer"].lr == 0.005
+    assert nt.equal(
+        run["optimizer"].state_dict()["groups.0.master.4"].astype(nt.BFloat16),
+        run["model"].half.weight,
+    )
+    run["model"]._more = nn.parameter(nt.ones())
+    with pytest.raises(nt.CheckpointError, match=r"model\._more is missing"):
+        nt.restore(fixture, run)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_run_resumes_bit_for_bit_whatever_has_been_frozen(nested, mode, path):
+    def state(run):
+        if not nested:
+            return run
+        holder = nn.Module()
+        vars(holder).update(run)
+        return holder
+
+    run, x = tuning(), batch()
+    step = trainer(**run, mode=mode)
+    step(x), step(x)
+    run["model"].second.freeze()  # It has state, and `first` has none.
+    nt.save(path, state(run))
+    run["model"].unfreeze()
+    expected = [step(x).item() for _ in range(3)]
+    for prepare in (nn.Module.freeze, nn.Module.unfreeze):
+        resumed = tuning()
+        step = trainer(**resumed, mode=mode)
+        if prepare(resumed["model"]).first.bias.requires_grad:
+            step(x)
+        nt.restore(path, state(resumed))
+        resumed["model"].unfreeze()
+        assert [step(x).item() for _ in range(3)] == expected
+        assert all(same_state(resumed[key], run[key]) for key in run)
+
+
+def test_state_that_a_trained_weight_needs_is_never_made_up():
+    run = new_run()
+    trainer(**run)(batch())
+    state = run["optimizer"].state_dict()
+    del state["groups.0.exp_avg.1"]
+    frozen = optim.AdamW(Net().freeze().parameters())
+    for optimizer in (new_run()["optimizer"], frozen):
+        with pytest.raises(nt.CheckpointError, match=r"exp_avg\.1 is missing"):
+            optimizer.load_state_dict(state)
+    assert len(frozen.state_dict()) == 2
 
 
 def test_one_error_lists_every_mismatch_and_nothing_changes(path):
@@ -192,7 +299,7 @@ ROW = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
         (lambda path: path.write_text("name,weight\na,1\n"), "not safetensors"),
         (lambda path: path.write_bytes(path.read_bytes() + b" "), "not safetensors"),
         (with_header({"tensor": ROW | {"shape": [2**40]}}), "not safetensors"),
-        (with_metadata("version", "2"), "version 2.*newer release"),
+        (with_metadata("version", "3"), "version 3.*newer release"),
         (with_metadata("dims", "{"), "damaged"),
         (with_metadata("dims", '{"tensor": 3}'), "damaged"),
         (with_metadata("dims", '{"tensor": []}'), "damaged"),
@@ -236,6 +343,99 @@ def test_a_file_that_is_cut_while_it_is_open_is_refused(path):
     os.truncate(path, 1000)
     with pytest.raises(nt.CheckpointError, match="a could not be read"):
         file.tensor("a", Seq)
+
+
+def overwrite(path, state, keep_times=False):
+    """Put another checkpoint in the same file, as `cp` does."""
+    was = path.stat()
+    files.write(other := path.with_name("other"), state, {}, {})
+    shutil.copyfile(other, path)
+    if keep_times:
+        os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+ONES = {"a": np.ones(4, "f4"), "b": np.ones(4, "f4")}
+
+
+@pytest.mark.parametrize("keep_times", [False, pytest.param(True, marks=posix)])
+@pytest.mark.parametrize("size", [4, 50])
+def test_a_file_that_is_overwritten_while_it_is_open_is_refused(size, keep_times, path):
+    files.write(path, ONES, {}, {})
+    with nt.Checkpoint(path) as file:
+        first = file.tensor("a", Seq)
+        overwrite(path, {"a": np.zeros(size, "f4"), "b": np.zeros(4, "f4")}, keep_times)
+        with pytest.raises(nt.CheckpointError, match=r"b could not be read.* overwritten"):
+            file.tensor("b", Seq)
+    assert first.tolist() == [1] * 4
+
+
+def test_restore_notices_a_file_that_is_overwritten_while_it_reads(path, monkeypatch):
+    files.write(path, ONES, {}, {})
+    read, state = files._Reader.read, {key: nt.zeros(Seq(4)) for key in ONES}
+
+    def read_and_overwrite(*arguments):
+        array = read(*arguments)
+        overwrite(path, {key: x * 2 for key, x in ONES.items()})
+        return array
+
+    monkeypatch.setattr(files._Reader, "read", read_and_overwrite)
+    with pytest.raises(nt.CheckpointError, match="overwritten"):
+        nt.restore(path, state, by_position=True)
+    assert not any(x.any() for x in state.values())
+
+
+@posix
+@pytest.mark.parametrize(
+    "change",
+    [
+        Path.unlink,
+        lambda path: path.chmod(0o400),
+        lambda path: path.rename(path.with_name("best")),
+        lambda path: path.with_name("best").hardlink_to(path),
+        lambda path: nt.save(path, {"a": 2}),
+    ],
+)
+def test_an_open_file_may_be_moved_or_replaced(change, path):
+    nt.save(path, {"a": 1})
+    with nt.Checkpoint(path) as file:
+        change(path)
+        assert file.tensor("a").item() == 1
+
+
+@posix
+def test_files_are_closed(path):
+    def is_open():
+        return any(x.resolve() == path for x in Path("/proc/self/fd").iterdir())
+
+    nt.save(path, {"a": 1})
+    with nt.Checkpoint(path) as file:
+        assert is_open()
+    file.close()
+    with pytest.raises(nt.CheckpointError, match="is closed"):
+        file.tensor("a")
+    assert not is_open() and file.keys() == ["a"]
+    nt.Checkpoint(path).tensor("a")
+    assert not is_open()
+    for damage in (lambda path: None, with_metadata("dims", "{"), with_header([])):
+        damage(path)
+        with pytest.raises(nt.CheckpointError) as caught:
+            nt.restore(path, {"b": 0})
+        assert caught.traceback and not is_open()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    nt.save("~/runs/a", {"step": 3})
+    assert os.listdir() == ["home"] and nt.restore(Path("~/runs/a"), {"step": 0}) == {"step": 3}
+    assert nt.Checkpoint("~/runs/a").keys() == ["step"]
+
+
+def test_files_say_that_they_have_pytorchs_layouts(path):
+    nt.save(path, Net())
+    with safe_open(path, "numpy") as file:
+        assert file.metadata()["format"] == "pt"
 
 
 def test_restoring_again_leaves_the_earlier_values_to_those_who_hold_them(path):

@@ -63,6 +63,14 @@ def test_a_rank_that_stops_ends_the_job(job, words):
 
 
 @pytest.mark.slow
+def test_tensors_of_over_two_gibibytes():
+    if sys.platform != "linux" or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20e9:
+        pytest.skip("needs 20 GB of memory")
+    output, status = launch(2, "-m", jobs.__name__, "huge")
+    assert (status, output.count("finished")) == (0, 2), output
+
+
+@pytest.mark.slow
 def test_the_character_transformer_resumes_on_other_ranks(tmp_path):
     (text := tmp_path / "text.txt").write_text("abcd" * 300)
     arguments = [text, "--sample", 1, "--checkpoint", tmp_path / "run"]

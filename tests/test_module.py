@@ -1,7 +1,11 @@
+import collections
 import copy
 import dataclasses
 import functools
+import io
+import logging
 import pickle
+import time
 import types
 import weakref
 
@@ -10,8 +14,8 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import nn
-from tests.dims import Batch, Embed, Hidden, Seq
-from tests.training import Affine, Net, batch, same_state
+from tests.dims import Batch, Embed, Hidden, Seq, Vocab
+from tests.training import MODES, Affine, Net, Tuned, batch, compiled, same_state
 
 
 def weight():
@@ -66,6 +70,51 @@ def test_blocks_that_all_know_each_other_are_entered_once():
         block._peers = list(model)
     assert list(model.state_dict()) == keys
     assert len(model.eval().parameters()) == 60 and len(model.modules()) == 31
+
+
+def test_public_references_with_too_many_paths_are_refused(monkeypatch):
+    monkeypatch.setattr("namedtensor.nn.holding._MOST_KEYS", 100)
+    model = nn.Sequential(*(Affine(Embed(2), Hidden(2)) for _ in range(30)))
+    for block in model:
+        block.peers = list(model)
+    with pytest.raises(ValueError, match="a name that starts with _"):
+        model.state_dict()
+
+
+def test_private_weights_are_saved_and_private_caches_are_not():
+    inner = Tuned()
+    inner._lookup = {"frozen": Affine(Embed(2), Hidden(2)).freeze().bias, "seen": nt.ones()}
+    inner._compiled = nt.compile(nn.ReLU())
+    inner._compiled._function.inside = [nt.ones(), nt.Generator(0)]
+    inner._norm._cache, inner._random = nt.ones(), nt.Generator(0)
+    inner._aliases = [inner.second, inner.second.bias, inner._gain]
+    model = nn.Module()
+    model._inner = inner
+    norm = ["weight", "bias", "running_mean", "running_var", "num_batches_tracked"]
+    assert set(model.state_dict()) == {f"_inner.{key}" for key in inner.state_dict()}
+    assert [key for key in inner.state_dict() if key.startswith("_")] == [
+        *(f"_norm.{name}" for name in norm),
+        "_gain",
+        "_lookup.frozen",
+        "_compiled.inside.0",
+        "_compiled.inside.1.state",
+    ]
+
+
+def test_a_private_key_gives_way_to_a_public_one_that_comes_later():
+    model = nn.Module()
+    model._early = layer = Affine(Embed(2), Hidden(2))
+    model.late = layer
+    assert list(model.state_dict()) == ["late.weight", "late.bias"]
+
+
+def test_a_snapshot_must_have_the_private_weights():
+    model = Tuned()
+    public = {key: x for key, x in Tuned().state_dict().items() if not key.startswith("_")}
+    with pytest.raises(nt.CheckpointError, match="_gain is missing"):
+        model.load_state_dict(public)
+    model.load_state_dict(model.state_dict() | public)
+    assert nt.equal(model.first.bias, public["first.bias"])
 
 
 def test_a_namespace_is_searched():
@@ -135,7 +184,7 @@ def test_hidden_weights_are_refused_unless_they_have_a_key_too(hide, make):
             call()
     assert model.training and repr(model).startswith("Net(")
     model._held_too = held
-    assert list(model.state_dict()) == keys
+    assert [key for key in model.state_dict() if not key.startswith("_held_too")] == keys
 
 
 @pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
@@ -143,6 +192,76 @@ def test_a_hidden_layer_without_weights_follows_the_mode(hide):
     dropout = nn.Dropout()
     model = Wrapper(hide(dropout))
     assert not model.eval().state_dict() and not dropout.training
+
+
+COLLECTIONS = {
+    "list": list,
+    "tuple": tuple,
+    "deque": collections.deque,
+    "set": lambda items: set(map(Box, items)),
+    "dict": lambda items: dict(enumerate(items)),
+    "ordered": lambda items: collections.OrderedDict(enumerate(items)),
+    "array": lambda items: np.fromiter(items, object),
+    "rows": lambda items: [[(item,)] for item in items],
+    "chain": lambda items: functools.reduce(lambda rest, item: Box((item, rest)), items),
+}
+
+
+@pytest.mark.parametrize("collect", COLLECTIONS.values(), ids=COLLECTIONS)
+def test_hidden_layers_are_found_at_any_position(collect):
+    layer, dropout = Net(), nn.Dropout()
+    for position in (0, 49, 50, 199, 200, 201, 499):
+        items = [Box(i) for i in range(500)]
+        items[position] = layer
+        model = Wrapper(Box(collect(items)))
+        for call in (model.parameters, model.parameters, model.state_dict):
+            with pytest.raises(TypeError, match="hides a Net"):
+                call()
+        items[position] = dropout
+        model.inside = Box(collect(items))
+        assert not model.eval().training and not dropout.training
+        assert model.train().training and dropout.training
+
+
+def test_the_search_ends_on_cycles_and_on_rows_that_know_their_data_set():
+    data = Box([])
+    data.inside += [Box(data) for _ in range(5000)]
+    data.inside[9].inside = [[]]
+    data.inside[9].inside[0].append(data.inside[9].inside)
+    assert not Wrapper(data).state_dict()
+
+
+def test_a_data_set_is_searched_again_when_it_may_have_gained_weights():
+    older, data = Net(), Box([[i] for i in range(1000)])
+    model = Wrapper(data)
+    assert not model.parameters()
+    data.inside[700] = newer = Net()
+    with pytest.raises(TypeError, match="hides a Net"):
+        model.parameters()
+    data.inside[700] = None
+    assert not model.parameters() and newer.parameters()
+    data.inside[700] = older
+    with pytest.raises(TypeError, match="hides a Net"):
+        model.state_dict()
+
+
+def test_parameters_does_not_walk_a_growing_data_set_on_every_step():
+    model = Net()
+    model.first.data = data = Box([Box([i]) for i in range(50_000)])
+
+    def seconds():
+        data.inside.append(Box([0]))
+        began = time.process_time()
+        assert len(model.parameters()) == 4 and len(model.first.parameters()) == 2
+        return time.process_time() - began
+
+    assert seconds() > 10 * min(seconds() for _ in range(5))
+
+
+def test_the_search_does_not_leave_the_model_through_a_stream_a_logger_or_globals():
+    stream, logger, other = io.StringIO(), logging.Logger("training"), Net()
+    stream.notebook = logger.notebook = Box(other)
+    assert not Wrapper(Box([stream, logger, {"__builtins__": {}, "other": other}])).parameters()
 
 
 def test_hidden_layers_may_refer_to_each_other():
@@ -215,14 +334,156 @@ def test_a_frozen_module_is_saved_but_not_trained():
     model = Net()
     model.first.freeze()
     model(batch()).sum().backward()
-    assert [key for key, _ in model.named_parameters()] == ["second.weight", "second.bias"]
+    assert [w.requires_grad for w in model.parameters()] == [False, False, True, True]
     assert model.first.weight.grad is None and "first.weight" in model.state_dict()
     assert model.second.weight.grad is not None
     model.zero_grad()
     assert model.second.weight.grad is None
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+DUPLICATES = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+
+
+@pytest.mark.parametrize("duplicate", [lambda x: x, *DUPLICATES])
+def test_frozen_weights_stay_parameters_and_buffers_stay_buffers(duplicate):
+    model = Everything()
+    model.mean, model.late = nt.zeros(Embed(2)), [nt.ones(Embed(2), requires_grad=True)]
+    model = duplicate(model.freeze()).astype(nt.BFloat16)
+    assert [key for key, _ in model.named_parameters()] == [*PARAMETERS, "late.0"]
+    assert {(w.dtype, w.requires_grad) for w in model.parameters()} == {(nt.BFloat16, False)}
+    assert all(w.requires_grad for w in model.unfreeze().parameters())
+    assert not model.mean.requires_grad
+    (model.own * model.heads["tied"]).sum().backward()
+    assert model.unfreeze().own.grad.tolist() == (2 * model.own).tolist()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_frozen_average_follows_its_model(mode):
+    model, average = Net(), Net().freeze()
+    start, end = average.state_dict(), model.state_dict()
+
+    @nt.no_grad()
+    def update():
+        for ours, theirs in zip(average.parameters(), model.parameters(), strict=True):
+            ours.mul_(0.5).add_(0.5 * theirs)
+
+    update = compiled(update, mode)
+    for _ in range(3):
+        update()
+    for key, found in average.state_dict().items():
+        assert nt.allclose(found, start[key] / 8 + end[key] * 7 / 8, atol=1e-6)
+
+
+def test_a_frozen_weight_that_is_written_to_with_gradients_on_is_still_saved():
+    model, average = Net(), Net().freeze()
+    average.first.bias.add_(model.first.bias)
+    assert list(average.state_dict()) == list(model.state_dict())
+    assert not average.freeze().first.bias.requires_grad
+
+
+@pytest.mark.parametrize("half", [nt.BFloat16, nt.Float16])
+def test_astype_narrows_no_buffer_below_float32(half):
+    model = nn.Sequential(nn.BatchNorm(Embed(4)), nn.Linear(Embed(4), Hidden(2)))
+    model._times = nt.tensor([100_000.0, 100_001.0], Seq, dtype=nt.Float64)
+    model.small = nt.ones(dtype=nt.BFloat16)
+    exact, x = copy.deepcopy(model), batch().astype(half)
+    model.astype(half)
+    assert model._times.dtype is nt.Float32 and model._times.tolist() == [100_000, 100_001]
+    assert model.small.dtype is nt.BFloat16 and {w.dtype for w in model.parameters()} == {half}
+    for training in (True, False):
+        y, expected = model.train(training)(x), exact.train(training)(x.astype(nt.Float32))
+        assert y.dtype is half and nt.allclose(y.astype(nt.Float32), expected, atol=0.05)
+    assert nt.allclose(model[0].running_var, exact[0].running_var)
+    assert model.astype(nt.Float64).small.dtype is model._times.dtype is nt.Float64
+
+
+REARRANGEMENTS = {
+    "T": lambda w: w.T,
+    "rename": lambda w: w.rename(Vocab, Hidden),
+    "permute": lambda w: w.permute(Embed, Vocab),
+    "flatten": lambda w: w.flatten(Vocab, Embed, into=Hidden),
+    "chain": lambda w: w.T.rename(Vocab, Hidden).unflatten(Hidden, into=(Seq(2), Batch)),
+}
+SOURCES = {
+    "trained": lambda table: table,
+    "frozen": nn.Module.freeze,
+    "copied": lambda table: copy.deepcopy(table).freeze(),
+    "converted": lambda table: table.astype(nt.Float64),
+}
+
+
+@pytest.mark.parametrize("gradients", [lambda f: f, nt.no_grad()], ids=["taped", "no_grad"])
+@pytest.mark.parametrize("prepare", SOURCES.values(), ids=SOURCES)
+@pytest.mark.parametrize("view", REARRANGEMENTS.values(), ids=REARRANGEMENTS)
+def test_a_tie_through_a_view_is_refused(view, prepare, gradients):
+    table, head = prepare(nn.Embedding(Vocab(4), Embed(2))), nn.Linear(Embed(2), Vocab(4))
+    tied, before = gradients(view)(table.weight), head.weight
+    for name, value in [("weight", tied), ("_new", tied), ("nested", {"a": [1, (tied,)]})]:
+        with pytest.raises(TypeError, match=rf"Linear: {name}\S* is a view of a parameter"):
+            setattr(head, name, value)
+    assert head.weight is before
+    head.later = []
+    head.later.append(tied)
+    for call in (head.parameters, head.state_dict, lambda: head.load_state_dict({})):
+        with pytest.raises(TypeError, match=r"later\.0 is a view of a parameter"):
+            call()
+    head.later[0], head.weight = tied.clone(), table.weight
+    assert head.parameters()[0] is table.weight
+
+
+@pytest.mark.parametrize("size", [4, 40_000])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_slice_of_a_parameter_is_refused_as_a_weight(frozen, size):
+    table, head = nn.Embedding(Vocab(size), Embed(2)), nn.Linear(Embed(2), Vocab(3))
+    with nt.no_grad():
+        table.weight *= 2
+    part = (table.freeze() if frozen else table).weight[Vocab, 1:4]
+    for assign in (lambda: setattr(head, "weight", part), lambda: Wrapper([part])):
+        with pytest.raises(TypeError, match="is a view of a parameter"):
+            assign()
+
+
+def test_a_tie_that_had_to_copy_is_refused():
+    w = nn.parameter(nt.ones(Vocab(4), Embed(2)))
+    for tied in (w.flatten(Embed, Vocab, into=Hidden), w.T.contiguous()):
+        with pytest.raises(TypeError, match="is a view of a parameter"):
+            Wrapper(tied)
+
+
+class Remembering(Net):
+    def __init__(self):
+        super().__init__()
+        self.anchor, self._best = self.first.weight.detach(), self.first.state_dict()
+        self.mask = nt.ones(Seq(4), Embed(4)).rename(Seq, Hidden)
+
+    def __call__(self, x):
+        self._input, self._hidden = x.T, [self.first(x).rename(Hidden, Seq)]
+        self._state = nt.broadcast(self.second.bias, x)[0]
+        self._row, self._same = self.first.weight[Hidden, 0], self.first.bias.astype(x.dtype)
+        return self.second(self._hidden[0].rename(Seq, Hidden)) + self._state + self._row
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_activations_and_snapshots_may_be_kept(mode):
+    model = Remembering()
+    anchor, optimizer = model.anchor.tolist(), nt.optim.SGD(model.parameters(), lr=0.01)
+
+    def step(x):
+        model.zero_grad()
+        model(x).square().mean().backward()
+        assert len(model.parameters()) == 4
+        optimizer.step()
+
+    step = compiled(step, mode)
+    for size in (1, 6, 6, 6):
+        step(batch(size))
+        with nt.no_grad():
+            model(batch(size))
+        assert len(model.state_dict()) == 6
+    assert model.anchor.tolist() == anchor != model.first.weight.tolist()
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES)
 def test_a_copy_keeps_its_sharing_to_itself(duplicate):
     model = Everything()
     other = duplicate(model)

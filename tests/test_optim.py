@@ -10,7 +10,7 @@ import namedtensor as nt
 from namedtensor import nn, optim
 from namedtensor.core.values import rebind
 from tests.dims import Batch, Embed, Hidden
-from tests.training import MODES, Net, batch, same_state, trainer
+from tests.training import MODES, Net, batch, compiled, same_state, trainer
 
 SETTINGS = [
     ("SGD", {"lr": 0.05}),
@@ -91,6 +91,8 @@ def history(mode, device):
     train(scheduled)
     model.first.freeze()
     train(scheduled)
+    model.first.unfreeze()
+    train(scheduled)
     return [*losses, optimizer.lr]
 
 
@@ -128,6 +130,92 @@ def test_half_precision_weights_keep_float32_state(half):
     np.testing.assert_allclose(square.numpy(), 0.001 * 2.0**-28, rtol=1e-5)
     moved = (before - model.first.weight).astype(nt.Float32)
     np.testing.assert_allclose(moved.numpy(), 0.125, atol=0.02)
+
+
+HALF_SETTINGS = [
+    ("SGD", {"lr": 1e-4}),
+    ("SGD", {"lr": 1e-5, "momentum": 0.9, "weight_decay": 0.1}),
+    ("AdamW", {"lr": 1e-4}),
+]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("half", [nt.BFloat16, nt.Float16])
+@pytest.mark.parametrize(("name", "settings"), HALF_SETTINGS)
+def test_half_precision_weights_move_as_float32_ones_do(name, settings, half, mode, device):
+    start = nt.tensor([1.0, -2.5, 0.0, 0.75], Embed, device=device)
+    slope = nt.tensor([1.0, -0.5, 2.0, 1.5], Embed, device=device)
+    w, exact = nn.parameter(start.astype(half)), nn.parameter(start)
+    optimizer = getattr(optim, name)([w, exact], **settings)
+
+    def step():
+        optimizer.zero_grad()
+        ((w.astype(nt.Float32) + exact) * slope).sum().backward()
+        optimizer.step()
+
+    step = compiled(step, mode)
+    for _ in range(300):
+        step()
+    master = optimizer.state_dict()["groups.0.master.0"]
+    np.testing.assert_allclose(master.numpy(), exact.numpy(), rtol=1e-6)
+    assert nt.equal(w, master.astype(half)) and (w != start.astype(half)).all()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_write_to_a_half_precision_weight_replaces_the_kept_bits(mode):
+    w = nn.parameter(nt.full(256.0, Embed(3), dtype=nt.BFloat16))
+    optimizer = optim.SGD([w], lr=0.125)
+    step = compiled(optimizer.step, mode)
+    w.grad = nt.ones_like(w)
+    for _ in range(3):
+        step()
+    assert w.tolist() == [256] * 3
+    with nt.no_grad():
+        w[Embed, :2] = nt.tensor([0.0, 1.0], Embed, dtype=nt.BFloat16)
+    for _ in range(3):
+        step()
+    assert w.tolist() == [-0.375, 0.625, 255]
+
+
+def test_only_half_precision_weights_have_a_master():
+    model = Net()
+    optimizer = optim.SGD(model.parameters())
+    model.first.astype(nt.BFloat16)
+    assert list(optimizer.state_dict())[2:] == ["groups.0.master.0", "groups.0.master.1"]
+    saved = optimizer.state_dict()
+    model.astype(nt.Float32)
+    optimizer.load_state_dict(saved)
+    assert list(optimizer.state_dict()) == ["groups.0.lr", "groups.0.steps"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("late", [False, True], ids=["frozen first", "frozen afterwards"])
+def test_frozen_weights_are_skipped_and_have_no_state_until_they_thaw(late, mode):
+    model, x = Net().eval(), batch()
+    twin, before = copy.deepcopy(model), model.first.state_dict()
+    if not late:
+        model.first.freeze()
+    optimizer = optim.AdamW(model.parameters(), lr=0.05, weight_decay=0.5)
+    model.first.freeze()
+    step = trainer(model, optimizer, mode=mode)
+    twin.first.freeze()
+    halves = [optim.AdamW(x.parameters(), lr=0.05, weight_decay=0.5) for x in twin.modules()[1:]]
+
+    def train():
+        for _ in range(3):
+            step(x)
+            trainer(twin, halves[1])(x)
+            halves[0].step()
+            twin.zero_grad()
+
+    train()
+    assert same_state(model.first, before)
+    assert {key[-1] for key in optimizer.state_dict() if "exp_avg" in key} == {"2", "3"}
+    model.unfreeze(), twin.unfreeze()
+    train()
+    assert optimizer.state_dict()["groups.0.steps"].tolist() == [3, 3, 6, 6]
+    for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
 def test_a_shared_weight_is_updated_once():
@@ -216,11 +304,48 @@ def test_schedules(make, expected, device):
         schedule.step()
 
 
+@pytest.mark.parametrize("with_rate", [True, False], ids=["version 2", "version 1"])
+@pytest.mark.parametrize(
+    "make", [lambda o: optim.Cosine(o, 9, warmup=2), lambda o: optim.StepDecay(o, 2)]
+)
+def test_loading_a_schedule_alone_sets_the_rates(make, with_rate):
+    def groups():
+        return [{"params": [nn.parameter(nt.ones())], "lr": lr} for lr in (0.5, 2.0)]
+
+    old, new = optim.SGD(groups()), optim.SGD(groups())
+    first, second = make(old), make(new)
+    for _ in range(5):
+        first.step()
+    state = {key: x for key, x in first.state_dict().items() if with_rate or ".lr" not in key}
+    second.load_state_dict(state)
+    assert [x.lr for x in new.groups] == [x.lr for x in old.groups] and same_state(first, second)
+
+
+def test_a_rate_that_was_set_by_hand_survives_loading_in_either_order():
+    optimizer = optim.SGD([nn.parameter(nt.ones())], lr=1.0)
+    schedule = optim.Warmup(optimizer, 4)
+    optimizer.lr = 7
+    saved = [(x, x.state_dict()) for x in (optimizer, schedule)]
+    for order in (saved, saved[::-1]):
+        schedule.step()
+        for part, state in order:
+            part.load_state_dict(state)
+        assert optimizer.lr == 7
+
+
 def test_a_replaced_schedule_says_so():
     optimizer = optim.SGD([nn.parameter(nt.ones())])
     first, _ = optim.Warmup(optimizer, 4), optim.Cosine(optimizer, 8)
     with pytest.raises(ValueError, match="pass warmup="):
         first.step()
+
+
+@pytest.mark.parametrize("dtype", [nt.Float32, nt.BFloat16])
+def test_clipping_scales_gradients_whose_squares_overflow(dtype):
+    w = nn.parameter(nt.ones(Embed(2), dtype=dtype))
+    w.grad = nt.tensor([3 * 2.0**70, 4 * 2.0**70], Embed, dtype=dtype)
+    assert optim.clip_grad_norm([w], 5).item() == 5 * 2.0**70
+    assert w.grad.tolist() == [3, 4]
 
 
 def test_clipping_leaves_small_gradients_exactly_and_reports_nan():

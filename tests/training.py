@@ -30,6 +30,28 @@ class Net(nn.Module):
         return self.second(h)
 
 
+class Tuned(nn.Module):
+    """A frozen layer, a half-precision one, and private weights of each kind."""
+
+    def __init__(self):
+        self.first = Affine(Embed(4), Hidden(4)).freeze()
+        self.second = Affine(Hidden(4), Embed(4))
+        self.half = Affine(Embed(4), Hidden(4)).astype(nt.BFloat16)
+        self._norm = nn.BatchNorm(Hidden(4))
+        self._gain = nn.parameter(nt.ones(Embed(4)))
+        self._cache = nt.ones(Embed(4))
+
+    def __call__(self, x):
+        h = self.first(x) + self.half(x.astype(nt.BFloat16)).astype(nt.Float32)
+        return self.second(self._norm(h).tanh()) * self._gain
+
+
+def tuning():
+    model = Tuned()
+    optimizer = optim.Adam(model.parameters(), lr=0.01)
+    return {"model": model, "optimizer": optimizer, "schedule": optim.StepDecay(optimizer, 2, 0.5)}
+
+
 def batch(size=6):
     return nt.tensor(np.random.default_rng(0).normal(size=(size, 4)).astype("f4"), Batch, Embed)
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import os
+import time
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,40 +21,124 @@ from ..named.loading import Source
 Path: TypeAlias = str | os.PathLike[str]
 Lists: TypeAlias = Mapping[str, Sequence[str | None]]
 
-VERSION = 1
+VERSION = 2
 _VERSION, _DIMS, _PARAMETERS = "namedtensor.version", "namedtensor.dims", "namedtensor.parameters"
 
 _CODES = {"Bool": "BOOL", "Int": "I{}", "UInt": "U{}", "Float": "F{}", "BFloat": "BF{}"}
 _DTYPES = {_CODES[x.__name__.rstrip("0123456789")].format(x.bits): x for x in CONCRETE}
+
+_TICK = 0.02
+"""In seconds, the longest that file systems' clocks commonly stand still."""
+_HARMLESS = operator.attrgetter("st_nlink", "st_mode", "st_uid", "st_gid")
+
+
+class _Reader:
+    """Reads tensors at the offsets in a file's header, for as long as that header is true.
+
+    A file that is renamed, deleted or replaced by another still has its contents. One that is
+    written to has not, which shows in its size or its times.
+    """
+
+    def __init__(self, call: str, path: str) -> None:
+        from safetensors import SafetensorError, safe_open
+
+        self._call, self._path = call, os.path.realpath(path)
+        with open(path, "rb") as file:  # For the usual errors, which the library words obscurely.
+            self._descriptor = os.dup(file.fileno())
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(os.close, self._descriptor)
+        self.close = weakref.finalize(self, self._closing.close)
+        self.close.atexit = False  # A handler of the user's may still be to read.
+        self.status = os.fstat(self._descriptor)
+        # Until the clock moves on, another write would leave the same times.
+        if 0 <= (age := time.time() - self.status.st_mtime) < _TICK:
+            time.sleep(_TICK - age)
+        try:
+            # Not mapped: mapped pages count as a second copy, and crash if the file is cut.
+            opened: Any = safe_open(path, "numpy", backend="pread")
+            self.handle = self._closing.enter_context(opened)
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, SafetensorError):
+                raise
+            raise CheckpointError(
+                f"{call}: the file is cut short, or is not safetensors ({error}). Copy it again, "
+                "or convert it with the library that wrote it."
+            ) from None
+
+    def _is_at_its_path(self) -> bool:
+        try:
+            return os.path.samestat(self.status, os.stat(self._path))
+        except OSError:
+            return False
+
+    def _is_overwritten(self) -> bool:
+        was, now = self.status, os.fstat(self._descriptor)
+        if (now.st_size, now.st_mtime_ns) != (was.st_size, was.st_mtime_ns):
+            return True
+        # `cp -p` sets the time back. The other time tells, unless something harmless moved it.
+        return (
+            now.st_ctime_ns != was.st_ctime_ns
+            and _HARMLESS(now) == _HARMLESS(was)
+            and self._is_at_its_path()
+        )
+
+    def read(self, key: str, dtype: type[DType]) -> Any:
+        """One tensor's values, as a new array."""
+        from safetensors import SafetensorError
+
+        if not self.close.alive:
+            raise CheckpointError(f"{self._call}: the file is closed. Open it again to read {key}.")
+        numpy_dtype(dtype)  # NumPy learns of bfloat16 here.
+        try:
+            array = self.handle.get_tensor(key)
+        except SafetensorError as error:
+            raise CheckpointError(
+                f"{self._call}: {key} could not be read ({error}). Use another copy."
+            ) from None
+        if self._is_overwritten():
+            raise CheckpointError(
+                f"{self._call}: {key} could not be read, as the file was overwritten after it was "
+                "opened. Open it again once it is whole. nt.save replaces a file safely."
+            )
+        return array
 
 
 class File:
     """An open file, of which only the header has been read. Errors begin with `call`."""
 
     def __init__(self, call: str, path: Path) -> None:
-        from safetensors import SafetensorError, safe_open
-
-        self._call = call
-        open(path, "rb").close()  # For the usual errors, which the library words obscurely.
+        self._call, path = call, os.path.expanduser(path)
+        self._reader = _Reader(call, path)
+        # The library opens the path too, and may have found a file that has just replaced ours.
+        while not os.path.samestat(self._reader.status, os.stat(path)):
+            self.close()
+            self._reader = _Reader(call, path)
         try:
-            # Not mapped: mapped pages count as a second copy, and crash if the file is cut.
-            self._handle = cast(Any, safe_open(path, "numpy", backend="pread"))
-        except SafetensorError as error:
-            raise CheckpointError(
-                f"{call}: the file is cut short, or is not safetensors ({error}). Copy it again, "
-                "or convert it with the library that wrote it."
-            ) from None
-        metadata = self._handle.metadata() or {}
+            self._read_header()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Let go of the file. Its sources can no longer be read."""
+        self._reader.close()
+
+    def _read_header(self) -> None:
+        handle = self._reader.handle
+        metadata = handle.metadata() or {}
         version = metadata.get(_VERSION, "1")
         if version not in map(str, range(1, VERSION + 1)):
             raise CheckpointError(
-                f"{call}: the file has format version {version}, and this release reads up to "
-                f"{VERSION}. Use a newer release of namedtensor."
+                f"{self._call}: the file has format version {version}, and this release reads up "
+                f"to {VERSION}. Use a newer release of namedtensor."
             )
+        self.version = int(version)
+        """Another library's file counts as version 1."""
         self.parameters = self._lists(metadata, _PARAMETERS, str | None)
         """For each optimizer group, the keys of its parameters."""
         dims = self._lists(metadata, _DIMS, str)
-        self.sources = {key: self._source(key, dims.get(key)) for key in self._handle.keys()}  # noqa: SIM118
+        self.sources = {key: self._source(key, dims.get(key)) for key in handle.keys()}  # noqa: SIM118
 
     def _lists(self, metadata: Mapping[str, str], name: str, item: Any) -> Lists:
         import json
@@ -67,29 +155,15 @@ class File:
         raise self._damaged(f"its {name} is not a table of names")
 
     def _source(self, key: str, dims: Sequence[str | None] | None) -> Source:
-        header = self._handle.get_slice(key)
+        header = self._reader.handle.get_slice(key)
         shape, code = tuple(header.get_shape()), header.get_dtype()
         if dims is not None and len(dims) != len(shape):
             raise self._damaged(f"{key} has shape {shape}, but the names {dims}")
         dtype = _DTYPES.get(code, code)
-        return Source(
-            dims, shape, dtype, functools.partial(_read, self._call, self._handle, key, dtype)
-        )
+        return Source(dims, shape, dtype, functools.partial(self._reader.read, key, dtype))
 
     def _damaged(self, how: str) -> CheckpointError:
         return CheckpointError(f"{self._call}: the file is damaged: {how}. Use another copy.")
-
-
-def _read(call: str, handle: Any, key: str, dtype: type[DType]) -> Any:
-    from safetensors import SafetensorError
-
-    numpy_dtype(dtype)  # NumPy learns of bfloat16 here.
-    try:
-        return handle.get_tensor(key)
-    except SafetensorError as error:
-        raise CheckpointError(
-            f"{call}: {key} could not be read ({error}). Use another copy."
-        ) from None
 
 
 def write(
@@ -104,11 +178,12 @@ def write(
     from safetensors.numpy import save_file
 
     metadata = {
+        "format": "pt",  # The layouts are PyTorch's, and accelerate asks to be told so.
         _VERSION: str(VERSION),
         _DIMS: json.dumps(dims),
         _PARAMETERS: json.dumps(parameters),
     }
-    target = os.path.realpath(path)
+    target = os.path.realpath(os.path.expanduser(path))
     folder, name = os.path.split(target)
     if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
         raise OSError(f"save({os.fspath(path)!r}): that is not a regular file. Give a file's name.")

@@ -1,7 +1,7 @@
 """Reading single tensors from any safetensors file."""
 
 import os
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, Self
 
 from .. import rules
 from ..dims import name_of
@@ -16,11 +16,26 @@ from .files import File, Path
 
 
 class Checkpoint:
-    """Any safetensors file, opened lazily: a tensor is read only when it is asked for."""
+    """Any safetensors file, opened lazily: a tensor is read only when it is asked for.
+
+    It holds the file open until `close()`, or the end of a `with` block. If the file is
+    overwritten in place meanwhile, reading raises `CheckpointError`.
+    """
 
     def __init__(self, path: Path) -> None:
         self._name = f"Checkpoint({os.fspath(path)!r})"
-        self._sources = File(self._name, path).sources
+        self._file = File(self._name, path)
+        self._sources = self._file.sources
+
+    def close(self) -> None:
+        """Let go of the file. The tensors that were read stay valid."""
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def keys(self) -> list[str]:
         """The keys of the tensors, sorted."""

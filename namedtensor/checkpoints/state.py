@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 import os
 from collections.abc import Mapping, MutableMapping
@@ -9,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import CheckpointError, NamedTensorError, WriteError
+from ..errors import CheckpointError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
-from ..named.loading import load, stored_names
+from ..named.loading import Loading, stored_names
 from ..named.stateful import Stateful
 from .files import File, Lists, Path, write
 
@@ -129,33 +130,28 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
 
     Tensors keep their identity and device, and numbers are replaced in their dict. If anything
     does not fit, nothing changes. `under="model"` reads only that entry of a saved dict.
-    A file without dim names needs `by_position=True`.
+    A file without dim names needs `by_position=True`. One that predates the saving of private
+    weights leaves those as they are, and a warning lists them.
     """
     call = _call("restore", path)
     flat = Flattened(call, state, under)
     flat.require_writable()
-    file = File(call, path)
-    sources = {
-        k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
-    }
-    problems = _misplaced(flat, file)
-    read: dict[str, Any] = {}
-    for key in flat.numbers:
-        source = sources.pop(key, None)
-        if source is None or source.shape or isinstance(source.dtype, str):
-            problems.append((key, CheckpointError("is not a number" if source else "is missing")))
-        else:
-            read[key] = source.read().item()
-    load(call, flat.tensors, sources, by_position, problems)
+    with contextlib.closing(File(call, path)) as file:
+        sources = {
+            k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
+        }
+        loading = Loading(call, flat.tensors, sources, by_position)
+        loading.parameters, loading.has_private = file.parameters, file.version >= 2
+        read: dict[str, Any] = {}
+        for key in flat.numbers:
+            source = loading.sources.pop(key, None)
+            if source is None or source.shape or isinstance(source.dtype, str):
+                problem = CheckpointError("is not a number" if source else "is missing")
+                loading.problems.append((key, problem))
+            else:
+                read[key] = source.read().item()
+        for key, holder in flat.holders.items():
+            holder._adapt(loading, _joined(key, ""))
+        loading.commit()
     flat.finish(read)
     return state
-
-
-def _misplaced(flat: Flattened, file: File) -> list[tuple[str, NamedTensorError]]:
-    """Optimizer state is kept by position, so the parameters must still be in the same order."""
-    return [
-        (group, CheckpointError(f"has the state of {saved} at position {i}, not that of {key}"))
-        for group, keys in flat.parameters().items()
-        for i, (key, saved) in enumerate(zip(keys, file.parameters.get(group, ()), strict=False))
-        if key and saved and flat.tensors.get(saved, flat.tensors[key]) is not flat.tensors[key]
-    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from ..core.writing import claimed
 from ..dims import full_name, listed
 from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
-from .base import AnyTensor, Named
+from .base import AnyTensor, Named, tensor_of
 from .importing import host_array
+from .layout import layout_of
 
 
 class Source(NamedTuple):
@@ -117,45 +119,79 @@ def _same_bits(a: Value, b: Value, device: str) -> bool:
     return np.array_equal(first.view(np.uint8), second.view(np.uint8))
 
 
-def load(
-    call: str,
-    targets: Mapping[str, AnyTensor],
-    sources: Mapping[str, Source],
-    by_position: bool,
-    other_problems: Sequence[tuple[str, NamedTensorError]] = (),
-) -> None:
-    """Give each target the values under its key, or raise one error that lists every mismatch.
+class Loading:
+    """Values on their way into tensors, matched by key. Nothing changes until `commit`.
 
+    Stateful objects whose keys vary, or have varied between releases, adapt the two tables first.
     A tensor that is a target under several keys needs only one of them.
     """
-    problems = list(other_problems)
-    served = {id(target) for key, target in targets.items() if key in sources}
-    for key, target in targets.items():
-        if key in sources:
-            problems += [(key, problem) for problem in _fit(sources[key], target, by_position)]
-        elif id(target) not in served:
-            problems.append((key, CheckpointError("is missing")))
-    problems += [(key, CheckpointError("is not expected")) for key in sources if key not in targets]
-    _refuse(call, problems)
-    loaded: dict[int, tuple[str, Value]] = {}
-    for key in filter(sources.__contains__, targets):
-        target = targets[key]
-        value = _value(sources[key], target, by_position)
-        first, held = loaded.setdefault(id(target), (key, value))
-        if first != key and not _same_bits(held, value, target.device):
-            differs = f"differs from {first}, but the two are one shared tensor here"
-            problems.append((key, CheckpointError(differs)))
-    _refuse(call, problems)
-    with claimed([targets[key] for key, _ in loaded.values()]), Uninterrupted():
-        for key, value in loaded.values():
-            rebind(targets[key], value)
 
+    def __init__(
+        self,
+        call: str,
+        targets: Mapping[str, AnyTensor],
+        sources: Mapping[str, Source],
+        by_position: bool,
+    ) -> None:
+        self.call, self.by_position = call, by_position
+        self.targets, self.sources = dict(targets), dict(sources)
+        self.problems: list[tuple[str, NamedTensorError]] = []
+        self.parameters: Mapping[str, Sequence[str | None]] = {}
+        """For each saved optimizer group, the keys of its parameters, where they are known."""
+        self.has_private = True
+        """Whether the sources can be expected to include private weights."""
+        self.unsupplied: list[str] = []
+        """The keys of the targets that were excused, and keep their values."""
+        self.afterwards: list[Callable[[], object]] = []
+        """What to do once the targets have their values."""
 
-def _refuse(call: str, problems: Sequence[tuple[str, NamedTensorError]]) -> None:
-    if problems:
-        kinds = {type(problem) for _, problem in problems}
-        lines = "".join(f"\n  {key} {problem}." for key, problem in problems)
-        raise (kinds.pop() if len(kinds) == 1 else CheckpointError)(
-            f"{call}: the saved state does not fit, so nothing was changed. Build the objects as "
-            f"they were when it was saved, or adapt it key by key.{lines}"
-        )
+    def missing(self) -> set[str]:
+        """The keys of the targets that no source would reach."""
+        served = {id(target) for key, target in self.targets.items() if key in self.sources}
+        return {key for key, target in self.targets.items() if id(target) not in served}
+
+    def read(self, key: str) -> AnyTensor:
+        """A source that fits its target, as a new tensor like that one."""
+        target = self.targets[key]
+        layout = layout_of(target.dims, target._layout.spec)
+        return tensor_of(layout, _value(self.sources[key], target, self.by_position))
+
+    def commit(self) -> None:
+        """Give each target the values under its key, or raise one error with every mismatch."""
+        targets, sources, missing = self.targets, self.sources, self.missing()
+        for key, target in targets.items():
+            if key in sources:
+                self.problems += [(key, x) for x in _fit(sources[key], target, self.by_position)]
+            elif key in missing:
+                self.problems.append((key, CheckpointError("is missing")))
+        unexpected = (key for key in sources if key not in targets)
+        self.problems += [(key, CheckpointError("is not expected")) for key in unexpected]
+        self._refuse_problems()
+        loaded: dict[int, tuple[str, Value]] = {}
+        for key in filter(sources.__contains__, targets):
+            value = _value(sources[key], targets[key], self.by_position)
+            first, held = loaded.setdefault(id(targets[key]), (key, value))
+            if first != key and not _same_bits(held, value, targets[key].device):
+                differs = f"differs from {first}, but the two are one shared tensor here"
+                self.problems.append((key, CheckpointError(differs)))
+        self._refuse_problems()
+        if self.unsupplied:  # Now, so that nothing has changed if warnings are errors.
+            warnings.warn(
+                f"{self.call}: the file predates the saving of private weights, or is another "
+                f"library's. These keep the values that they have: {', '.join(self.unsupplied)}.",
+                stacklevel=3,
+            )
+        with claimed([targets[key] for key, _ in loaded.values()]), Uninterrupted():
+            for key, value in loaded.values():
+                rebind(targets[key], value)
+            for finish in self.afterwards:
+                finish()
+
+    def _refuse_problems(self) -> None:
+        if self.problems:
+            kinds = {type(problem) for _, problem in self.problems}
+            lines = "".join(f"\n  {key} {problem}." for key, problem in self.problems)
+            raise (kinds.pop() if len(kinds) == 1 else CheckpointError)(
+                f"{self.call}: the saved state does not fit, so nothing was changed. Build the "
+                f"objects as they were when it was saved, or adapt it key by key.{lines}"
+            )

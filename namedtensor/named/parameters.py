@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections import defaultdict
+from typing import TypeAlias
 
 from ..core.values import Leaf
 from .base import Named
 
-_by_id: weakref.WeakValueDictionary[int, Named] = weakref.WeakValueDictionary()
-_by_size: defaultdict[int, weakref.WeakValueDictionary[int, Named]] = defaultdict(
-    weakref.WeakValueDictionary
-)
+_Table: TypeAlias = dict[int, weakref.ref[Named]]
+"""Tensors by id. Unlike a `WeakValueDictionary`, it runs no Python that could lose a Ctrl-C."""
+
+_by_id: _Table = {}
+_by_size: defaultdict[int, _Table] = defaultdict(dict)
 _registrations = 0
 
 
@@ -20,7 +23,8 @@ def register(tensor: Named) -> None:
     """Make a tensor a parameter for the rest of its life, frozen or not."""
     global _registrations
     if not is_registered(tensor):
-        _by_id[id(tensor)] = _by_size[math.prod(tensor._layout.spec.shape)][id(tensor)] = tensor
+        for table in (_by_size[math.prod(tensor._layout.spec.shape)], _by_id):
+            table[id(tensor)] = weakref.ref(tensor, functools.partial(table.pop, id(tensor)))
         _registrations += 1
 
 
@@ -41,5 +45,5 @@ def registrations() -> int:
 
 def of_size(size: int) -> list[Named]:
     """The registered parameters that have this many elements."""
-    references = _by_size[size].valuerefs() if size in _by_size else ()
+    references = _by_size.get(size, {}).copy().values()
     return [tensor for reference in references if (tensor := reference()) is not None]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .base import AnyTensor
-from .loading import load, offered
+from .loading import Loading, offered
 
 
 class Stateful:
@@ -17,6 +17,9 @@ class Stateful:
     def _tensors(self) -> dict[str, AnyTensor]:
         """The very tensors that are saved, by key. A shared one appears under each of its keys."""
         raise NotImplementedError
+
+    def _adapt(self, loading: Loading, prefix: str) -> None:
+        """Called before a load, to allow for keys that may differ. Ours begin with `prefix`."""
 
     def _loaded(self) -> None:
         """Called after those tensors have been loaded into."""
@@ -36,5 +39,7 @@ class Stateful:
                 "Pass what state_dict() gave, or read a file with nt.restore(path, state)."
             )
         sources = {key: offered(value) for key, value in state.items()}
-        load("load_state_dict()", self._tensors(), sources, by_position)
+        loading = Loading("load_state_dict()", self._tensors(), sources, by_position)
+        self._adapt(loading, "")
+        loading.commit()
         self._loaded()

@@ -9,18 +9,28 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from ..core.values import Leaf
 from ..named.base import Named
+from ..named.parameters import is_registered
 from ..named.positional import Tensor
 from ..named.stateful import Stateful
 from ..rules import Layer
 from ..transforms.compile import Compiled
 
 Members: TypeAlias = Iterable[tuple[object, Any]]
-Found: TypeAlias = tuple[str, Any, bool]
-"""The key of a parameter, a buffer or a stateful object, the thing, and whether it is saved."""
+Found: TypeAlias = tuple[str, Any, int]
+"""The key of a parameter, a buffer or a stateful object, the thing, and its access."""
 _Path: TypeAlias = tuple[int, ...]
 """The ids of the holders above, to which a member may refer back."""
-_Wrapped: TypeAlias = tuple[int, str, "Holder", bool, _Path]
+_Wrapped: TypeAlias = tuple[int, str, "Holder", int, _Path]
+
+PUBLIC, PRIVATE, CACHE = 2, 1, 0
+"""The kinds of access. Behind a `_name`, a parameter or a module is private, and so is what that
+module holds publicly. Anything else there is a cache, which is not saved.
+"""
+
+_MOST_KEYS = 20_000
+"""For one module. The paths among a dozen that all refer to each other would take days to list."""
 
 SEQUENCES = (list, tuple, collections.deque)
 PLAIN = (int, float, str, bytes, type, types.NoneType, types.ModuleType, Layer)
@@ -113,41 +123,50 @@ class Search:
     """One walk through a module or a container.
 
     A shared module is entered once, since the paths to it may be exponentially many. With
-    `every_key`, it is entered again under each key that is saved.
+    `every_key`, it is entered again under each public key.
     """
 
     def __init__(self, root: object, every_key: bool = False) -> None:
         self.closed: list[tuple[str, object]] = []
         """The objects that may hold more than was found, with their keys."""
-        self._every_key, self._entered = every_key, set[int]()
-        self.found = self._walk(root, "", True, ())
+        self.views: list[tuple[str, Named]] = []
+        """The tensors that were cut from others, with their keys."""
+        self._every_key, self._entries = every_key, dict[int, int]()
+        self.found = self._walk(root, "", PUBLIC, ())
 
-    def _walk(self, root: object, prefix: str, saved: bool, above: _Path) -> list[Found]:
+    def _walk(self, root: object, prefix: str, access: int, above: _Path) -> list[Found]:
         found: list[Found] = []
         wrapped: list[_Wrapped] = []
-        self._enter(root, prefix, saved, (*above, id(root)), found, wrapped)
+        self._enter(root, prefix, access, (*above, id(root)), found, wrapped)
         # A wrapped module has the keys that it would have bare, unless it is held bare as well.
-        met = {(id(held), kept) for _, held, kept in found} if wrapped else set()
-        for position, key, module, is_saved, path in reversed(wrapped):
-            if met.isdisjoint([(id(module), True), (id(module), is_saved)]):
-                inner = [(key, module, is_saved), *self._walk(module, key + ".", is_saved, path)]
+        met = {(id(held), how) for _, held, how in found} if wrapped else set()
+        for position, key, module, own, path in reversed(wrapped):
+            if met.isdisjoint([(id(module), PUBLIC), (id(module), own)]):
+                inner = [(key, module, own), *self._walk(module, key + ".", own, path)]
                 found[position:position] = inner
-                met.update((id(held), kept) for _, held, kept in inner)
+                met.update((id(held), how) for _, held, how in inner)
         return found
 
     def _enter(
         self,
         holder: object,
         prefix: str,
-        saved: bool,
+        access: int,
         above: _Path,
         found: list[Found],
         wrapped: list[_Wrapped],
     ) -> None:
         if is_module := isinstance(holder, Holder):
-            if id(holder) in self._entered and not (saved and self._every_key):
+            entries = self._entries.get(id(holder), 0)
+            if entries and not (access == PUBLIC and self._every_key):
                 return
-            self._entered.add(id(holder))
+            if entries > _MOST_KEYS:
+                raise ValueError(
+                    f"a {type(holder).__name__} has over {_MOST_KEYS:,} keys, such as "
+                    f"{prefix[:40]}..., since modules refer to each other. Put those references "
+                    "under a name that starts with _, which adds no keys."
+                )
+            self._entries[id(holder)] = entries + 1
         for name, held in members(holder):
             if type(name) is not str and type(name) is not int:  # A dict may be keyed by layers.
                 self.closed.append((prefix.rstrip("."), name))
@@ -155,20 +174,26 @@ class Search:
             if opener is None or id(held) in above:
                 continue
             key = f"{prefix}{name}"
-            is_saved = saved and not (is_module and key[len(prefix)] == "_")
+            own = CACHE if is_module and key[len(prefix)] == "_" else access
             if opener is _closed:
                 self.closed.append((key, held))
                 module: Any = _unwrapped(held)
                 if issubclass(type(module), Holder) and id(module) not in above:
-                    wrapped.append((len(found), key, module, is_saved, above))
+                    wrapped.append((len(found), key, module, own or PRIVATE, above))
             elif not isinstance(held, Named):
                 if isinstance(held, Stateful):
-                    found.append((key, held, is_saved))
+                    own = own or (PRIVATE if isinstance(held, Holder) else CACHE)
+                    found.append((key, held, own))
                 elif opener is _fields:  # It may have attributes besides its fields.
                     self.closed.append((key, held))
-                self._enter(held, key + ".", is_saved, (*above, id(held)), found, wrapped)
-            elif type(held._edge) is not list:
-                found.append((key, held, is_saved))
+                self._enter(held, key + ".", own, (*above, id(held)), found, wrapped)
+            elif type(held._edge) is Leaf or is_registered(held):
+                found.append((key, held, own or PRIVATE))
+            else:
+                if held._layout.cut:
+                    self.views.append((key, held))
+                if held._edge is None:
+                    found.append((key, held, own))
 
 
 def contents(root: object) -> list[Found]:

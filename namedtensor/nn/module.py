@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 import weakref
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from typing_extensions import override
 
@@ -12,15 +13,18 @@ from ..backends import backend_for
 from ..core.mode import watch
 from ..core.values import Leaf, rebind
 from ..dims import is_dim, listed
-from ..dtypes import CONCRETE, Floating
+from ..dtypes import CONCRETE, HALVES, DType, Float32, Floating
 from ..errors import DTypeError
 from ..named.base import AnyTensor, Named, new_leaf
 from ..named.checks import naming_the_call
+from ..named.loading import Loading
+from ..named.parameters import is_parameter, is_registered, register
 from ..named.showing import VIEWS
 from ..named.state import clear_gradients, convert
 from ..transforms.compile import Compiled
-from .hidden import all_contents
-from .holding import SEQUENCES, Holder, contents, members
+from .hidden import all_contents, forget
+from .holding import PLAIN, PRIVATE, PUBLIC, SEQUENCES, Found, Holder, Search, contents, members
+from .ties import admit
 
 T = TypeVar("T", bound=Named)
 
@@ -45,6 +49,7 @@ def parameter(tensor: T) -> T:
         )
     leaf: T = given.detach().clone()
     leaf._edge = new_leaf(leaf._layout)
+    register(leaf)
     return leaf
 
 
@@ -52,9 +57,10 @@ class Module(Holder):
     """A layer or a model. Set attributes in `__init__`, and compute in `__call__`.
 
     It finds its tensors through attributes, submodules, lists, tuples, dicts and dataclasses.
-    Those that collect a gradient are its parameters, and those that none flows to are its buffers.
-    Attributes that start with `_` move with it, but are not saved. Weights that it holds only in
-    a set, a closure or another kind of object are an error.
+    Those that collect a gradient, or are frozen, are its parameters. Others that no gradient flows
+    to are its buffers, and a buffer under a `_name` is a cache, which is not saved. Weights that it
+    holds only in a set, a closure or another kind of object are an error, and so is a view such as
+    `weight.T`, which would not follow the weight.
 
     >>> class Scale(nn.Module):
     ...     def __init__(self, embed):
@@ -104,15 +110,18 @@ class Module(Holder):
         return list({id(module): module for module in (self, *inner)}.values())
 
     def named_parameters(self) -> list[tuple[str, AnyTensor]]:
-        """Each parameter once, with its first key."""
-        found: dict[Leaf, tuple[str, AnyTensor]] = {}
+        """Each parameter once, frozen or not, with its first key."""
+        found: dict[object, tuple[str, AnyTensor]] = {}
         for key, held, _ in all_contents(self):
-            if isinstance(held, Named) and type(held._edge) is Leaf:
-                found.setdefault(held._edge, (key, held))  # type: ignore[arg-type]
+            if isinstance(held, Named):
+                if type(held._edge) is Leaf:
+                    found.setdefault(held._edge, (key, held))  # type: ignore[arg-type]
+                elif is_registered(held):
+                    found.setdefault(id(held), (key, held))  # type: ignore[arg-type]
         return list(found.values())
 
     def parameters(self) -> list[AnyTensor]:
-        """Each parameter once, to give to an optimizer."""
+        """Each parameter once, to give to an optimizer. The frozen ones lack `requires_grad`."""
         return [tensor for _, tensor in self.named_parameters()]
 
     def zero_grad(self) -> None:
@@ -120,11 +129,29 @@ class Module(Holder):
         clear_gradients(self.parameters())
 
     def freeze(self) -> Self:
-        """Turn every parameter into a buffer: it is still saved, and no optimizer changes it."""
+        """Stop gradients to every parameter. They stay listed and saved, and optimizers skip them.
+
+        >>> layer = nn.Linear(Embed(4), Hidden(2)).freeze()
+        >>> [w.requires_grad for w in layer.parameters()]
+        [False, False]
+        """
         for tensor in self.parameters():
+            register(tensor)
             tensor.grad = None
             rebind(tensor, tensor._value)
             tensor._edge = None
+        return self
+
+    def unfreeze(self) -> Self:
+        """Let every parameter collect a gradient again. An optimizer that has it then trains it.
+
+        >>> nn.Linear(Embed(4), Hidden(2)).freeze().unfreeze().weight.requires_grad
+        True
+        """
+        for tensor in self.parameters():
+            if type(tensor._edge) is not Leaf:
+                rebind(tensor, tensor._value)
+                tensor._edge = new_leaf(tensor._layout)
         return self
 
     def to(self, device: str) -> Self:
@@ -135,12 +162,26 @@ class Module(Holder):
         return self
 
     def astype(self, dtype: type[Floating]) -> Self:
-        """Convert the floating parameters and buffers. They stay the same objects."""
+        """Convert the floating parameters and buffers. They stay the same objects.
+
+        No buffer is narrowed below Float32, since half precision would ruin a table of positions
+        or a running mean.
+
+        >>> norm = nn.BatchNorm(Embed(4)).astype(nt.BFloat16)
+        >>> norm.weight.dtype, norm.running_mean.dtype
+        (BFloat16, Float32)
+        """
         if dtype not in CONCRETE or not issubclass(dtype, Floating):
             raise DTypeError(
                 f"astype({dtype!r}): a module's weights need a floating dtype, such as Float32."
             )
-        convert((x, dtype, x.device) for x in self._held() if issubclass(x.dtype, Floating))
+
+        def target(x: AnyTensor) -> type[DType]:
+            if dtype not in HALVES or is_parameter(x):
+                return dtype
+            return x.dtype if x.dtype in HALVES else Float32
+
+        convert((x, target(x), x.device) for x in self._held() if issubclass(x.dtype, Floating))
         return self
 
     def _held(self) -> list[AnyTensor]:
@@ -151,10 +192,10 @@ class Module(Holder):
     @override
     def _tensors(self) -> dict[str, AnyTensor]:
         found: list[tuple[str, Any]] = []
-        for key, held, saved in all_contents(self, every_key=True):
-            if saved and isinstance(held, Named):
+        for key, held, _ in _saved(all_contents(self, every_key=True, afresh=True)):
+            if isinstance(held, Named):
                 found.append((key, held))
-            elif saved and not isinstance(held, Module):
+            else:
                 found += [(f"{key}.{inner}", x) for inner, x in held._tensors().items()]
         tensors = dict(found)
         for key, tensor in found:
@@ -166,10 +207,34 @@ class Module(Holder):
         return tensors
 
     @override
+    def _adapt(self, loading: Loading, prefix: str) -> None:
+        saved = _saved(Search(self, every_key=True).found)
+        excusable = set() if loading.has_private else loading.missing()
+        for key, held, access in saved:
+            key = prefix + key
+            if access == PRIVATE:
+                keys = [key] if isinstance(held, Named) else [f"{key}.{x}" for x in held._tensors()]
+                if excusable.issuperset(keys):
+                    loading.unsupplied += keys
+                    for each in keys:
+                        del loading.targets[each]
+                    continue
+            if not isinstance(held, Named):
+                held._adapt(loading, key + ".")
+
+    @override
     def _loaded(self) -> None:
-        for _, held, saved in all_contents(self, every_key=True):
-            if saved and not isinstance(held, Named | Module):
+        for _, held, _ in _saved(Search(self, every_key=True).found):
+            if not isinstance(held, Named):
                 held._loaded()
+
+    if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
+
+        def __setattr__(self, name, value):
+            if not issubclass(type(value), PLAIN):
+                admit(self, name, value, sys._getframe(1).f_code.co_name == "__init__")
+                forget(value)
+            super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return _described(self, ())
@@ -177,6 +242,18 @@ class Module(Holder):
     def _repr_html_(self) -> str:
         html: str = VIEWS["html"](self)
         return html
+
+
+def _saved(found: list[Found]) -> list[Found]:
+    """The tensors and stateful objects to save: under each public key, or else one private key."""
+    keyed = {id(held) for _, held, access in found if access == PUBLIC}
+    saved = []
+    for key, held, access in found:
+        if access == PUBLIC or (access == PRIVATE and id(held) not in keyed):
+            keyed.add(id(held))
+            if not isinstance(held, Module):
+                saved.append((key, held, access))
+    return saved
 
 
 def _is_setting(held: object) -> bool:
@@ -196,7 +273,7 @@ def _described(held: Any, above: tuple[int, ...]) -> str:
     if isinstance(held, Named):
         shown = f"{held._layout.spec.dtype}{listed(held._layout.shape)}"
         shown += "" if held.device == "cpu" else f" on {held.device}"
-        return "" if type(held._edge) is list else shown
+        return "" if type(held._edge) is list and not is_registered(held) else shown
     if isinstance(held, Compiled) and isinstance(held._function, Module):
         held = held._function
     if id(held) in above:

@@ -5,9 +5,9 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from ..core.values import Leaf
 from ..errors import DeviceError, GradientError
 from ..named.base import AnyTensor, Named
+from ..named.parameters import is_parameter
 
 
 def amount(call: str, name: str, value: object, below: float = math.inf) -> float:
@@ -30,14 +30,14 @@ def as_list(call: str, parameters: object) -> list[Any]:
     items = list(parameters)
     if not items:
         raise ValueError(
-            f"{call}: there are no parameters. Check that the model is not frozen, and that its "
-            "weights were made with nn.parameter."
+            f"{call}: there are no parameters. Check that the model's weights were made "
+            "with nn.parameter."
         )
     return items
 
 
 def distinct_leaves(call: str, parameters: object) -> list[AnyTensor]:
-    """Each parameter once. A tensor that would never get a gradient is refused."""
+    """Each parameter once, frozen or not. A tensor that could never get a gradient is refused."""
     tensors = as_list(call, parameters)
     for position, tensor in enumerate(tensors):
         if not isinstance(tensor, Named):
@@ -45,7 +45,7 @@ def distinct_leaves(call: str, parameters: object) -> list[AnyTensor]:
                 f"{call}: parameter {position} is a {type(tensor).__name__}, not a tensor. "
                 "Pass model.parameters()."
             )
-        if type(tensor._edge) is not Leaf:
+        if not is_parameter(tensor):
             why = "was computed from others" if tensor.requires_grad else "requires no gradient"
             raise GradientError(
                 f"{call}: parameter {position}, {tensor._layout.token}, is not a leaf that "

@@ -11,12 +11,14 @@ from typing import Any
 from ..compiler.eager import ENGINE
 from ..core.expr import Expr, Spec
 from ..core.function import Function
+from ..core.mode import recording
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.indexing import Window, update, window
+from ..core.primitives.pointwise import equal, where
 from ..core.primitives.sources import constant
 from ..core.primitives.views import reshape
 from ..core.tape import next_position
-from ..core.values import Cell
+from ..core.values import Cell, Leaf
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
 from ..named.base import AnyTensor, Number
@@ -52,6 +54,10 @@ class Formula(ABC):
         """The next weight, and then its next state."""
 
 
+MASTER = "master"
+"""The state that a half-precision weight has besides its formula's: its value in Float32."""
+
+
 def _state_dtype(dtype: type[DType]) -> type[DType]:
     return Float32 if dtype in HALVES else dtype
 
@@ -60,26 +66,38 @@ def _own(rate: Expr, position: int) -> Expr:
     return reshape(window(rate, {0: Window(position, 1)}), ()) if rate.rank else rate
 
 
+def _unrounded(weight: Expr, master: Expr) -> Expr:
+    """The master where it still rounds to the weight, which may have been written to or loaded.
+
+    So a master of zeros, as at the start, stands for the weight itself.
+    """
+    return where(equal(cast(master, weight.dtype), weight), master, widen(weight))
+
+
 @functools.lru_cache(256)
 def _step(
     name: str, formula: Formula, positions: tuple[int, ...], specs: tuple[Spec, ...]
 ) -> Function:
     """From (steps, *(weight, *state) for each position, *gradients, lr) to what they become."""
-    width, count = 1 + len(formula.state), len(positions)
+    count = len(positions)
 
     def step(steps: Expr, *operands: Expr) -> list[Expr]:
-        *gradients, lr = operands[width * count :]
+        *gradients, lr = operands[-count - 1 :]
+        remaining = iter(operands)
         if count == steps.size:
             steps += 1
         else:
             for position in positions:
                 steps = update(steps, {0: Window(position, 1)}, constant(1, steps), add=True)
         rates, results = formula.rates(lr, cast(steps, Float64)), [steps]
-        for i, (position, grad) in enumerate(zip(positions, gradients, strict=True)):
-            weight, *state = operands[width * i : width * (i + 1)]
-            own = [_own(cast(rate, widen(weight).dtype), position) for rate in rates]
-            stepped, *state = formula.update(widen(weight), widen(grad), state, own)
-            results += [cast(stepped, weight.dtype), *state]
+        for position, grad in zip(positions, gradients, strict=True):
+            weight = next(remaining)
+            state = [next(remaining) for _ in formula.state]
+            is_half = weight.dtype in HALVES
+            exact = _unrounded(weight, next(remaining)) if is_half else weight
+            own = [_own(cast(rate, exact.dtype), position) for rate in rates]
+            stepped, *state = formula.update(exact, widen(grad), state, own)
+            results += [cast(stepped, weight.dtype), *state, *[stepped] * is_half]
         return results
 
     return Function.trace(name, step, specs, ENGINE)
@@ -102,6 +120,7 @@ class Group:
         "_parameters",
         "_state",
         "_steps",
+        "_unfrozen",
     )
 
     def __init__(
@@ -112,10 +131,10 @@ class Group:
         # Tensors, so that a compiled step takes them as inputs.
         self._lr: AnyTensor = zeros(dtype=Float64, device=device)
         self._steps: AnyTensor = zeros(Parameter(len(parameters)), dtype=Int64, device=device)
-        self._state: list[list[AnyTensor]] = [
-            [zeros(*x.shape, dtype=_state_dtype(x.dtype), device=device) for _ in formula.state]
-            for x in parameters
-        ]
+        self._state: list[dict[str, AnyTensor]] = [{} for _ in parameters]
+        """Made on first need, so that a weight that stays frozen has none."""
+        self._unfrozen = self._trainable()
+        """The positions of the parameters that were not frozen at the start."""
         self._leaves: list[Any] = []
         self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell], int]] = {}
         self.lr = lr
@@ -137,25 +156,46 @@ class Group:
         _assign(self._lr, amount(self._name, "lr", lr))
 
     def _device(self) -> str:
-        devices = (x.device for x in self._parameters)
+        trained = [self._parameters[i] for i in self._trainable()] or self._parameters[:1]
+        devices = (x.device for x in trained)
         return one_device(self._name, devices, "Give those of each device a group of their own.")
 
+    def _trainable(self) -> list[int]:
+        return [i for i, x in enumerate(self._parameters) if type(x._edge) is Leaf]
+
+    def _names(self, position: int) -> tuple[str, ...]:
+        """The names of all the state that a parameter needs for a step."""
+        return (*self._formula.state, *[MASTER] * (self._parameters[position].dtype in HALVES))
+
+    def _blank(self, position: int) -> AnyTensor:
+        weight = self._parameters[position]
+        with recording(None):
+            return zeros(*weight.shape, dtype=_state_dtype(weight.dtype), device=weight.device)
+
     def _follow(self) -> None:
-        """Bring the state along after `to` or `astype`, which renew the parameters' edges."""
-        leaves = [x._edge for x in self._parameters]
+        """Bring the state into line with the parameters' dtypes, devices and freezing."""
+        leaves, device = [x._edge for x in self._parameters], self._device()
+        changes = [(x, x.dtype, device) for x in (self._lr, self._steps)]
+        for weight, state in zip(self._parameters, self._state, strict=True):
+            if weight.dtype not in HALVES:
+                state.pop(MASTER, None)
+            dtype = _state_dtype(weight.dtype)
+            changes += [(x, dtype, weight.device) for x in list(state.values())]
+        follow(changes)
+        for position in self._trainable():
+            for name in self._names(position):
+                if name not in self._state[position]:  # Another thread may be doing this too.
+                    self._state[position].setdefault(name, self._blank(position))
         if leaves != self._leaves:
-            device = self._device()
-            changes = [(x, x.dtype, device) for x in (self._lr, self._steps)]
-            for weight, state in zip(self._parameters, self._state, strict=True):
-                changes += [(x, _state_dtype(weight.dtype), device) for x in state]
-            follow(changes)
             self._leaves, self._calls = leaves, {}
 
     def _zero_grad(self) -> None:
         clear_gradients(self._parameters)
 
     def _step(self) -> None:
-        self._follow()
+        # `to`, `astype`, `freeze` and `unfreeze` all renew the edges.
+        if [x._edge for x in self._parameters] != self._leaves:
+            self._follow()
         present = with_gradients(self._parameters)
         call = self._calls.get(present)
         if call is None:
@@ -171,10 +211,9 @@ class Group:
 
     def _call(self, present: Sequence[bool]) -> tuple[Function, list[Cell], int]:
         positions = tuple(i for i, is_present in enumerate(present) if is_present)
-        written = [
-            self._steps,
-            *(x for i in positions for x in (self._parameters[i], *self._state[i])),
-        ]
+        written = [self._steps]
+        for i in positions:
+            written += [self._parameters[i], *(self._state[i][name] for name in self._names(i))]
         leaves = [self._leaves[i] for i in positions]
         specs = (
             *(x._layout.spec for x in written),
@@ -188,8 +227,7 @@ class Group:
         self._follow()
         tensors = {"lr": self._lr, "steps": self._steps}
         for position, state in enumerate(self._state):
-            names = (f"{name}.{position}" for name in self._formula.state)
-            tensors.update(zip(names, state, strict=True))
+            tensors.update((f"{name}.{position}", x) for name, x in list(state.items()))
         return tensors
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:

@@ -9,9 +9,11 @@ from typing import Any, TypeAlias
 from typing_extensions import override
 
 from ..named.base import AnyTensor
+from ..named.loading import Loading
 from ..named.stateful import Stateful
 from .arguments import amount, as_list, distinct_leaves
 from .group import Formula, Group
+from .resuming import adapt
 
 Parameters: TypeAlias = Iterable[object]
 """Tensors, or groups: dicts of `"params"` and of the settings that differ for those.
@@ -72,7 +74,7 @@ class Optimizer(Stateful):
             group._zero_grad()
 
     def step(self) -> None:
-        """Update each parameter that has a gradient. The others, and their state, stay as is."""
+        """Update each parameter that has a gradient. Others, such as frozen ones, are skipped."""
         for group in self._groups:
             group._step()
 
@@ -83,6 +85,11 @@ class Optimizer(Stateful):
             for number, group in enumerate(self._groups)
             for key, tensor in group._tensors().items()
         }
+
+    @override
+    def _adapt(self, loading: Loading, prefix: str) -> None:
+        for number, group in enumerate(self._groups):
+            adapt(group, loading, f"{prefix}groups.{number}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._groups))})"

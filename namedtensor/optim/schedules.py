@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from ..dtypes import Float64, Int64
 from ..named.base import AnyTensor
 from ..named.creation import zeros
 from ..named.dispatch import in_place
+from ..named.loading import Loading, offered
 from ..named.state import follow
 from ..named.stateful import Stateful
 from ..named.symbolic import expr, labelled
@@ -93,11 +95,33 @@ class Schedule(Stateful):
 
     @override
     def _tensors(self) -> dict[str, AnyTensor]:
+        # The rate is the optimizer's own tensor, so restoring the schedule alone sets it.
+        rates = [group._lr for group in self._optimizer.groups]
         return {
             f"groups.{number}.{key}": tensor
-            for number, tensors in enumerate(zip(self._counts, self._peaks, strict=True))
-            for key, tensor in zip(("step", "peak_lr"), tensors, strict=True)
+            for number, tensors in enumerate(zip(self._counts, self._peaks, rates, strict=True))
+            for key, tensor in zip(("step", "peak_lr", "lr"), tensors, strict=True)
         }
+
+    @override
+    def _adapt(self, loading: Loading, prefix: str) -> None:
+        """Version 1 has the rate only with the optimizer. Without it, the step count gives it."""
+        missing = loading.missing()
+        for number, group in enumerate(self._optimizer.groups):
+            key = f"{prefix}groups.{number}"
+            if f"{key}.lr" not in missing:
+                continue
+            if self._optimizer._schedules == self._number:
+                read = functools.partial(self._saved_rate, loading, key)
+                loading.sources[f"{key}.lr"] = offered(group._lr)._replace(read=read)
+            else:
+                del loading.targets[f"{key}.lr"]
+
+    def _saved_rate(self, loading: Loading, key: str) -> AnyTensor:
+        step, peak = loading.read(f"{key}.step"), loading.read(f"{key}.peak_lr")
+        rate = peak.clone()
+        _advance([step, rate], peak, 0, *self._shape)
+        return rate
 
 
 class Warmup(Schedule):
