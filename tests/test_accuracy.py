@@ -119,6 +119,12 @@ def test_spreads_and_normalizations_are_right_at_every_scale(dtype, evaluate, de
     assert_close(found, np.outer(scales[scales < 1], 2 * (ROW - ROW.mean())), rtol)
 
 
+def test_a_norm_layer_fuses_with_what_comes_before_it():
+    step = nt.compile(lambda x, y: (total := x + y, nn.layer_norm(total, Seq)))
+    step(nt.ones(Batch(64), Seq(128)), nt.ones(Batch(64), Seq(128)))
+    assert step.explain().count("kernel") == 1
+
+
 def tanh_gelu(x):
     gain = 2 * math.sqrt(2 / math.pi)
     u, du = gain * (x + 0.044715 * x**3), gain * (1 + 3 * 0.044715 * x**2)

@@ -25,6 +25,7 @@ from ..dtypes import Bool, Float64, UInt64
 
 # Powers of 2, so that scaling rounds nothing.
 _MODERATE, _RESCALING = 2.0**400, 2.0**600
+_FEWEST_TO_SPLIT = 4096
 
 
 def count(x: Expr, axes: Sequence[int]) -> int:
@@ -41,15 +42,24 @@ def _first(x: Expr, axes: Sequence[int]) -> Expr:
     return detach(window(x, dict.fromkeys(axes, Window(0, 1)))) if x.size else constant(0, x)
 
 
-def centered(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
-    """The mean, with the axes kept, and the deviations from it.
-
-    They are measured from one of the values, so equal ones deviate by exactly 0, and a large offset
-    costs no digits. That value may be an outlier, which is why the sum is in Float64.
-    """
+def _wide_moments(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
+    """`centered` in Float64, which sums equal values of any shorter dtype with no rounding."""
+    if x.dtype is not Float64:
+        middle = mean(cast(x, Float64), axes, keep=True)
+        return middle, cast(x, Float64) - middle
     shifted = x - _first(x, axes)
-    middle = cast(mean(cast(shifted, Float64), axes, keep=True), x.dtype)
+    middle = mean(shifted, axes, keep=True)
     return _first(x, axes) + middle, shifted - middle
+
+
+def centered(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
+    """The mean, with the axes kept, and the deviations from it. Equal values deviate by 0."""
+    middle, deviations = _wide_moments(x, axes)
+    rounded = cast(middle, x.dtype)
+    if x.dtype is Float64 or x.size < _FEWEST_TO_SPLIT:
+        return rounded, cast(deviations, x.dtype)
+    # Taking off the mean in two parts is as accurate, and spares converting each element twice.
+    return rounded, (x - rounded) - cast(middle - cast(rounded, Float64), x.dtype)
 
 
 def from_the_first(x: Expr, axes: Sequence[int]) -> Expr:
@@ -59,34 +69,29 @@ def from_the_first(x: Expr, axes: Sequence[int]) -> Expr:
     return where(x < first, -distance, distance)
 
 
-def _squares(x: Expr, axes: Sequence[int], about_mean: bool) -> Expr:
-    """The sum of squares in Float64, which holds that of any shorter floats."""
-    if not about_mean:
-        return total(cast(x, Float64) * cast(x, Float64), axes, keep=True)
-    if x.dtype is Float64:
-        return _squares(centered(x, axes)[1], axes, False)
-    # Float64 has digits to spare for what cancels here, and both sums are taken in one pass.
-    shifted = cast(x - _first(x, axes), Float64)
-    offset = total(shifted, axes, keep=True) * mean(shifted, axes, keep=True)
-    return _squares(shifted, axes, False) - offset
+def _squares(x: Expr, axes: Sequence[int]) -> Expr:
+    return total(x * x, axes, keep=True)
 
 
 def root_mean_square(
     x: Expr, axes: Sequence[int], about_mean: bool, divisor: float, eps: float = 0
 ) -> Expr:
-    """`sqrt(squares / divisor + eps)`, with the axes kept. No square overflows or vanishes."""
+    """`sqrt(squares / divisor + eps)`, with the axes kept. No square overflows or vanishes.
+
+    Float64 holds the squares of shorter floats. Its own extremes are scaled, and nothing else is.
+    """
 
     def rooted(squares: Expr, floor: Expr | float) -> Expr:
         squares = squares if divisor == 1 else squares / divisor
         return sqrt(squares + floor if eps else squares)
 
+    wide = _wide_moments(x, axes)[1] if about_mean else cast(x, Float64)
     if x.dtype is not Float64:
-        return cast(rooted(_squares(x, axes, about_mean), eps), x.dtype)
-    x = centered(x, axes)[1] if about_mean else x
-    size = total(abs(x), axes, keep=True)
+        return cast(rooted(_squares(wide, axes), eps), x.dtype)
+    size = total(abs(wide), axes, keep=True)
     lift = where(size < 1 / _MODERATE, constant(_RESCALING, x), 1) if eps < _MODERATE**-2 else 1
     scale = where(size > _MODERATE, constant(1 / _RESCALING, x), lift)
-    return rooted(_squares(x * scale, axes, False), scale * eps * scale) / scale
+    return rooted(_squares(wide * scale, axes), scale * eps * scale) / scale
 
 
 def _freedom(x: Expr, axes: Shape, correction: float) -> float:
@@ -101,7 +106,8 @@ def _variance_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: 
 @differentiated(_variance_gradient)
 def variance(x: Expr, axes: Shape, correction: float) -> Expr:
     """The sum of squared deviations over their count less `correction`, with the axes kept."""
-    return cast(_squares(x, axes, True) / _freedom(x, axes, correction), x.dtype)
+    squares = _squares(_wide_moments(x, axes)[1], axes)
+    return cast(squares / _freedom(x, axes, correction), x.dtype)
 
 
 def _through_length(grad: Expr, length: Expr, x: Expr) -> Expr:
