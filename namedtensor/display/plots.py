@@ -108,7 +108,7 @@ class _HeatMap(AxesImage):
     @override
     def make_image(self, renderer: Any, magnification: float = 1.0, unsampled: bool = False) -> Any:
         whole: Any = self.get_array()
-        pixels = abs(self.get_window_extent(renderer).size[::-1]) * magnification
+        pixels = np.abs(self.get_window_extent(renderer).size[::-1]) * magnification
         counts = np.clip(pixels.astype(int), 1, whole.shape)
         blocks = [np.arange(n) * size // n for n, size in zip(counts, whole.shape, strict=True)]
         self.set_data(shrunk(whole.filled(np.nan), blocks))

@@ -30,7 +30,7 @@ def on_host(x: Named) -> NDArray[Any]:
     return backend_for(x.device).download(revealed(x._value))
 
 
-_BRIEF = {"precision": 4, "threshold": 200}
+_BRIEF: dict[str, Any] = {"precision": 4, "threshold": 200}
 _NUMPYS_OWN = {"precision": 8, "threshold": 1000}
 
 

@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 from namedtensor.backends import cuda_nvrtc
+from namedtensor.compiler.cpu.operations import forms
+from namedtensor.compiler.cuda import scalars
 from namedtensor.compiler.cuda.device import PRELUDE
 from namedtensor.compiler.cuda.staging import delivery
+from namedtensor.dtypes import Float32, Float64
 
 pytest.importorskip("cuda.pathfinder")
 
@@ -30,6 +33,15 @@ def test_every_kernel_compiles(what, architectures, fewest):
             x.startswith(b"\x7fELF")
             for x in pool.map(cuda_nvrtc.compiled, *zip(*jobs, strict=True))
         )
+
+
+@pytest.mark.parametrize("dtype", [Float32, Float64], ids=str)
+def test_every_floating_form_compiles(dtype):
+    operands, kind = ["x[0]", "x[1]", "x[2]"], scalars.c_type(dtype)
+    names = [primitive.name for primitive in forms(dtype)]
+    lines = [f"x[{i}] = {scalars.applied(name, dtype, operands)};" for i, name in enumerate(names)]
+    source = f"__global__ void f({kind} *x) {{ {' '.join(lines)} }}"
+    assert cuda_nvrtc.compiled(PRELUDE + source, 90).startswith(b"\x7fELF")
 
 
 def test_an_error_shows_the_log():

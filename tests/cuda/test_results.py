@@ -125,6 +125,7 @@ def test_arithmetic_in_the_corners(dtype, gpu):
         corners = np.array([0, 1, 2, 7, 100, limits.max, limits.min], stored)
         corners = np.concatenate([corners, -corners])
     operations = "add sub mul floor_div remainder fmod maximum minimum less equal"
+    operations += " chain chain_div" * issubclass(dtype, nt.Floating)
 
     def body(a, b):
         results = [getattr(pointwise, name)(a, b) for name in operations.split()]

@@ -45,8 +45,9 @@ INLINE float larger(float a, float b) {
 #endif
 
 // A gradient of zero stays zero, whatever slope it has met.
-INLINE float absorbed(float grad, float result) { return grad == 0 && result != result ? 0 : result; }
-INLINE double absorbed(double grad, double result) { return grad == 0 && result != result ? 0 : result; }
+template <class T> INLINE T absorbed(T grad, T result) {
+  return grad == 0 && result != result ? 0 : result;
+}
 
 // Integer division gives 0 for a divisor of 0, and wraps round for one of -1.
 template <class T> INLINE T truncated_rest(T a, T b) {
