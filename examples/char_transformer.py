@@ -1,12 +1,15 @@
 """Train a character-level transformer on a text, and sample from it.
 
-It has rotary embeddings and grouped-query attention. With --checkpoint, a run that was stopped
-continues exactly where it last saved. Under `mpiexec -n 2`, the ranks share each batch.
+It has rotary embeddings and grouped-query attention. With --checkpoint, it saves now and then and
+on SIGTERM, and continues exactly from there. Under `mpiexec -n 2`, the ranks share each batch.
 """
 
 import argparse
+import signal
+import sys
 from pathlib import Path
 from pydoc_data.topics import topics
+from threading import Event
 from typing import TypeVarTuple
 
 from tqdm import tqdm
@@ -133,11 +136,20 @@ def train(
 
     remaining = range(int(done) + 1, steps + 1)
     progress = tqdm(remaining, "training", steps, initial=int(done), disable=world.rank > 0)
-    for number in progress:
-        progress.set_postfix(loss=f"{step():.3f}", refresh=False)
-        done += 1
-        if checkpoint and (number % STEPS_BETWEEN_SAVES == 0 or number == steps):
-            world.save(checkpoint, state)
+    # The handler only takes note, so that all the ranks stop after the same step.
+    preempted = Event()
+    usual = signal.signal(signal.SIGTERM, lambda *_: preempted.set())
+    try:
+        for number in progress:
+            progress.set_postfix(loss=f"{step():.3f}", refresh=False)
+            done += 1
+            stop = world.sum(nt.tensor(preempted.is_set(), device=world.device)) > 0
+            if checkpoint and (stop or number % STEPS_BETWEEN_SAVES == 0 or number == steps):
+                world.save(checkpoint, state)
+            if stop:
+                sys.exit(128 + signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def sample(model: Transformer, chars: Chars, count: int) -> Chars:

@@ -10,7 +10,7 @@ from . import (
 from .backends import cuda_available as cuda_available
 from .backends.precision import allow_tf32 as allow_tf32
 from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save
-from .core.mode import no_grad as no_grad
+from .core.grad_mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
 from .dtypes import (
     BFloat16 as BFloat16,

@@ -1,8 +1,11 @@
-"""An attribute that is computed on first use."""
+"""Remembering things: an attribute that is computed on first use, and a weak table."""
 
+import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -17,3 +20,19 @@ class remembered(Generic[T]):
             return self  # type: ignore[return-value]
         value = self.compute(owner)
         return vars(owner).setdefault(self.compute.__name__, value)  # type: ignore[no-any-return]
+
+
+class WeakTable(dict[K, weakref.ref[T]]):
+    """Weak references by key. Unlike `WeakValueDictionary`, it runs no Python as an object dies.
+
+    Ctrl-C that lands in such a callback is printed and dropped.
+    """
+
+    def find(self, key: K) -> T | None:
+        """The object under a key, if it is alive."""
+        reference = self.get(key)
+        return None if reference is None else reference()
+
+    def add(self, key: K, thing: T) -> None:
+        """Keep an object under a key for as long as it lives."""
+        self[key] = weakref.ref(thing, functools.partial(self.pop, key))

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import signal
 import threading
 import traceback
 
@@ -11,6 +10,8 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import nn, optim
+from namedtensor.backends.cpu import Cpu
+from namedtensor.compiler import lowering
 from namedtensor.compiler.recording import programs
 
 from .dims import Batch, Embed, Hidden, Key, Seq, Vocab
@@ -303,7 +304,7 @@ def test_a_bad_index_raises_though_nothing_needs_what_it_picks(frozen, width, de
 
     @nt.compile(frozen=frozen)
     def body(ids):
-        picked = table[Vocab, ids + 1]
+        picked = table[Vocab, known_late(ids) + 1]
         count.add_(1)
         return count * 2 if width else picked
 
@@ -318,7 +319,7 @@ def test_a_function_that_keeps_no_result_still_checks_its_indices(frozen, device
     table, ids = nt.ones(Vocab(4), device=device), nt.tensor([4], Seq, device=device)
     assert nt.compile(lambda: (table * 2).dims, frozen=frozen)() == (Vocab,)
     with pytest.raises(IndexError, match="index 4 is out of range"):
-        nt.compile(lambda: table[Vocab, ids].dims, frozen=frozen)()
+        nt.compile(lambda: table[Vocab, known_late(ids)].dims, frozen=frozen)()
 
 
 @pytest.mark.parametrize("wrap", [nt.compile, lambda f: f], ids=["compiled", "large"])
@@ -344,44 +345,153 @@ def test_the_sign_of_negative_zero_is_zero():
     assert np.signbit(signs.numpy()).tolist() == [False, False, True]
 
 
+def known_late(ids):
+    """The same indices by way of floats, so that only the program can check them."""
+    return (ids * 1.0).astype(nt.Int64)
+
+
 def test_writes_before_a_bad_index_stay_and_later_ones_do_not():
     early, late, escaped = nt.zeros(Batch(1)), nt.zeros(Batch(1)), []
+    w = nt.ones(Batch(1), requires_grad=True)
+    (w * 3).sum().backward()
 
     @nt.compile
     def body(ids):
         early.add_(1)
-        escaped.append(nt.ones(Vocab(2))[Vocab, ids])
-        late.add_(escaped[-1])
+        escaped.append(nt.ones(Vocab(2))[Vocab, known_late(ids)])
+        late.add_(escaped[-1] * w)
+        escaped.append(early.add_(1) * 5)
+        w.grad = None
+        late.sum().backward()
 
     with pytest.raises(IndexError):
         body(nt.tensor([5], Batch))
-    assert (early.item(), late.item()) == (1, 0)
+    assert (early.item(), late.item(), w.grad.item(), late.requires_grad) == (1, 0, 3, False)
+    assert escaped[1].item() == 10
     with pytest.raises(RuntimeError, match="compiled call that made it failed"):
         escaped[0].item()
 
 
+FAULTS = {
+    "an index": (IndexError, lambda table, ids: table[Vocab, ids + 1].sum()),
+    "a slice of indices": (IndexError, lambda table, ids: table[Vocab, (ids * 2)[Seq, 1:]].sum()),
+    "a drawn index": (
+        IndexError,
+        lambda table, ids: table[Vocab, nt.randint(Seq(2), low=0, high=1) + ids + 1].sum(),
+    ),
+    "a label": (
+        IndexError,
+        lambda table, ids: nn.cross_entropy(table.expand(Seq(2)), ids + 1, over=Vocab),
+    ),
+    "a division": (ZeroDivisionError, lambda table, ids: table.sum() * (7 // (ids - 2)).sum()),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_caught_error_leaves_carried_state_and_gradients_as_eager_code_does(name):
+    error, loss_of = FAULTS[name]
+
+    def outcome(wrap):
+        nt.seed(0)
+        table, carried = nn.parameter(nt.ones(Vocab(3))), {"h": nt.ones()}
+
+        @wrap
+        def step(ids):
+            loss = loss_of(table, ids)
+            carried["h"] = carried["h"] + loss.detach()
+            table.grad = None
+            loss.backward()
+
+        step(nt.tensor([0, 1], Seq))
+        with pytest.raises(error) as caught:
+            step(nt.tensor([1, 2], Seq))
+        lines = [frame.line for frame in traceback.extract_tb(caught.tb)]
+        assert "loss = loss_of(table, ids)" in lines
+        return [carried["h"].item(), nt.rand().item(), *table.grad.tolist()]
+
+    assert outcome(nt.compile) == pytest.approx(outcome(lambda f: f))
+
+
 @MODES
-def test_ctrl_c_while_the_program_runs_loses_no_update(frozen, monkeypatch, request):
-    # A job in the background starts with the signal ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+def test_a_call_that_fails_as_it_runs_keeps_the_gradients(device, frozen):
+    t = Trainer(device)
+    step = nt.compile(lambda ids: t.step(known_late(ids)), frozen=frozen)
+    step(t.batch())
+    before = [x.grad.tolist() for x in t.model.parameters()], t.weights().tolist()
+    with pytest.raises(IndexError, match=r"index 7 is out of range for Vocab\(7\)"):
+        step(t.batch(shift=4))
+    assert ([x.grad.tolist() for x in t.model.parameters()], t.weights().tolist()) == before
 
-    def script(t):
-        yield t.step(t.batch())
-        if t.step == t.eager_step:
-            t.step(t.batch())
-        else:
-            run = programs.Entry.run
-            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-                patch.setattr(
-                    programs.Entry,
-                    "run",
-                    lambda *a, **k: (run(*a, **k), signal.raise_signal(signal.SIGINT))[0],
-                )
-                t.step(t.batch())
-        yield t.step(t.batch())
 
-    agree(script, "cpu", frozen)
+def test_a_body_may_catch_a_late_error_and_go_on():
+    count = nt.zeros()
+
+    @nt.compile
+    def body(ids):
+        count.add_(1)
+        with pytest.raises(IndexError):
+            nt.ones(Vocab(2))[Vocab, known_late(ids)].item()
+        return count.add_(1) * 2
+
+    assert (body(nt.tensor(2)).item(), count.item()) == (4, 2)
+
+
+@MODES
+@pytest.mark.parametrize("error", [ValueError, IndexError, ZeroDivisionError, AssertionError])
+def test_a_fault_of_the_compiler_surfaces_and_changes_nothing(frozen, error, monkeypatch):
+    def broken(*arguments):
+        raise error("the scheduler is broken")
+
+    t = Trainer("cpu", nt.compile(frozen=frozen))
+    before = t.weights()
+    with monkeypatch.context() as patch, pytest.raises(error, match="the scheduler is broken"):
+        patch.setattr(lowering, "schedule", broken)
+        t.step(t.batch())
+    np.testing.assert_array_equal(t.weights(), before)
+    assert np.isfinite(t.step(t.batch()).item())
+
+
+@MODES
+def test_a_step_may_write_over_the_memory_of_what_it_updates(frozen, monkeypatch):
+    free, owns = [], Cpu.owns
+    monkeypatch.setattr(Cpu, "owns", lambda *args: free.append(owns(*args)) or free[-1])
+    w = nn.parameter(nt.ones(Batch(300), Embed(300)))
+    optimizer = optim.AdamW([w])
+
+    @nt.compile(frozen=frozen)
+    def step():
+        optimizer.zero_grad()
+        w.square().sum().backward()
+        optimizer.step()
+
+    step()
+    free.clear()
+    step()
+    assert free == [True] * 3  # The weight and its two averages.
+
+
+def test_a_body_sees_its_own_writes_by_every_door(tmp_path):
+    layer = nn.RMSNorm(Embed(2))
+
+    def doors():
+        yield layer.weight.tolist()
+        yield np.from_dlpack(layer.weight).tolist()
+        yield layer.state_dict()["weight"].tolist()
+        yield copy.deepcopy(layer).weight.tolist()
+        nt.save(tmp_path / "layer", layer)
+        yield nt.restore(tmp_path / "layer", nn.RMSNorm(Embed(2))).weight.tolist()
+        yield nt.custom_grad(lambda *_: ())(lambda: layer.weight)().tolist()
+        yield nt.vmap(lambda _: layer.weight, nt.ones(Batch(1)), over=Batch)[Batch, 0].tolist()
+        yield layer.astype(nt.Float64).weight.tolist()
+
+    @nt.compile
+    @nt.no_grad()
+    def body(door):
+        layer.weight.add_(1)
+        return next(door)
+
+    door = doors()
+    assert [body(door) for _ in range(8)] == [[n, n] for n in range(2, 10)]
 
 
 @MODES

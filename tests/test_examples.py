@@ -1,6 +1,7 @@
 """The model examples: briefly with small models, and in slow tests with their published weights."""
 
 import runpy
+import signal
 import sys
 from pathlib import Path
 
@@ -48,7 +49,8 @@ def test_char_transformer_writes_from_a_users_text(run, tmp_path):
     assert set(written := output.splitlines()[-1]) == set("añb") and len(written) == 66
 
 
-def test_char_transformer_resumes_bit_for_bit(tmp_path, monkeypatch, device):
+@pytest.mark.parametrize(("stop", "saved"), [(KeyboardInterrupt, 3), (SystemExit, 4)])
+def test_char_transformer_resumes_bit_for_bit(stop, saved, tmp_path, monkeypatch, device):
     example, path = char_transformer, tmp_path / "run.safetensors"
     monkeypatch.setattr(example, "STEPS_BETWEEN_SAVES", 3)
     text = nt.randint(example.Text(200), low=0, high=5, device=device)
@@ -62,11 +64,14 @@ def test_char_transformer_resumes_bit_for_bit(tmp_path, monkeypatch, device):
 
     def save_and_stop(*arguments, save=nt.distributed.World.save):
         save(*arguments)
-        raise KeyboardInterrupt
+        if stop is KeyboardInterrupt:
+            raise stop
+        signal.raise_signal(signal.SIGTERM)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(stop):
         patch.setattr(nt.distributed.World, "save", save_and_stop)
         trained(0, path)
+    assert nt.Checkpoint(path).tensor("done").item() == saved
     straight, resumed = trained(0, None), trained(1, path)
     assert all(nt.equal(straight[key], resumed[key]) for key in straight)
 

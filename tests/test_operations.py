@@ -200,28 +200,35 @@ def test_compiled_equals_eager(case, device):
         assert_same([*fused, *fused_grads.values()], [*results, *grads.values()], 1e-5)
 
 
-def large_arrays(case):
-    arrays = case.arrays(LARGE, a_dtype_of(case))
+def large_arrays(case, sizes=LARGE):
+    arrays = case.arrays(sizes, a_dtype_of(case))
     if any(jump in case.code for jump in ("//", "%", "fmod")):
         # Keep clear of the jumps, where Float32 and Float64 may rightly differ.
         arrays = {name: np.round(x * 16) / 16 for name, x in arrays.items()}
     return arrays
 
 
+def warm_after(calls, monkeypatch):
+    """Have exact operations leave NumPy for generated code after so many calls of a new plan."""
+    monkeypatch.setattr(eager, "warming", lambda graph, donated, _: warming(graph, donated, calls))
+
+
 @rows()
-def test_large_values(case, device):
-    arrays = large_arrays(case)
+def test_large_values(case, device, monkeypatch):
+    warm_after(0, monkeypatch)
+    sizes = LARGE | {dim: LARGE[dim] + 2 for dim in (Batch, Seq, Height)}  # For plans of their own.
+    arrays = large_arrays(case, sizes)
     if case.result_dtype(nt.Float32) and not case.finite:
         arrays = with_special_values(case, arrays) if case.dims else arrays
-    results = run(case, case.tensors(arrays, device), LARGE, device)
-    assert_close(case, results, reference(case, arrays, LARGE), slack=20)
+    results = run(case, case.tensors(arrays, device), sizes, device)
+    assert_close(case, results, reference(case, arrays, sizes), slack=20)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sizes", [SMALL, LARGE], ids=["small", "large"])
 @rows()
 def test_calling_again_changes_no_bit(case, sizes, monkeypatch):
-    monkeypatch.setattr(eager, "warming", lambda graph, donated, _: warming(graph, donated, 1))
+    warm_after(1, monkeypatch)
     sizes = sizes | {dim: sizes[dim] + 4 for dim in (Batch, Height)}  # For plans of their own.
     arrays, step = case.arrays(sizes, a_dtype_of(case)), with_gradients(case, sizes, "cpu")
 

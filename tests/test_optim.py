@@ -1,14 +1,12 @@
 import copy
 import math
 import pickle
-import signal
 
 import numpy as np
 import pytest
 
 import namedtensor as nt
 from namedtensor import nn, optim
-from namedtensor.core.values import rebind
 from tests.dims import Batch, Embed, Hidden
 from tests.training import MODES, Net, batch, compiled, same_state, trainer
 
@@ -384,22 +382,3 @@ def test_clipping_leaves_small_gradients_exactly_and_reports_nan():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call(nn.parameter(nt.ones(Embed(2))))
-
-
-def test_ctrl_c_never_leaves_half_a_step(monkeypatch):
-    a, b = (nn.parameter(nt.ones()) for _ in range(2))
-    a.grad = b.grad = nt.ones()
-    optimizer = optim.SGD([a, b], lr=0.5)
-
-    def interrupted(cell, value):
-        signal.raise_signal(signal.SIGINT)
-        rebind(cell, value)
-
-    monkeypatch.setattr("namedtensor.core.writing.rebind", interrupted)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            optimizer.step()
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert a.item() == b.item() == 0.5

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import copy
+import ctypes
 import queue
 import signal
 import subprocess
@@ -173,12 +174,168 @@ def test_ctrl_c_leaves_no_other_thread_waiting():
         jobs.put(None)
 
 
-def test_a_frozen_body_that_waits_for_a_writing_thread_fails_and_does_not_hang(monkeypatch):
-    monkeypatch.setattr("namedtensor.core.writing._PATIENCE", 0.05)
+@pytest.mark.parametrize("mode", ["compiled", "frozen"])
+def test_other_threads_neither_see_nor_await_a_call_that_has_not_ended(mode):
+    count = nt.zeros()
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
-        with pytest.raises(nt.FrozenError, match="move the waiting out"):
-            nt.compile(lambda: pool.submit(nt.rand).result(), frozen=True)()
+
+        def body():
+            count.add_(1)
+            assert pool.submit(lambda: count.add_(10).item()).result() == 10
+            return count * 2
+
+        assert compiled(body, mode)().item() == 22
+    assert count.item() == 11
+
+
+def meanwhile(job):
+    """Run a job on another thread, in the middle of a compiled body."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(job).result()
+
+
+def test_a_call_that_is_overtaken_keeps_what_it_read_and_loses_no_write():
+    x, w = nt.ones(Embed(2)), nn.parameter(nt.ones(Embed(2)))
+
+    @nt.compile
+    def body():
+        early = x * 1
+        x.mul_(3)
+        w.sum().backward()
+        meanwhile(lambda: (x.add_(1), (w * 10).sum().backward()))
+        return early
+
+    for before, gradient in [(1, 11), (6, 22)]:
+        assert body().tolist() == [before] * 2
+        assert (x.tolist(), w.grad.tolist()) == ([3 * (before + 1)] * 2, [gradient] * 2)
+
+
+def test_an_overtaken_dropout_has_the_gradient_of_the_mask_that_it_drew():
+    x = nn.parameter(nt.ones(Embed(200)))
+    y, theirs = nt.compile(lambda: (nn.dropout(x, 0.5), meanwhile(lambda: nn.dropout(x, 0.5))))()
+    y.sum().backward()
+    assert nt.equal(x.grad, y) and not nt.equal(y, theirs)
+
+
+def test_a_call_that_is_overtaken_by_a_conversion_follows_it():
+    layer = nn.RMSNorm(Embed(2))
+
+    @nt.compile
+    @nt.no_grad()
+    def body():
+        layer.weight.add_(1)
+        meanwhile(lambda: layer.astype(nt.Float64))
+
+    body()
+    assert layer.weight.numpy().dtype == "f8" and layer.weight.tolist() == [2, 2]
+
+
+def test_another_thread_can_read_a_result_before_the_call_ends():
+    count = nt.zeros()
+
+    @nt.compile
+    def body():
+        doubled = count.add_(1) * 2
+        return meanwhile(lambda: (doubled.item(), count.item()))
+
+    assert (body(), count.item()) == ((2, 0), 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="starts a thread through libc")
+@pytest.mark.parametrize(("size", "writes"), [(4, 20_000), (200_000, 300)])
+def test_a_thread_that_python_did_not_start_loses_no_write(size, writes):
+    x, libc, handle = nt.zeros(Embed(size)), ctypes.CDLL(None), ctypes.c_ulong()
+
+    def work(_):
+        for _ in range(writes):
+            x.add_(1)
+
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(work)
+    assert libc.pthread_create(ctypes.byref(handle), None, callback, None) == 0
+    work(None)
+    libc.pthread_join(handle, None)
+    assert x.min().item() == x.max().item() == 2 * writes
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_snapshot_from_another_thread_is_of_one_step(mode):
+    layer, done = nn.Linear(Batch(100), Embed(100)), []
+    layer.load_state_dict({key: x * 0 for key, x in layer.state_dict().items()})
+    optimizer = optim.SGD(layer.parameters(), lr=1)
+    (layer.weight.sum() + layer.bias.sum()).backward()
+    step = compiled(optimizer.step, mode)
+
+    def train_or_look(number):
+        try:
+            for _ in range(0 if number else 300):
+                step()
+            while number and not done:
+                assert len({x.max().item() for x in layer.state_dict().values()}) == 1
+        finally:
+            done.append(number)
+
+    on_threads(train_or_look)
+
+
+FORK_IN_A_STEP = """
+import os, signal, sys, threading, time, namedtensor as nt
+from tests.dims import Batch, Embed
+from tests.training import compiled
+
+weights = [nt.nn.parameter(nt.zeros(Batch(500), Embed(500))) for _ in range(2)]
+optimizer, stop = nt.optim.SGD(weights, lr=1), []
+
+def body():
+    optimizer.zero_grad()
+    (weights[0] + weights[1]).sum().backward()
+    optimizer.step()
+
+def train():
+    while not stop:
+        step()
+
+step = compiled(body, sys.argv[1])
+step()
+threading.Thread(target=train).start()
+for _ in range(15):
+    time.sleep(0.003)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        values = {each.item() for x in weights for each in (x.numpy().min(), x.numpy().max())}
+        step()
+        os._exit(len(values) != 1 or weights[0].max().item() != values.pop() - 1)
+    if status := os.waitpid(child, 0)[1]:
+        break
+stop.append(True)
+sys.exit(bool(status))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize("mode", MODES)
+def test_a_child_forked_during_a_step_has_whole_weights_and_trains_on(mode):
+    subprocess.run([sys.executable, "-W", "ignore", "-c", FORK_IN_A_STEP, mode], check=True)
+
+
+DAEMON = """
+import threading, time, namedtensor as nt
+from tests.dims import Batch, Embed, Hidden
+
+def work():
+    x, y = nt.ones(Batch(2000), Embed(2000)), nt.ones(Embed(2000), Hidden(2000))
+    while True:
+        x @ y
+        ready.set()
+
+ready = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+ready.wait()
+time.sleep(0.02)
+"""
+
+
+def test_python_exits_cleanly_while_a_daemon_thread_is_in_generated_code():
+    subprocess.run([sys.executable, "-c", DAEMON], check=True)
 
 
 FORK = """

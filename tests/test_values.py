@@ -11,6 +11,7 @@ from namedtensor.backends.cpu import Cpu
 from namedtensor.dtypes import CONCRETE
 
 from .dims import Batch, Kept, Key, Layer, Seq
+from .training import MODES, compiled
 
 VALUES = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 
@@ -135,12 +136,58 @@ def test_an_exported_array_is_read_only_unless_copied(x):
     assert x.tolist() == VALUES
 
 
-def test_adding_to_a_cut_tensor_makes_a_new_one(x):
-    row = same = x[Batch, 0]
-    row += 1
-    x[Batch, 1] += 10
-    assert (row.tolist(), same.tolist()) == ([2, 3, 4], [1, 2, 3])
-    assert x.tolist() == [[1, 2, 3], [14, 15, 16]]
+VIEWS = {name: take for name, take in CUTS.items() if name != "numpy"}
+
+
+@pytest.mark.parametrize("statement", ["view += 1", "view -= 1", "view *= 2", "view /= 2"])
+@pytest.mark.parametrize("name", VIEWS)
+def test_an_augmented_write_to_a_view_is_refused(x, name, statement):
+    for program in (statement, f"def f(view):\n    {statement}\nf(view)"):
+        with pytest.raises(nt.WriteError, match="would never reach"):
+            exec(program, {"view": VIEWS[name](x)})
+    assert x.tolist() == VALUES
+
+
+def test_an_entry_of_a_state_dict_refuses_writes_and_the_way_out_works():
+    layer = nt.nn.RMSNorm(Seq(2))
+    state = layer.state_dict()
+    with pytest.raises(nt.WriteError, match=r"state_dict\(\).*no_grad.*x = x \+ y"):
+        state["weight"] *= 0.5
+    state["weight"] = state["weight"] * 0.5
+    layer.load_state_dict(state)
+    with nt.no_grad():
+        layer.weight *= 0.5
+    assert layer.weight.tolist() == [0.25, 0.25]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_augmented_write_to_a_part_reaches_the_whole(x, mode):
+    def body():
+        x[Batch, 1] += 10
+        x[Batch, 0, Seq, 1:] *= 2
+        x[Seq, picks] -= 1
+
+    picks = nt.tensor([0], Kept, device=x.device)
+    compiled(body, mode)()
+    assert x.tolist() == [[0, 4, 6], [13, 15, 16]]
+
+
+def test_a_gather_is_a_copy_that_takes_writes(x, write):
+    reordered = x[Batch, nt.tensor([1, 0], Batch, device=x.device)]
+    write(reordered)
+    assert x.tolist() == VALUES and reordered.tolist() != VALUES[::-1]
+
+
+@pytest.mark.parametrize(
+    ("part", "size", "shown"),
+    [(slice(3, 4), 1, "3:4"), (slice(2, 5), 3, "2:5"), (slice(-5, None), 5, "-5:")],
+)
+def test_a_write_past_the_end_says_so(x, part, size, shown):
+    with pytest.raises(nt.SizeError, match=rf"{shown} is out of range for Seq\(3\)"):
+        x[Seq, part] = nt.ones(Seq(size), device=x.device)
+    with pytest.raises(nt.SizeError, match="Seq has two sizes"):
+        x[Seq, 1:3] = nt.ones(Seq(size), device=x.device)
+    assert x.tolist() == VALUES
 
 
 def test_a_write_may_read_its_own_target(x):

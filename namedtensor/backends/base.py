@@ -70,10 +70,6 @@ class Backend(ABC):
         """A kernel for `sum`, `prod`, `max` or `min`."""
 
     @abstractmethod
-    def erf(self, array: Array) -> Array:
-        """The error function, which NumPy lacks."""
-
-    @abstractmethod
     def matmul(self, a: Array, b: Array) -> Array:
         """Matrix products over broadcast leading axes."""
 

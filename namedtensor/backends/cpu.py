@@ -50,8 +50,8 @@ class Cpu(Backend):
         flags = array.flags
         if not (flags.writeable and flags.forc):
             return False
-        if array.base is None or type(array.base) is Lease:
-            return _is_root(array)
+        if type(array.base) is Lease or flags.owndata:
+            return type(array) is np.ndarray
         # Every view refers to its root, so a root with one reference has no other view.
         return _is_root(array.base) and sys.getrefcount(array.base) == 2
 
@@ -62,11 +62,6 @@ class Cpu(Backend):
         reduce: Any = _REDUCERS[name].reduce
         axis = axes[0] if len(axes) == 1 else axes
         return lambda array: reduce(array, axis, dtype, None, keep)
-
-    @override
-    def erf(self, array: Array) -> Array:
-        values = map(math.erf, array.ravel().tolist())
-        return np.fromiter(values, array.dtype, array.size).reshape(array.shape)
 
     @override
     def matmul(self, a: Array, b: Array) -> Array:

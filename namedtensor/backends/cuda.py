@@ -63,12 +63,6 @@ class Cuda(Backend):
         return lambda array: reduce(array, axis=axes, keepdims=keep).astype(dtype, copy=False)
 
     @override
-    def erf(self, array: Array) -> Array:
-        from cupyx.scipy.special import erf
-
-        return erf(array)
-
-    @override
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype.itemsize == 2 and a.dtype.kind not in "iu":
             return cupy.matmul(a.astype("f4"), b.astype("f4")).astype(a.dtype)

@@ -1,9 +1,12 @@
 """Main memory that is used again, since touching a fresh page costs more than computing on it."""
 
-import collections
+import contextlib
 import functools
 import math
+import weakref
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,51 +27,59 @@ class _Block(np.ndarray[Any, Any]):
 class Lease(np.ndarray[Any, Any]):
     """The base of one array and of nothing else. Its memory goes back when the last view dies."""
 
-    __slots__ = ("block", "pool")
-    block: tuple[_Block, int]
-    pool: "_Pool"
+    __slots__ = ()
 
-    def __del__(self) -> None:
-        self.pool.give_back(self.size, self.block)
+
+class _Ticket(weakref.ref[Lease]):
+    """Joins the idle list as its lease dies. That runs no Python, which would swallow Ctrl-C."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
 
 
 class _Pool:
-    """Idle blocks by size. It holds at most twice what was ever in use at once.
+    """The blocks that were leased last, up to `capacity` and twice what was ever in use at once.
 
     A lease may die inside any of these methods, so there is no lock: each step is atomic.
     """
 
+    capacity = 1 << 31
+
     def __init__(self) -> None:
-        self.idle: dict[int, list[tuple[_Block, int]]] = collections.defaultdict(list)
-        self.idle_bytes = self.leased_bytes = self.peak_bytes = 0
+        self.blocks: dict[_Ticket, tuple[_Block, int, int]] = {}
+        """The memory, offset and size of each, oldest first. A dropped ticket calls nothing."""
+        self.idle: dict[int, list[_Ticket]] = defaultdict(list)
+        self.bytes = self.peak_bytes = 0
 
     def lease(self, size: int) -> Lease:
+        idle, block = self.idle[size], None
         try:
-            block = self.idle[size].pop()
-            self.idle_bytes -= size
+            while block is None:
+                block = self.blocks.pop(idle.pop(), None)
         except IndexError:
             block = self._new_block(size)
-        self.leased_bytes += size
-        lease = Lease(size, np.uint8, *block)
-        lease.block, lease.pool = block, self
+        lease = Lease(size, np.uint8, block[0], block[1])
+        if size <= self.capacity:
+            self.blocks[_Ticket(lease, idle.append)] = block
         return lease
 
-    def _new_block(self, size: int) -> tuple[_Block, int]:
-        needed = self.leased_bytes + size
-        if needed + self.idle_bytes > 2 * max(self.peak_bytes, needed):
-            self.idle, self.idle_bytes = collections.defaultdict(list), 0
+    def _new_block(self, size: int) -> tuple[_Block, int, int]:
+        needed = self.bytes + size - self.idle_bytes()
+        if self.bytes + size > 2 * max(self.peak_bytes, needed):
+            for tickets in [*self.idle.values()]:
+                with contextlib.suppress(IndexError):
+                    while True:
+                        self.bytes -= self.blocks.pop(tickets.pop(), (0, 0, 0))[2]
         alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
         memory = _Block(size + alignment, np.uint8)
-        self.peak_bytes = max(self.peak_bytes, needed)
-        return memory, -memory.ctypes.data % alignment
+        if size <= self.capacity:
+            self.bytes, self.peak_bytes = self.bytes + size, max(self.peak_bytes, needed)
+        while self.bytes > self.capacity and (oldest := [*islice(self.blocks, 1)]):
+            self.bytes -= self.blocks.pop(oldest[0], (0, 0, 0))[2]
+        return memory, -memory.ctypes.data % alignment, size
 
-    def give_back(self, size: int, block: tuple[_Block, int]) -> None:
-        self.leased_bytes -= size
-        if self.idle_bytes + size <= self.most_idle:
-            self.idle_bytes += size
-            self.idle[size].append(block)
-
-    most_idle = 1 << 31
+    def idle_bytes(self) -> int:
+        return sum([size * len(tickets) for size, tickets in [*self.idle.items()]])
 
 
 _POOL = _Pool()

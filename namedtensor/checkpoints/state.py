@@ -14,6 +14,7 @@ from ..errors import CheckpointError, WriteError
 from ..named.base import AnyTensor, Named
 from ..named.conversion import on_host
 from ..named.loading import Loading, stored_names
+from ..named.state import snapshot
 from ..named.stateful import Stateful
 from .files import File, Lists, Path, write
 
@@ -114,7 +115,7 @@ def save(path: Path, state: object) -> None:
     """
     call = _call("save", path)
     flat = Flattened(call, state)
-    arrays = {key: on_host(tensor) for key, tensor in flat.tensors.items()}
+    arrays = {key: on_host(tensor) for key, tensor in snapshot(flat.tensors).items()}
     for key, (container, place) in flat.numbers.items():
         arrays[key] = np.asarray(container[place])
         if arrays[key].dtype.hasobject:

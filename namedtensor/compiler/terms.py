@@ -15,7 +15,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, NoReturn
 
@@ -23,6 +22,7 @@ from ..core.expr import Primitive
 from ..core.primitives.reductions import Reduction
 from ..core.primitives.sources import FULL, IOTA
 from ..dtypes import DType, Int64, UInt64
+from ..remembering import WeakTable
 from .indices import Index, compose
 
 
@@ -87,7 +87,7 @@ class Term:
         return f"{self.op}({', '.join(map(repr, self.operands))})"
 
 
-_terms: weakref.WeakValueDictionary[object, Term] = weakref.WeakValueDictionary()
+_terms: WeakTable[object, Term] = WeakTable()
 
 
 def term(
@@ -95,10 +95,11 @@ def term(
 ) -> Term:
     """The term with these parts."""
     key = (op, dtype, tuple(map(id, operands)), params)
-    found = _terms.get(key)
+    found = _terms.find(key)
     if found is None:
-        found = _terms[key] = Term()
+        found = Term()
         found.op, found.dtype, found.operands, found.params = op, dtype, operands, params
+        _terms.add(key, found)
     return found
 
 

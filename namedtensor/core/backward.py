@@ -9,11 +9,11 @@ from typing import Any
 from ..errors import GradientError
 from .derivative import Pullback, adder
 from .function import Engine, Function
+from .grad_mode import in_no_grad
 from .interceptor import visitor
-from .mode import thread
 from .tape import apply, next_position
-from .values import Edge, Leaf, Node, Value, Variable, rebind, run, variable_of
-from .writing import claimed, run_replacing
+from .values import Edge, Leaf, Node, Value, Variable, read, run, variable_of
+from .writing import run_replacing, write
 
 
 def _saved(node: Node) -> Sequence[Value]:
@@ -84,17 +84,19 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
                 _merge(grads[key], flowing, edge, _add_values)
             else:
                 grads[key] = run(pullback.adders[i], (grads[key], flowing))[0]
-    with claimed(grads):
+    accumulate(list(grads), list(grads.values()), engine)
+
+
+def accumulate(leaves: Sequence[Leaf], grads: Sequence[Value], engine: Engine) -> None:
+    """Add to what each leaf has collected, all at once."""
+    while True:
+        olds = read(leaves)
         totals = [
-            grad if leaf._value is None else _add_to_leaf(leaf, grad, engine)
-            for leaf, grad in grads.items()
+            grad if old is None else run(adder(leaf.spec, engine), (old, grad), (leaf,))[0]
+            for leaf, old, grad in zip(leaves, olds, grads, strict=True)
         ]
-        for leaf, total in zip(grads, totals, strict=True):
-            rebind(leaf, total)
-
-
-def _add_to_leaf(leaf: Leaf, grad: Value, engine: Engine) -> Value:
-    return run(adder(leaf.spec, engine), (leaf._value, grad), (leaf,))[0]
+        if write(leaves, totals, olds):
+            return
 
 
 def _add_values(function: Function, a: Value, b: Value) -> Value:
@@ -137,23 +139,24 @@ def tied(grad: Variable, root: Edge, add: Function) -> Edge:
     Without the tie, a constant derivative would look like a result that has nothing to do with
     the variable, which is an error.
     """
-    if not thread.mode.keeps_gradients:
+    if in_no_grad():
         return None
     return [_Tie(add), next_position(), (), grad._edge, root]
 
 
 def gradients(
-    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf]
+    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf], allow_unused: bool
 ) -> list[Variable | None]:
     """The gradient of `root` at each target, on the tape. It is None where nothing flows."""
     goals = {_key(target) for target in targets}
     nodes, reached = _leading_to(root, goals)
-    if not goals <= reached:
+    if not (allow_unused or goals <= reached):
         position = next(i for i, target in enumerate(targets) if _key(target) not in reached)
         which = f"wrt[{position}]" if len(targets) > 1 else "wrt"
         raise GradientError(
-            f"the result was not computed from {which}. Pass the very tensor that the computation "
-            "used, and not one cut or computed from it afterwards."
+            f"the result was not computed from {which}. If that tensor may go unused, as an expert "
+            "that got no token does, pass unused='zeros'. Otherwise pass the very tensor that the "
+            "computation used, and not one cut or computed from it afterwards."
         )
     grads: dict[object, Any] = {_key(root): seed}
     visit = visitor()

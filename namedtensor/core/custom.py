@@ -11,10 +11,11 @@ from ..dtypes import Floating
 from .derivative import Pullback, adder
 from .expr import Spec
 from .function import Engine
+from .grad_mode import in_no_grad
 from .interceptor import Interceptor
 from .mode import thread
 from .tape import next_position
-from .values import Node, Value, Variable, variable_of
+from .values import Node, Value, Variable, current, read, variable_of
 
 Backward: TypeAlias = Callable[[Variable, Variable, Sequence[Variable]], Sequence[Variable | None]]
 """From the result's gradient, the result and the operands, to each operand's gradient."""
@@ -35,17 +36,17 @@ class Custom(Pullback):
     def attach(self, operands: Sequence[Variable], result: Variable) -> None:
         """Give `result`, which is new, its edge, if any of the operands has one."""
         mode, edges = thread.mode, [operand._edge for operand in operands]
-        if mode.keeps_gradients and any(edge is not None for edge in edges):
+        if not in_no_grad() and any(edge is not None for edge in edges):
             if isinstance(mode.recorder, Interceptor):
                 mode.recorder.customising(self, operands, result)
-            saved = [x._value for x in (result, *operands)]
+            saved = read((result, *operands))
             result._edge = [self, next_position(), saved, *edges]
 
     @override
     def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
         result, *operands = map(variable_of, saved)
         grads = self.backward(variable_of(grad), result, operands)
-        return [None if each is None else each._value for each in grads]
+        return [None if each is None else current(each) for each in grads]
 
     @override
     def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:

@@ -109,7 +109,9 @@ class Derivative:
     def _backward(self, positions: Sequence[int], *, marked: bool) -> Function:
         inputs = [*(self._known[position] for position in positions), *self._seeds]
         graph = Graph(inputs, self._grads, None if marked else drop_marker)
-        return Function(f"backward of {self.function.name}", graph, self.function.engine)
+        return Function(
+            f"backward of {self.function.name}", graph, self.function.engine, is_backward=True
+        )
 
     @remembered
     def backward(self) -> Function:
@@ -132,7 +134,7 @@ class Derivative:
         if summed is None:
             return None
         summing = Graph([running, *graph.inputs], [summed])
-        return Function(self.backward.name, summing, self.function.engine)
+        return Function(self.backward.name, summing, self.function.engine, is_backward=True)
 
     @remembered
     def overwriter(self) -> Function | None:
@@ -145,14 +147,7 @@ class Derivative:
         if not (first.primitive.in_place and first.operands[0] is grad):
             return None
         copying = Graph([grad, *saved], [first, *map(copied, others)])
-        return Function(self.backward.name, copying, self.function.engine)
-
-
-def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """`itemgetter`, but always giving a sequence."""
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+        return Function(self.backward.name, copying, self.function.engine, is_backward=True)
 
 
 def zero_gradient(function: Function, output: int) -> Value:

@@ -49,6 +49,7 @@ class Primitive:
         *,
         view: bool = False,
         in_place: bool = False,
+        has_effect: bool = False,
     ) -> None:
         self.name = name
         self.kernel = kernel
@@ -57,6 +58,8 @@ class Primitive:
         """The result may share the first operand's memory."""
         self.in_place = in_place
         """The kernel overwrites its first operand, so it must be given one that it may."""
+        self.has_effect = has_effect
+        """The kernel does more than compute, so running it twice would show."""
         self.by_name[name] = self
 
     def __repr__(self) -> str:

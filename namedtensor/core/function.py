@@ -2,13 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from ..backends import backend_for
 from ..remembering import remembered
-from .expr import Expr, Kernel, Spec, placeholder
-from .graph import Graph
+from .expr import HOST, Expr, Kernel, Spec, placeholder
+from .graph import Graph, in_order
 from .interpreter import interpret
+from .primitives.pointwise import BOUNDED
+
+_FEWEST_TO_REUSE = 1 << 13
+"""Fewer elements are copied in less time than it takes to find out that they need not be."""
+
+
+Owner: TypeAlias = tuple[int, Callable[[Any], bool]]
+
+
+def is_worth_reusing(array: Expr) -> bool:
+    """Whether a program should write over it. A CUDA graph needs even small ones to stay put."""
+    return array.size >= _FEWEST_TO_REUSE or array.device not in ("cpu", HOST)
+
+
+def owners_of(graph: Graph, positions: Iterable[int]) -> list[Owner]:
+    """Each of these inputs that is an array, with its backend's test of whether it is unshared."""
+    devices = ((i, graph.inputs[i].device) for i in positions)
+    return [(i, backend_for(device).owns) for i, device in devices if device != HOST]
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`itemgetter`, but always giving a sequence."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class Checks(NamedTuple):
+    """A function's bounds checks alone, and what picks the operands that they take."""
+
+    function: Function
+    pick: Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Engine:
@@ -26,7 +60,8 @@ class Engine:
 class Function:
     """One operation for one set of input specs: one kernel call, tape node or recorded step."""
 
-    def __init__(self, name: str, graph: Graph, engine: Engine) -> None:
+    def __init__(self, name: str, graph: Graph, engine: Engine, is_backward: bool = False) -> None:
+        self.is_backward = is_backward
         self.name = name
         self.graph = graph
         self.engine = engine
@@ -51,9 +86,27 @@ class Function:
 
     @remembered
     def reuses_memory(self) -> bool:
-        """Whether its kernel has any use for an input that it may overwrite."""
+        """Whether its kernel gains from an input that it may overwrite."""
+        if sum(output.size for output in self.graph.outputs) < _FEWEST_TO_REUSE:
+            return False
         writes = any(node.primitive.in_place for node in self.graph.nodes)
         return writes or self.engine.fuses(self.graph)
+
+    @remembered
+    def owners(self) -> list[Owner]:
+        """See `owners_of`."""
+        return owners_of(self.graph, range(len(self.graph.inputs)))
+
+    @remembered
+    def checks(self) -> Checks | None:
+        """The part of it that may raise for some values, if there is any."""
+        nodes = [node for node in self.graph.nodes if node.primitive is BOUNDED]
+        if not nodes or self.is_backward:  # That repeats the checks of the forward pass.
+            return None
+        used = set(in_order(nodes))
+        positions = [i for i, x in enumerate(self.graph.inputs) if x in used]
+        graph = Graph([self.graph.inputs[i] for i in positions], nodes)
+        return Checks(Function(self.name, graph, Engine()), picker(positions))
 
     def _first_call(self, *arrays: Any) -> Any:
         # A function that is only ever recorded never pays for a kernel.

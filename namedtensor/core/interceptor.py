@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .function import Function
 from .mode import Recorder, recording, thread
 from .values import Cell, Node, Value, Variable, run
+from .writing import swap
 
 if TYPE_CHECKING:
     from .custom import Custom
@@ -38,10 +39,11 @@ class Interceptor:
         with recording(self.outer):
             return run(function, values, cells)
 
-    def writing(self, cell: Cell, value: Value | None) -> None:
+    def write(
+        self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
+    ) -> bool:
         """See `Recorder`."""
-        if self.outer is not None:
-            self.outer.writing(cell, value)
+        return (swap if self.outer is None else self.outer.write)(cells, values, olds)
 
     def watching(self, owner: object, attribute: str) -> None:
         """See `Recorder`."""

@@ -1,15 +1,18 @@
-"""What each thread is doing: whether it keeps gradients, and whether it only records."""
+"""What each thread is doing: running operations or only recording them."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from .expr import Spec
     from .function import Function
-    from .values import Cell, Value
+    from .values import Cell, Value, Variable
+
+R = TypeVar("R")
 
 
 class Recorder(Protocol):
@@ -20,8 +23,10 @@ class Recorder(Protocol):
     ) -> Sequence[Value]:
         """Stand in for a call. `cells` are where the values were read from, if anywhere."""
 
-    def writing(self, cell: Cell, value: Value | None) -> None:
-        """Note that `cell` is about to be given `value`."""
+    def write(
+        self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
+    ) -> bool:
+        """Stand in for `writing.write`."""
 
     def watching(self, owner: object, attribute: str) -> None:
         """Note that what is being recorded depends on this attribute."""
@@ -33,14 +38,36 @@ class Recorder(Protocol):
         """Note that a tensor's values are about to be read from Python."""
 
 
+class Transaction(Recorder, Protocol):
+    """The recorder of a compiled call, which keeps its writes to itself until it commits."""
+
+    staged: dict[Cell, Any]
+
+    def spec_of(self, value: Value) -> Spec | None:
+        """The spec of a value, if it is one that has been recorded and has not run."""
+
+    def replacing_edge(self, tensor: Variable) -> None:
+        """Note that a write is about to give a tensor another edge, which cannot be staged."""
+
+    def settle(self, cells: Sequence[Cell]) -> None:
+        """Let these cells be changed from outside the transaction."""
+
+
 class Mode:
-    """One thread's settings."""
+    """A thread's settings. A compiled call and a signal handler each have their own."""
 
-    __slots__ = ("keeps_gradients", "recorder")
+    __slots__ = ("held", "interrupted", "recorder", "staged", "transaction")
 
-    def __init__(self) -> None:
-        self.keeps_gradients = True
-        self.recorder: Recorder | None = None
+    def __init__(self, transaction: Transaction | None = None) -> None:
+        self.transaction = transaction
+        self.recorder: Recorder | None = transaction
+        """The transaction, or an interceptor in front of it."""
+        self.staged = {} if transaction is None else transaction.staged
+        """What cells hold for this thread alone."""
+        self.held: dict[int, Any] | None = None
+        """While signals are held back, those that have come."""
+        self.interrupted = False
+        """A signal handler has raised."""
 
 
 class _Thread(threading.local):
@@ -51,6 +78,18 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
+def outside(function: Callable[..., R], *args: Any) -> R:
+    """Call a function with no recorder. It sees what is committed, and its writes are at once."""
+    mode, plain = thread.mode, Mode()
+    plain.held = mode.held
+    try:
+        thread.mode = plain
+        return function(*args)
+    finally:
+        thread.mode = mode
+        mode.interrupted |= plain.interrupted
+
+
 def watch(owner: object, attribute: str) -> None:
     """Declare a setting, such as a module's mode, that even a frozen function must follow."""
     recorder = thread.mode.recorder
@@ -59,33 +98,12 @@ def watch(owner: object, attribute: str) -> None:
 
 
 @contextlib.contextmanager
-def keeping_gradients(enabled: bool) -> Iterator[None]:
-    """Turn the tape on or off in this thread."""
-    mode = thread.mode
-    before, mode.keeps_gradients = mode.keeps_gradients, enabled
-    try:
-        yield
-    finally:
-        mode.keeps_gradients = before
-
-
-def no_grad() -> contextlib._GeneratorContextManager[None]:
-    """Keep no gradients in this thread, inside a `with` block or a decorated function.
-
-    >>> w = nt.ones(Batch(2), requires_grad=True)
-    >>> with nt.no_grad():
-    ...     (w * 2).requires_grad
-    False
-    """
-    return keeping_gradients(False)
-
-
-@contextlib.contextmanager
 def recording(recorder: Recorder | None) -> Iterator[None]:
-    """Send this thread's operations to `recorder`."""
+    """Send this thread's operations to an interceptor, or to what stands behind one."""
     mode = thread.mode
-    before, mode.recorder = mode.recorder, recorder
+    before = mode.recorder
     try:
+        mode.recorder = recorder
         yield
     finally:
         mode.recorder = before

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from typing_extensions import override
 
 from ..remembering import remembered
-from .derivative import Derivative, Pullback, adder, picker, zero_gradient
-from .function import Function
+from .derivative import Derivative, Pullback, adder, zero_gradient
+from .function import Function, picker
+from .grad_mode import in_no_grad
 from .interpreter import quiet
 from .mode import thread
-from .values import Edge, Node, Value, Variable, run, variable_of
+from .values import Edge, Node, Value, Variable, call, run, variable_of
 from .writing import run_replacing
 
 next_position = itertools.count(step=1 << 20).__next__
@@ -22,8 +22,6 @@ next_position = itertools.count(step=1 << 20).__next__
 
 The positions just above a node's own belong to its outputs.
 """
-
-_EDGE = operator.attrgetter("_edge")
 
 
 class Output(Pullback):
@@ -144,30 +142,35 @@ def apply(
     The first `replaced` operands are given the results' values, as `run_replacing` does.
     """
     mode = thread.mode
-    recorder, pullback = mode.recorder, None
-    if mode.keeps_gradients:
-        needed, bit = 0, 1
-        for operand in operands:
-            if operand._edge is not None:
-                needed += bit
-            bit += bit
-        if needed:
-            pullback = pullback_of(function, needed, recorder is not None)
-            if not pullback.derivative.inputs:
-                pullback = None
+    recorder, staged, pullback = mode.recorder, mode.staged, None
+    values: list[Any] = []
+    edges: list[Edge] = []
+    needed, bit = 0, 1
+    for operand in operands:
+        values.append(staged.get(operand, operand._value))
+        edges.append(edge := operand._edge)
+        if edge is not None:
+            needed += bit
+        bit += bit
+    if needed and not in_no_grad():
+        key = needed if recorder is None else -needed
+        pullback = function.derivatives.get(key) or pullback_of(function, needed, key < 0)
+        if not pullback.derivative.inputs:
+            pullback = None
     forward = function if pullback is None else pullback.forward
     if replaced:
         kept = () if pullback is None else pullback.derivative.saved
         # A reference to a value that is not kept would stop its memory from being reused.
-        values: list[Any] = [x._value if i in kept else None for i, x in enumerate(operands)]
+        values = [x if i in kept else None for i, x in enumerate(values)]
         outputs = run_replacing(forward, operands, replaced, kept)
+    elif recorder is None:
+        outputs = call(forward, forward.kernel, values)
     else:
-        values = [operand._value for operand in operands]
-        outputs = (run if recorder is None else recorder.record)(forward, values, operands)
+        outputs = recorder.record(forward, values, operands)
     node = None
     if pullback is not None:
         values += outputs
-        node = [pullback, next_position(), pullback.save(values), *map(_EDGE, operands)]
+        node = [pullback, next_position(), pullback.save(values), *edges]
     if function.returns_one:
         results[0]._value, results[0]._edge = outputs[0], node
         return
@@ -184,11 +187,11 @@ def apply(
 
 def apply_many(function: Function, operands: Sequence[Variable], result: Variable) -> None:
     """`apply(function, operands, (result,))`."""
-    mode, arrays = thread.mode, []
-    if mode.recorder is not None:
+    if thread.mode.recorder is not None:
         return apply(function, operands, (result,))
+    arrays = []
     for operand in operands:
-        if operand._edge is not None and mode.keeps_gradients:
+        if operand._edge is not None and not in_no_grad():
             return apply(function, operands, (result,))
         arrays.append(operand._value.data)
     out = Value()
@@ -198,11 +201,10 @@ def apply_many(function: Function, operands: Sequence[Variable], result: Variabl
 
 def apply_unary(function: Function, x: Variable, result: Variable) -> None:
     """`apply(function, (x,), (result,))`."""
-    mode = thread.mode
-    if mode.recorder is not None:
+    if thread.mode.recorder is not None:
         return apply(function, (x,), (result,))
     value, out = x._value, Value()
-    if x._edge is None or not mode.keeps_gradients:
+    if x._edge is None or in_no_grad():
         result._edge = None
     else:
         pullback = function.derivatives.get(1)
@@ -215,12 +217,11 @@ def apply_unary(function: Function, x: Variable, result: Variable) -> None:
 
 def apply_binary(function: Function, a: Variable, b: Variable, result: Variable) -> None:
     """`apply(function, (a, b), (result,))`."""
-    mode = thread.mode
-    if mode.recorder is not None:
+    if thread.mode.recorder is not None:
         return apply(function, (a, b), (result,))
     left, right, out = a._value, b._value, Value()
     a_edge, b_edge = a._edge, b._edge
-    if (a_edge is None and b_edge is None) or not mode.keeps_gradients:
+    if (a_edge is None and b_edge is None) or in_no_grad():
         result._edge = None
     else:
         pullback = function.derivatives.get(2 if a_edge is None else 1 if b_edge is None else 3)

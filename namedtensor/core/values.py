@@ -29,27 +29,50 @@ def value_of(data: Any) -> Value:
     return value
 
 
-def revealed(value: Value) -> Any:
-    """The array, for Python code to look at or export."""
-    recorder = thread.mode.recorder
-    if recorder is not None:
-        recorder.revealing()
-    return value.data
+class Pending(Value):
+    """A value that has only been recorded. Reading its data has it computed."""
+
+    __slots__ = ("source",)
+    source: Any
+    """What can `force` it, or None once it has its data."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        if (source := self.source) is not None:  # Another thread may have run it just now.
+            source.force(self)
+        return self.data
 
 
 class Cell:
-    """Holds one value at a time."""
+    """Holds one value at a time. Inside a compiled call, that may not be the `current` one."""
 
     __slots__ = ("__weakref__", "_value")
     _value: Any
 
 
-def rebind(cell: Cell, value: Value | None) -> None:
-    """Change what a cell holds. Every write to a tensor that already exists comes through here."""
-    recorder = thread.mode.recorder
-    if recorder is not None:
-        recorder.writing(cell, value)
-    cell._value = value
+committed = operator.attrgetter("_value")
+"""What a cell holds for every other thread."""
+
+
+def current(cell: Cell) -> Any:
+    """What a cell holds for this thread."""
+    return thread.mode.staged.get(cell, cell._value)
+
+
+def read(cells: Sequence[Cell]) -> list[Any]:
+    """What each cell holds for this thread, at one moment: no write falls between two of them."""
+    values, staged = [*map(committed, cells)], thread.mode.staged
+    return [*map(staged.get, cells, values)] if staged else values
+
+
+def revealed(cell: Cell) -> Any:
+    """A cell's array, for Python code to look at or export."""
+    mode = thread.mode
+    if mode.recorder is None:
+        return cell._value.data
+    mode.recorder.revealing()
+    return current(cell).data
 
 
 class Leaf(Cell):

@@ -1,174 +1,175 @@
-"""Writing to cells, over their old memory where nothing can tell, and safely among threads."""
+"""Writing to cells: all at once, over their old memory where nothing can tell, and losing nothing.
+
+There is one commit point, `swap`, which gives any number of cells their next values in a step
+that no thread or signal handler can split. A write that leaves the old values intact computes
+first, and starts again if it has been overtaken. One that overwrites them swaps promises in first.
+"""
 
 from __future__ import annotations
 
 import _thread
-import contextlib
-import itertools
-import os
-import sys
-import time
-import weakref
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, compress, repeat, starmap
+from operator import is_
+from sys import getrefcount
 from typing import Any
 
-from ..backends import backend_for
-from ..errors import FrozenError
-from .expr import HOST
-from .function import Function
+from ..forking import hold_at_fork
+from .function import Function, Owner
+from .interpreter import quiet
 from .mode import thread
-from .values import Cell, Value, call, data_of, rebind, run
+from .signals import uninterrupted
+from .values import Cell, Pending, Value, call, committed, data_of, read, value_of
 
-other_threads = _thread._count
-"""How many threads there are beside the main one. With none, there is nothing to guard against."""
-
-_ALONE = contextlib.nullcontext()
-_PATIENCE = 60
+_VALUE, _DATA = repeat("_value"), repeat("data")
 
 
-class _Claim:
-    """A place in the queue of writers. It waits for the earlier ones that share a cell with it.
+def swap(
+    cells: Sequence[Cell],
+    values: Sequence[Any],
+    olds: Sequence[Any] | None = None,
+    attributes: Sequence[tuple[object, str, object]] = (),
+) -> bool:
+    """Give cells the leading `values`, unless one no longer holds its entry of `olds`.
 
-    It ends by its lock's own `__exit__`, and leaves the queue as the lock is freed. Neither runs
-    any Python, in which Ctrl-C could land and leave other threads waiting for ever.
+    The `attributes` are set in the same step. It is atomic since Python switches threads and runs
+    handlers only around its own calls and loops, and the step is a single call into C.
     """
-
-    __slots__ = ("__exit__", "cells", "lock")
-    __exit__: Any
-    cells: Collection[Cell] | None
-    lock: Any
-
-    def __enter__(self) -> None:
-        try:
-            self.lock.acquire()
-            _claims[weakref.ref(self.lock, _claims.pop)] = _thread.get_ident(), self.cells
-            if len(_claims) > 1:
-                self._wait()
-        except BaseException:
-            self.lock.release()
-            raise
-
-    def _wait(self) -> None:
-        queue = [(place(), cells) for place, (_, cells) in _claims.copy().items()]
-        earlier = list(itertools.takewhile(lambda x: x[0] is not self.lock, queue))
-        if not any(lock and lock._is_owned() for lock, _ in earlier):  # Or else others wait for us.
-            mine = set(map(id, self.cells or ()))
-            for lock, cells in earlier:
-                if lock and cells is None:
-                    _await_recording(lock)
-                elif lock and (self.cells is None or not mine.isdisjoint(map(id, cells or ()))):
-                    with lock:
-                        pass
+    if len(cells) == 1 and not attributes:
+        if olds is not None and cells[0]._value is not olds[0]:
+            return False
+        cells[0]._value = values[0]
+        return True
+    stores: Iterator[None] = map(setattr, cells, _VALUE, values)
+    if attributes:
+        stores = chain(stores, starmap(setattr, attributes))
+    if olds is None:
+        return not any(stores)
+    unchanged = map(all, [map(is_, olds, map(committed, cells))])
+    return bool([*map(any, compress([stores], unchanged))])
 
 
-def _await_recording(lock: Any) -> None:
-    """A claim on all cells lasts for a user's own code, which may be waiting for this thread."""
-    if not lock.acquire(timeout=_PATIENCE):
-        raise FrozenError(
-            f"a write has waited {_PATIENCE} seconds for another thread to record a frozen "
-            "function. If that waits for this thread, move the waiting out of it."
-        )
-    lock.release()
+def write(cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None = None) -> bool:
+    """`swap`, or inside a compiled call, stage it. Every write to a tensor comes through here.
 
-
-_claims: dict[weakref.ref[Any], tuple[int, Collection[Cell] | None]] = {}
-"""The queue: by the lock of each claim, its thread and its cells."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_claims.clear)
-
-
-def claimed(cells: Collection[Cell] | None) -> contextlib.AbstractContextManager[None]:
-    """Keep other threads from writing between reading cells and rebinding them. None is all."""
-    if not other_threads():
-        return _ALONE
-    claim, lock = _Claim(), _thread.RLock()  # An `__init__` would slow every write.
-    claim.cells, claim.lock, claim.__exit__ = cells, lock, lock.__exit__
-    return claim
-
-
-class _StandIn(Value):
-    """Is in a cell whose memory may be half overwritten. Other threads wait for the outcome."""
-
-    __slots__ = ("claim", "value", "writer")
-    claim: object
-    value: Value
-    writer: int | None
-
-    def __getattr__(self, name: str) -> Any:
-        if self.writer == _thread.get_ident():  # A signal handler, which cannot wait.
-            return getattr(self.value, name)
-        # The claim ends even if a fork or Ctrl-C keeps the writer from finishing.
-        while self.writer and self.claim in _claims:
-            time.sleep(1e-4)
-        if name != "data":
-            return getattr(self.value, name)
-        # The cell has the same array, and this reference keeps either from overwriting it.
-        self.data = self.value.data
-        return self.data
-
-
-def await_all(values: Iterable[Value]) -> None:
-    """Return once each of these has its data."""
-    list(map(data_of, values))
-
-
-def withheld(
-    cells: Sequence[Cell], read: Iterable[Value]
-) -> contextlib.AbstractContextManager[None]:
-    """Hide claimed cells while deciding whether to overwrite them, doing so, and rebinding them.
-
-    `read` are all the values that the write needs. Any that another writer hides are awaited first.
+    With `olds`, each value is the result of a function whose operand in that place was the old one.
     """
-    return _withheld(cells, read) if other_threads() else _ALONE
-
-
-@contextlib.contextmanager
-def _withheld(cells: Sequence[Cell], read: Iterable[Value]) -> Iterator[None]:
-    await_all(read)
-    writer, claim, hidden = _thread.get_ident(), None, []
-    for place, (owner, _) in _claims.copy().items():
-        claim = place if owner == writer else claim
-    try:
-        for cell in cells:
-            if cell._value is not None:
-                stand_in = _StandIn()
-                stand_in.value, stand_in.writer, stand_in.claim = cell._value, writer, claim
-                hidden.append((cell, stand_in))
-                cell._value = stand_in
-        yield
-    finally:
-        for cell, stand_in in hidden:
-            if cell._value is stand_in:
-                cell._value = stand_in.value
-            stand_in.value, stand_in.writer = cell._value or stand_in.value, None
+    recorder = thread.mode.recorder
+    return swap(cells, values, olds) if recorder is None else recorder.write(cells, values, olds)
 
 
 def run_replacing(
-    function: Function, cells: Sequence[Cell], count: int, kept: Container[int] = ()
+    function: Function, cells: Sequence[Cell], count: int, kept: Collection[int] = ()
 ) -> Sequence[Value]:
-    """`run` on what some cells hold, and rebind the first `count` to the first results.
+    """`run` on what some cells hold, and give the first `count` the first results.
 
     The memory of an old value is used again if nothing else can see it, and it is not `kept`.
     """
-    values = [cell._value for cell in cells]
-    if thread.mode.recorder is not None or not function.reuses_memory:
-        return _rebound(cells, count, run(function, values, cells))
-    inputs, donated = function.graph.inputs, []
-    with withheld(cells[:count], values):
-        for i in range(count):
-            # One reference each from the cell, from `values` and from this very call.
-            if (
-                sys.getrefcount(values[i]) == 3
-                and sys.getrefcount(values[i].data) == 2
-                and i not in kept
-                and inputs[i].device != HOST
-                and backend_for(inputs[i].device).owns(values[i].data)
-            ):
-                donated.append(i)
-        return _rebound(cells, count, call(function, function.donating(frozenset(donated)), values))
+    recorder, targets = thread.mode.recorder, cells[:count]
+    while recorder is not None:
+        values = read(cells)
+        if recorder.write(targets, results := recorder.record(function, values, cells), values):
+            return results
+    if not function.reuses_memory:
+        while True:
+            values = [*map(committed, cells)]
+            if swap(targets, results := call(function, function.kernel, values), values):
+                return results
+    if count == 1:
+        return _run_in_place(function, cells, targets, kept)
+    return uninterrupted(_run_in_place, function, cells, targets, kept)
 
 
-def _rebound(cells: Sequence[Cell], count: int, results: Sequence[Value]) -> Sequence[Value]:
-    for i in range(count):
-        rebind(cells[i], results[i])
+def _run_in_place(
+    function: Function, cells: Sequence[Cell], targets: Sequence[Cell], kept: Collection[int]
+) -> Sequence[Value]:
+    def compute() -> Sequence[Any]:
+        free = unshared(values, 1, function.owners[: len(targets)])
+        kernel = function.donating(frozenset(free).difference(kept))
+        arrays = quiet().run(kernel, *map(data_of, values))
+        return (arrays,) if function.returns_one else arrays
+
+    results = None
+    while results is None:
+        values = forced([*map(committed, cells)])
+        results = overwrite(targets, values, compute)
     return results
+
+
+def unshared(values: Sequence[Value], references: int, owners: Sequence[Owner]) -> list[int]:
+    """The positions of the values whose memory nothing can see, but for the caller's references."""
+    return [
+        i
+        for i, owns in owners
+        if getrefcount(values[i]) == references + 1
+        and getrefcount(values[i].data) == 2
+        and owns(values[i].data)
+    ]
+
+
+def forced(values: list[Value]) -> list[Value]:
+    """The same values, of which none waits for another thread's recording, that may wait for us."""
+    for value in values:
+        if type(value) is Pending and value.source is not None:
+            value.source.force(value)
+    return values
+
+
+class _Promise(Value):
+    """What a cell holds while its memory may be half overwritten. Readers wait for the outcome."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        for lock, (promises, olds) in _running.copy().items():
+            if self in promises:
+                old = olds[promises.index(self)]
+                if lock._is_owned():  # A signal handler, before or after the kernel that writes.
+                    return old.data.copy()
+                with lock:
+                    if _running.pop(lock, None):  # Ctrl-C has kept the writer from tidying up.
+                        self.data = old.data
+        return self.data
+
+
+_running: dict[Any, tuple[list[_Promise], Sequence[Value]]] = {}
+"""For each `overwrite` that is under way, by its lock: the promises, and the old values."""
+_starting = _thread.RLock()
+
+
+def overwrite(
+    cells: Sequence[Cell], olds: Sequence[Value], compute: Callable[[], Sequence[Any]]
+) -> list[Value] | None:
+    """Give cells the leading arrays from `compute`, which may write over their old values.
+
+    It returns all of those as values, or None at once if a cell no longer holds its entry of
+    `olds`. If `compute` raises, the cells keep their values. For several, be `uninterrupted`.
+    """
+    lock, promises = _thread.RLock(), [*starmap(_Promise, repeat((), len(cells)))]
+    with lock:
+        with _starting:
+            _running[lock] = promises, olds
+        try:
+            if not swap(cells, promises, olds):
+                del _running[lock]
+                return None
+            arrays = compute()
+            any(map(setattr, promises, _DATA, arrays))
+        except BaseException:
+            any(map(setattr, promises, _DATA, map(data_of, olds)))
+            _running.pop(lock, None)
+            raise
+        del _running[lock]
+    return [*promises, *map(value_of, arrays[len(cells) :])]
+
+
+def await_overwrites() -> None:
+    """Return once every `overwrite` that has begun has ended."""
+    for lock in list(_running):
+        with lock:
+            pass
+
+
+hold_at_fork(_starting, await_overwrites)  # A child could never finish a half-written array.

@@ -15,8 +15,9 @@ from ..backends import Backend
 from ..compiler.eager import ENGINE
 from ..core.expr import Expr, Kernel, Primitive, Spec
 from ..core.function import Function
-from ..core.mode import recording
-from ..core.values import Cell, Value, rebind, revealed, run, value_of
+from ..core.mode import outside
+from ..core.values import Cell, Value, read, revealed, run, value_of
+from ..core.writing import write
 from ..dims import full_name, listed
 from ..dtypes import Int64
 from ..named.base import AnyTensor
@@ -31,7 +32,7 @@ def _exchange(backend: Backend, expr: Expr) -> Kernel:
     return lambda array, token: link.exchange(kind, claim, expr.device, array)
 
 
-EXCHANGE = Primitive("exchange", _exchange)
+EXCHANGE = Primitive("exchange", _exchange, has_effect=True)
 """operands: the array, and a token. params: the link, the kind of exchange and the claim."""
 
 AFTER = Primitive("after", lambda backend, expr: lambda token, array: token + 1)
@@ -40,8 +41,7 @@ AFTER = Primitive("after", lambda backend, expr: lambda token, array: token + 1)
 
 @functools.cache
 def _token() -> AnyTensor:
-    with recording(None):
-        return zeros(dtype=Int64)
+    return outside(lambda: zeros(dtype=Int64))
 
 
 @functools.lru_cache(256)
@@ -58,13 +58,13 @@ def exchange(link: Link, kind: Kind, claim: Claim, cell: Cell, spec: Spec) -> Va
     """`Link.exchange` on what a cell holds."""
     frozen = frozen_recording()
     if frozen is None:
-        return value_of(link.exchange(kind, claim, spec.device, revealed(cell._value)))
+        return value_of(link.exchange(kind, claim, spec.device, revealed(cell)))
     if spec.device != "cpu":
         frozen.refuse(f"calls {claim.call} on a GPU", "Call it between two frozen functions.")
     token = _token()
     function = _in_turn(link, kind, claim, spec)
-    result, following = run(function, (cell._value, token._value), (cell, token))
-    rebind(token, following)
+    result, following = run(function, read((cell, token)), (cell, token))
+    write([token], [following])
     return result
 
 

@@ -14,7 +14,8 @@ from ..checkpoints.state import Flattened
 from ..compiler.eager import ENGINE
 from ..core.custom import Custom
 from ..core.primitives.views import move_axis, reshape
-from ..core.values import Variable, rebind, run, variable_of
+from ..core.values import Variable, read, run, variable_of
+from ..core.writing import write
 from ..dims import Dim, full_name, is_dim, name_of
 from ..dtypes import HALVES, Float32
 from ..errors import NamedTensorError, SizeError
@@ -23,9 +24,8 @@ from ..named.checks import check, naming_the_call
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator, set_rank
 from ..named.layout import Layout, layout_of
-from ..named.state import frozen_recording, with_gradients
+from ..named.state import refuse_if_frozen, with_gradients
 from ..named.symbolic import axis, expr, labelled
-from ..nn import Module
 from ..optim.arguments import distinct_leaves
 from ..rules import storage
 from . import buckets
@@ -57,11 +57,6 @@ def _joined(stacked: AnyTensor, dim: type[Dim]) -> AnyTensor:
         *x.shape[position + 2 :],
     )
     return labelled(reshape(x, shape), stacked.dims[1:])
-
-
-def _refuse_if_frozen(call: str) -> None:
-    if frozen := frozen_recording():
-        frozen.refuse(f"calls {call}")
 
 
 def _ordered(x: Any, dims: Sequence[type[Dim]]) -> Any:
@@ -124,7 +119,7 @@ class World:
         return self._summed("sum()", x.astype(Float32 if dtype in HALVES else dtype)).astype(dtype)
 
     def mean(self, x: AnyTensor) -> Annotated[AnyTensor, storage.rank_average]:
-        """The mean of every rank's `x`, aligned by name. Bool and integers give Float32."""
+        """The mean of every rank's `x`, aligned by name. It has the dtype of `x.mean()`."""
         dtype = check(storage.rank_average, "mean", None, x).dtype
         total = self._summed("mean()", x.astype(Float32 if dtype in HALVES else dtype))
         return (total / self.size).astype(dtype)
@@ -132,21 +127,18 @@ class World:
     def replicate(self, state: S) -> S:
         """Give every rank the tensors of rank 0's model, or of any state that can be saved."""
         call = "replicate()"
-        _refuse_if_frozen(call)
+        refuse_if_frozen(f"calls {call}")
         flat = Flattened(call, state)
         flat.require_writable()
         if self._link is None:
             return state
-        tensors = dict(flat.tensors)
-        for key, holder in flat.holders.items():
-            if isinstance(holder, Module):
-                tensors |= {f"{key}.{name}".lstrip("."): x for name, x in holder.named_parameters()}
+        tensors = flat.tensors
         keys = sorted(tensors)
         claim = claim_of(call, [(key, tensors[key]._layout) for key in keys])
         self._link.agree(claim._replace(keys=(*keys, *sorted(flat.numbers))))
-        for key in keys:
+        for key in keys:  # One at a time, to need no room for a second copy of them all.
             received = self._exchanged(self._link, "broadcast", call, tensors[key].detach())
-            rebind(tensors[key], received._value)
+            write([tensors[key]], [received._value])
         numbers = {key: container[place] for key, (container, place) in flat.numbers.items()}
         flat.finish(self._link.comm.bcast(numbers))
         return state
@@ -164,17 +156,16 @@ class World:
         cells = [[leaves[i] for i in bucket.positions] for bucket in planned]
         # All are packed first, so that a compiled backward pass stays one program.
         packed = [
-            variable_of(run(bucket.pack, [leaf._value for leaf in members], members)[0])
+            variable_of(run(bucket.pack, read(members), members)[0])
             for bucket, members in zip(planned, cells, strict=True)
         ]
         for bucket, members in zip(planned, cells, strict=True):
             summed = exchange(self._link, "sum", claim, packed.pop(0), bucket.spec)
-            for leaf, mean in zip(members, run(bucket.unpack, (summed,)), strict=True):
-                rebind(leaf, mean)
+            write(members, run(bucket.unpack, (summed,)))
 
     def save(self, path: Path, state: object) -> None:
         """`nt.save`, done once by rank 0. Every rank returns when the file is whole, or raises."""
-        _refuse_if_frozen("save()")
+        refuse_if_frozen("calls save()")
         if self._link is None:
             return checkpoints.save(path, state)
         flat = Flattened("save()", state)

@@ -175,19 +175,19 @@ class Arithmetic(Named):
     def __abs__(self) -> Annotated[AnyTensor, rules.numeric]:
         return labelled(abs(expr(self)), self.dims)
 
-    @in_place(or_new=True)
+    @in_place(augmented=True)
     def __iadd__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic_in_place]:
         return combined(operator.add, self, other)
 
-    @in_place(or_new=True)
+    @in_place(augmented=True)
     def __isub__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic_in_place]:
         return combined(operator.sub, self, other)
 
-    @in_place(or_new=True)
+    @in_place(augmented=True)
     def __imul__(self, other: Operand) -> Annotated[AnyTensor, rules.multiply_in_place]:
         return _product(self, other)
 
-    @in_place(or_new=True)
+    @in_place(augmented=True)
     def __itruediv__(self, other: Operand) -> Annotated[AnyTensor, rules.divide_in_place]:
         return _quotient(self, other)
 

@@ -12,14 +12,16 @@ from ..dtypes import Floating
 from ..errors import DTypeError
 from .layout import Layout
 
+INDEXED = object()
+
 
 class Named(Variable):
     """A variable with a layout. Every instance is a `NamedTensor`."""
 
-    __slots__ = ("_gradient_of", "_layout")
+    __slots__ = ("_layout", "_origin")
     _layout: Layout
-    _gradient_of: Leaf
-    """Set only on what `x.grad` returns, so that a write to it reaches the gradient."""
+    _origin: object
+    """Set only where a write to a view can go on: a gradient's leaf, or `INDEXED` for `x[key]`."""
     _concrete: ClassVar[Any]
     """`NamedTensor` itself, which the topics that it is made of cannot import."""
 

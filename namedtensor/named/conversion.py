@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from .. import rules
 from ..backends import Array, backend_for
-from ..core.mode import no_grad
+from ..core.grad_mode import no_grad
 from ..core.primitives.casts import cast, copied, transfer
 from ..core.primitives.views import contiguous
-from ..core.values import Leaf, rebind, revealed
+from ..core.values import Leaf, current, revealed
+from ..core.writing import write
 from ..dims import Dim, listed
 from ..dtypes import DType
 from ..errors import DimError, SizeError
@@ -27,7 +28,7 @@ from .symbolic import axes, expr, labelled
 
 def on_host(x: Named) -> NDArray[Any]:
     """The values in main memory. The array may be the tensor's own: do not write to it."""
-    return backend_for(x.device).download(revealed(x._value))
+    return backend_for(x.device).download(revealed(x))
 
 
 _BRIEF: dict[str, Any] = {"precision": 4, "threshold": 200}
@@ -71,7 +72,7 @@ class Conversion(Named):
 
     def is_contiguous(self) -> bool:
         """Whether the values are stored row-major in the order of the dims."""
-        return bool(self._value.data.flags.c_contiguous)
+        return bool(current(self).data.flags.c_contiguous)
 
     def numpy(self, *dims: DimLike, copy: bool = False) -> Annotated[NDArray[Any], rules.export]:
         """The values as an array, with its axes in the order of `dims` if any are given.
@@ -128,7 +129,7 @@ class Conversion(Named):
             twin = self.clone()
         if type(self._edge) is Leaf:
             twin._edge = new_leaf(twin._layout)
-            rebind(twin._edge, self._edge._value)
+            write([twin._edge], [current(self._edge)])
         if is_registered(self):
             register(twin)
         return twin

@@ -14,19 +14,17 @@ for a parameter annotated `Number` or `Operand` is an input, and arrives as a te
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from ..core.expr import Expr
-from ..core.mode import thread
-from ..core.tape import apply, apply_binary, apply_many, apply_unary, next_position
-from ..core.values import Leaf, Variable, rebind
-from ..core.writing import claimed
-from ..errors import WriteError
+from ..core.tape import apply, apply_binary, apply_many, apply_unary
+from ..core.values import Leaf
 from .arguments import OWN_KEYS, as_number, split
-from .base import AnyTensor, Named, Number, Operand, new_leaf, tensor_of
-from .layout import layout_of
-from .plans import Plan, Planner
+from .base import INDEXED, AnyTensor, Named, Number, Operand, new_leaf
+from .plans import Cut, Plan, Planner
+from .writes import goes_to_a_name, write_results, write_to_gradient
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,7 +41,7 @@ def _remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
 class _Operation(Planner):
     """A planner that remembers its plans."""
 
-    def __init__(self, body: Callable[..., Any], name: str | None, cut: bool, writes: bool) -> None:
+    def __init__(self, body: Callable[..., Any], name: str | None, cut: Cut, writes: bool) -> None:
         super().__init__(body, name or body.__name__, cut, writes)
         self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
         """By the count of arguments and the keywords: which take numbers, and the plans."""
@@ -152,8 +150,8 @@ def _binary(operation: _Operation) -> Callable[..., Any]:
 @overload
 def operation(body: F, /) -> F: ...
 @overload
-def operation(*, name: str | None = None, cut: bool = False) -> Callable[[F], F]: ...
-def operation(body: Any = None, /, *, name: str | None = None, cut: bool = False) -> Any:
+def operation(*, name: str | None = None, cut: Cut = False) -> Callable[[F], F]: ...
+def operation(body: Any = None, /, *, name: str | None = None, cut: Cut = False) -> Any:
     """Make an operation. Errors call it `name`. A result that is `cut` refuses writes.
 
     A body returns a tensor or a tuple of them. A `requires_grad` keyword is honoured for it.
@@ -171,11 +169,11 @@ def operation(body: Any = None, /, *, name: str | None = None, cut: bool = False
 _OPERANDS: tuple[object, ...] = (AnyTensor, Number, Operand)
 
 
-def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], F]:
-    """Make an operation that rebinds its first argument, a tensor or a list of them.
+def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F], F]:
+    """Make an operation that writes to its first argument, a tensor or a list of them.
 
-    The body returns their next values. Memory that nothing else can see is reused. A tensor cut
-    from another is refused, or with `or_new` is left alone and a new tensor is returned.
+    The body returns their next values. Memory that nothing else can see is reused. A view is
+    refused, unless this is the `augmented` operator in the middle of `x[key] += y`.
     """
 
     def decorate(body: Any) -> Any:
@@ -184,55 +182,21 @@ def in_place(*, name: str | None = None, or_new: bool = False) -> Callable[[F], 
         anew = _general(operation)
 
         @functools.wraps(body)
-        def write(target: Any, *args: Any, **kwargs: Any) -> Any:
+        def update(target: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(target, Named) and target._layout.cut:
-                if (leaf := getattr(target, "_gradient_of", None)) is not None:
-                    with claimed((leaf,)):
-                        if leaf._value is target._value:
-                            gradient = tensor_of(layout_of(target.dims, leaf.spec), leaf._value)
-                            write(gradient, *args, **kwargs)
-                            rebind(leaf, gradient._value)
-                            rebind(target, gradient._value)
-                            return target
-                if or_new:
+                origin = getattr(target, "_origin", None)
+                if origin is INDEXED and augmented and not goes_to_a_name(sys._getframe(1)):
                     return anew(target, *args, **kwargs)
+                if type(origin) is Leaf and write_to_gradient(
+                    target, origin, lambda gradient: update(gradient, *args, **kwargs)
+                ):
+                    return target
             operands: list[Named] = []
             plan = operation.find((target, *args), kwargs, operands)
             assert plan is not None, "a body cannot write to a tensor"
-            _overwrite(plan, operands)
+            write_results(plan, operands)
             return target
 
-        return write
+        return update
 
     return decorate
-
-
-def _overwrite(plan: Plan, operands: list[Named]) -> None:
-    """Give the leading operands the plan's results."""
-    function, targets, results = plan.function, operands[: len(plan.layouts)], []
-    for target in targets:
-        if target._layout.cut:
-            raise WriteError(
-                f"{function.name}: this tensor was cut from another, which the write would never "
-                "reach. Write to that one in a single step, as in cache[Layer, i, Key, t] = k, or "
-                "clone() this one first."
-            )
-        if type(target._edge) is Leaf and thread.mode.keeps_gradients:
-            raise WriteError(
-                f"{function.name}: this tensor collects its own gradient, so a write cannot be "
-                "differentiated. Write inside `with nt.no_grad():`, or clone() it first."
-            )
-        results.append(Variable())
-    if plan.limits:
-        plan.check_numbers(operands)
-    with claimed(targets):
-        if plan.several or function.reuses_memory:
-            apply(function, operands, results, len(targets))
-        else:
-            apply_many(function, operands, results[0])
-            rebind(targets[0], results[0]._value)
-        for i, target in enumerate(targets):
-            if type(target._edge) is Leaf:
-                target._edge.updated = next_position()
-            else:
-                target._edge = results[i]._edge

@@ -55,7 +55,7 @@ class Exchange(Named):
 
         With `copy=False` the memory is shared: we never write to it again, and you must not.
         """
-        backend, array = backend_for(self.device), revealed(self._value)
+        backend, array = backend_for(self.device), revealed(self)
         if copy is not False:
             array = backend.bind(array.copy)("C")
         elif min(array.strides, default=0) < 0:

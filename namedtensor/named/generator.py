@@ -19,14 +19,15 @@ from ..composites.random import GOLDEN
 from ..core.expr import Spec
 from ..core.function import Function
 from ..core.interceptor import random_key
-from ..core.mode import recording, thread
-from ..core.values import rebind, value_of
-from ..core.writing import claimed, run_replacing
+from ..core.mode import outside, thread
+from ..core.values import current, run, value_of
+from ..core.writing import write
 from ..dtypes import UInt64
+from ..remembering import WeakTable
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
 from .layout import layout_of
-from .state import follow, frozen_recording
+from .state import convert, frozen_recording
 from .stateful import Stateful
 from .symbolic import expr, labelled
 
@@ -36,8 +37,9 @@ _ON_THE_CPU = layout_of((), Spec((), UInt64, "cpu"))
 
 
 @functools.cache
-def _advance(spec: Spec) -> Function:
-    return Function.trace("random()", lambda state: state + GOLDEN, [spec], ENGINE)
+def _advance(spec: Spec, is_staged: bool) -> Function:
+    """A staged draw also gives its key, as another thread may take the one that it has read."""
+    return Function.trace("random()", lambda x: [x + GOLDEN, *[x] * is_staged], [spec], ENGINE)
 
 
 @operation(name="random")
@@ -66,15 +68,14 @@ class Generator(Stateful):
         self.state = tensor_of(_ON_THE_CPU, value_of(None))
         """A tensor, so that compiled programs advance it themselves and checkpoints hold it."""
         self.seed(seed)
-        _generators[id(self)] = self
+        _generators.add(id(self), self)
 
     def seed(self, seed: int | None) -> None:
         """Start again from `seed`, an integer."""
         number = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
         array = np.array(number % (1 << 64), np.uint64)
-        with claimed((self.state,)):
-            rebind(self.state, value_of(backend_for(self.state.device).upload(array)))
-            self._start(int(array))
+        write([self.state], [value_of(backend_for(self.state.device).upload(array))])
+        self._start(int(array))
 
     def _start(self, origin: int) -> None:
         # Workers branch from this, since a forked process cannot read a state on a GPU.
@@ -85,16 +86,29 @@ class Generator(Stateful):
 
         The ranks of a distributed job get one key, or with `per_rank` a different one each.
         """
-        with claimed((self.state,)):
-            state = self.state
-            ready = thread.mode.recorder is None and device == state._layout.spec.device
-            key = state if ready else self._key(device)
+        state, mode = self.state, thread.mode
+        transaction = mode.transaction
+        if transaction is not None or device != state._layout.spec.device:
+            self._prepare(device)
+        while True:  # Another thread may draw meanwhile, and move the state to do so.
+            layout, old = state._layout, current(state)
+            if transaction and (spec := transaction.spec_of(old)) and spec != layout.spec:
+                layout = layout_of((), spec)
+            elif layout is not state._layout:
+                continue
+            new, *read = run(_advance(layout.spec, transaction is not None), [old], [state])
+            if write([state], [new], [old]):
+                break
+        key = tensor_of(layout, old := read[0] if read else old)
+        try:
+            key = key if device == layout.spec.device else key.to(device)
             key = _of_rank(key, _rank) if per_rank and _rank else key
-            result = sample(key if ready else random_key(key))
-            run_replacing(_advance(state._layout.spec), (state,), 1)
-            return result
+            return sample(key if mode.recorder is None else random_key(key))
+        except BaseException:
+            write([state], [old], [new])
+            raise
 
-    def _key(self, device: str) -> AnyTensor:
+    def _prepare(self, device: str) -> None:
         frozen = frozen_recording()
         if frozen is None:
             self._move(device)
@@ -103,12 +117,10 @@ class Generator(Stateful):
             self._frozen = weakref.ref(frozen)
             self._move(device)
             frozen.preparing(functools.partial(self._move, device))
-        return self.state if device == self.state.device else self.state.to(device)
 
     def _move(self, device: str) -> None:
         if device != self.state.device:
-            with claimed((self.state,)):
-                follow([(self.state, UInt64, backend_for(device).device)])
+            convert([(self.state, UInt64, backend_for(device).device)])
 
     @override
     def _tensors(self) -> dict[str, AnyTensor]:
@@ -122,7 +134,7 @@ class Generator(Stateful):
         return Generator, (self.state.item(),)
 
 
-_generators: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+_generators: WeakTable[int, Generator] = WeakTable()
 _default = Generator()
 _rank = 0
 _forking = threading.local()
@@ -138,8 +150,7 @@ def _is_importing_worker() -> bool:
 def default_generator() -> Generator:
     """The stream that is used wherever no `generator` is given. Each worker has its own."""
     if _seeded_on_import and not _is_importing_worker():
-        with recording(None):
-            seed(None)
+        outside(seed, None)
     return _default
 
 
@@ -157,7 +168,7 @@ def set_rank(rank: int) -> None:
 
 
 def _before_fork() -> None:
-    alive = filter(None, [reference() for reference in _generators.valuerefs()])
+    alive = filter(None, [reference() for reference in [*_generators.values()]])
     _forking.turns = [(generator, next(generator._forks)) for generator in alive]
 
 
@@ -165,8 +176,7 @@ def _in_forked_child() -> None:
     for generator, turn in vars(_forking).pop("turns"):
         if generator._branches:
             generator.state._layout = _ON_THE_CPU
-            with recording(None):
-                generator.seed(_hashed(generator._origin, _rank, turn))
+            outside(generator.seed, _hashed(generator._origin, _rank, turn))
 
 
 if hasattr(os, "register_at_fork"):

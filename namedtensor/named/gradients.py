@@ -1,6 +1,6 @@
 """Asking for gradients."""
 
-from typing import Annotated, Any, Self, TypeVar, overload
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, overload
 
 from .. import rules
 from ..compiler.eager import ENGINE
@@ -8,9 +8,10 @@ from ..core import backward as tape
 from ..core.derivative import adder, filler
 from ..core.mode import watch
 from ..core.primitives.views import detach
-from ..core.values import Leaf, Node, rebind, run, variable_of
+from ..core.values import Leaf, Node, current, run, variable_of
+from ..core.writing import write
 from ..errors import GradientError
-from .base import AnyTensor, Named, tensor_of
+from .base import AnyTensor, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .dispatch import operation
 from .layout import layout_of
@@ -36,17 +37,17 @@ class Gradients(Named):
         if type(edge) is not Leaf:
             return None
         watch(edge, "_value")
-        if edge._value is None:
+        if (value := current(edge)) is None:
             return None
         # Cut, so that it refuses writes once the gradient has moved on, and they would be lost.
-        gradient = tensor_of(layout_of(self.dims, edge.spec, cut=True), edge._value)
-        gradient._gradient_of = edge
+        gradient = tensor_of(layout_of(self.dims, edge.spec, cut=True), value)
+        gradient._origin = edge
         return gradient  # type: ignore[return-value]
 
     @grad.setter
     def grad(self, gradient: Self | None) -> None:
         if type(self._edge) is Leaf:
-            rebind(self._edge, None if gradient is None else as_gradient(self, gradient)._value)
+            write([self._edge], [None if gradient is None else as_gradient(self, gradient)._value])
         elif gradient is not None:
             raise GradientError(
                 "x.grad = g: this tensor collects no gradient. Make it with requires_grad=True."
@@ -105,16 +106,26 @@ def as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
     return labelled(expr(gradient), gradient.dims)
 
 
+Unused: TypeAlias = Literal["error", "zeros"]
+
+
 @overload
-def grad(y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: T) -> T: ...
+def grad(y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: T, unused: Unused = ...) -> T: ...
 @overload
-def grad(y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Ts) -> Ts: ...
 def grad(
-    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Any
+    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Ts, unused: Unused = ...
+) -> Ts: ...
+def grad(
+    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Any, unused: Unused = "error"
 ) -> Annotated[Any, rules.backward]:
     """The gradient of `y` with respect to a tensor, or to each of several. `.grad` is left alone.
 
-    The results can be differentiated again, to any order. A `y` with dims needs a `gradient`.
+    The results can be differentiated again, to any order.
+
+    Args:
+        gradient: The gradient of `y` itself, which a `y` with dims needs.
+        unused: What to do about a tensor that `y` was not computed from, or a frozen one: raise
+            `GradientError`, or give it a gradient of `"zeros"`.
 
     >>> x = nt.tensor(3.0, requires_grad=True)
     >>> slope = nt.grad(x**3, wrt=x)
@@ -128,8 +139,11 @@ def grad(
     with naming_the_call("grad"):
         for target in targets:
             rules.as_tensor(target._layout.token if isinstance(target, Named) else target)
-        edges = [_root(target, "`wrt`") for target in targets]
-        found = tape.gradients(_root(y, "`y`"), seed, edges)
+        if unused not in ("error", "zeros"):
+            raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
+        lenient = unused == "zeros"
+        edges = [x._edge or new_leaf(x._layout) if lenient else _root(x, "`wrt`") for x in targets]
+        found = tape.gradients(_root(y, "`y`"), seed, edges, lenient)
     results = []
     for target, flowing in zip(targets, found, strict=True):
         spec = target._layout.spec

@@ -11,13 +11,13 @@ from ..core.primitives.indexing import Window, gather, scatter, update, window
 from ..core.primitives.pointwise import bounded
 from ..core.primitives.sources import positions
 from ..core.primitives.views import inverse, permute, reshape
-from ..dims import Dim, DimMeta
-from ..errors import DimError
+from ..dims import Dim, DimMeta, name_of
+from ..errors import DimError, SizeError
 from ..rules import Dims
-from .base import AnyTensor, Named, Operand
+from .base import INDEXED, AnyTensor, Named, Operand
 from .checks import check, naming_the_call
 from .dispatch import in_place, operation
-from .symbolic import arranged, axis, expr, labelled, sizes_of
+from .symbolic import arranged, axis, expr, labelled, sizes_of, token
 
 
 class Indexing(Named):
@@ -36,7 +36,9 @@ class Indexing(Named):
         >>> logits[Vocab, nt.tensor([2, 0], Batch)].tolist()
         [3, 4]
         """
-        return _read(self, _resolved(self, key, "__getitem__"))
+        part = _read(self, _resolved(self, key, "__getitem__"))
+        part._origin = INDEXED
+        return part
 
     def __setitem__(self, key: Any, value: Operand) -> Annotated[None, rules.assign]:
         """Give the part that `x[key]` reads a value, aligned by name. The last repeat wins.
@@ -46,7 +48,11 @@ class Indexing(Named):
         >>> x.tolist()
         [[1.0, 0.0], [2.0, 0.0]]
         """
-        _write(self, _resolved(self, key, "__setitem__"), value)
+        try:
+            _write(self, _resolved(self, key, "__setitem__"), value)
+        except SizeError:
+            _refuse_overrun(self, key, value)
+            raise
 
     def __iter__(self) -> NoReturn:
         raise DimError(
@@ -88,6 +94,21 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
                 ) from None
             raise
     return resolved
+
+
+def _refuse_overrun(x: Named, key: Any, value: object) -> None:
+    """A slice is clipped to its dim, so one that overruns would seem to have the wrong size."""
+    given = value._layout.sizes if isinstance(value, Named) else {}
+    for dim, index in zip(map(name_of, key[::2]), key[1::2], strict=True):
+        size = x._layout.sizes[dim]
+        if type(index) is slice and given.get(dim) not in (None, len(range(size)[index])):
+            start, stop = ("" if bound is None else bound for bound in (index.start, index.stop))
+            if max(abs(index.start or 0), abs(index.stop or 0)) > size or index.start == size:
+                raise SizeError(
+                    f"{rules.describe_call('__setitem__', (None, token(key)), {})}: "
+                    f"{start}:{stop} is out of range for {size!r}, so {given[dim]!r} does not fit. "
+                    f"Make the tensor longer on {dim}, or stop before its end."
+                ) from None
 
 
 def _position(index: Any) -> int:
@@ -172,7 +193,12 @@ class _Key:
         self.part = labelled(reshape(self.window, shape), dims)
 
 
-@operation(name="__getitem__", cut=True)
+def _is_view(x: Named, key: Sequence[Operand]) -> bool:
+    """An index tensor gathers a copy."""
+    return not any(isinstance(index, Named) for index in key)
+
+
+@operation(name="__getitem__", cut=_is_view)
 def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]:
     parsed = _Key(x, key, "__getitem__")
     if not parsed.tensors:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import weakref
 from typing import Any
 
 from ..core.expr import Spec
 from ..dims import Dim
 from ..errors import SizeError
-from ..remembering import remembered
+from ..remembering import WeakTable, remembered
 from ..rules import Dims, TensorType
 
 _MOST_DIMS = 24
@@ -40,7 +39,7 @@ class Layout:
         return dict(zip(self.dims, self.shape, strict=True))
 
 
-_interned: weakref.WeakValueDictionary[object, Layout] = weakref.WeakValueDictionary()
+_interned: WeakTable[object, Layout] = WeakTable()
 
 
 def _require_possible(spec: Spec) -> None:
@@ -55,8 +54,8 @@ def _require_possible(spec: Spec) -> None:
 def layout_of(dims: Dims, spec: Spec, cut: bool = False) -> Layout:
     """The one layout with these properties."""
     key = dims, spec, cut
-    layout = _interned.get(key)
+    layout = _interned.find(key)
     if layout is None:
         _require_possible(spec)
-        layout = _interned[key] = Layout(dims, spec, cut)
+        _interned.add(key, layout := Layout(dims, spec, cut))
     return layout

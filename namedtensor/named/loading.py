@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends import backend_for, dtype_of, numpy_dtype
-from ..compiler.recording.interrupts import Uninterrupted
-from ..core.values import Value, rebind, value_of
-from ..core.writing import claimed
+from ..core.signals import uninterrupted
+from ..core.values import Value, value_of
+from ..core.writing import write
 from ..dims import full_name, listed
 from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
@@ -181,11 +181,12 @@ class Loading:
                 f"library's. These keep the values that they have: {', '.join(self.unsupplied)}.",
                 stacklevel=3,
             )
-        with claimed([targets[key] for key, _ in loaded.values()]), Uninterrupted():
-            for key, value in loaded.values():
-                rebind(targets[key], value)
-            for finish in self.afterwards:
-                finish()
+        uninterrupted(self._write, {targets[key]: value for key, value in loaded.values()})
+
+    def _write(self, values: Mapping[AnyTensor, Value]) -> None:
+        write([*values], [*values.values()])
+        for finish in self.afterwards:
+            finish()
 
     def _refuse_problems(self) -> None:
         if self.problems:

@@ -9,13 +9,11 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from ..core.values import Leaf
+from ..remembering import WeakTable
 from .base import Named
 
-_Table: TypeAlias = dict[int, weakref.ref[Named]]
-"""Tensors by id. Unlike a `WeakValueDictionary`, it runs no Python that could lose a Ctrl-C."""
-
-_by_id: _Table = {}
-_by_size: defaultdict[int, _Table] = defaultdict(dict)
+_by_id = WeakTable[int, Named]()
+_by_size: defaultdict[int, WeakTable[int, Named]] = defaultdict(WeakTable)
 _registrations = 0
 
 
@@ -24,7 +22,7 @@ def register(tensor: Named) -> None:
     global _registrations
     if not is_registered(tensor):
         for table in (_by_size[math.prod(tensor._layout.spec.shape)], _by_id):
-            table[id(tensor)] = weakref.ref(tensor, functools.partial(table.pop, id(tensor)))
+            table.add(id(tensor), tensor)
         _registrations += 1
 
 
@@ -45,5 +43,5 @@ def registrations() -> int:
 
 def of_size(size: int) -> list[Named]:
     """The registered parameters that have this many elements."""
-    references = _by_size.get(size, {}).copy().values()
+    references = _by_size.get(size, WeakTable()).copy().values()
     return [tensor for reference in references if (tensor := reference()) is not None]

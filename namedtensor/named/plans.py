@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .. import rules
 from ..compiler.eager import ENGINE
@@ -21,6 +21,9 @@ from .checks import check, naming_the_call
 from .layout import Layout, layout_of
 from .limits import limits_of
 from .symbolic import expr, labelled, token
+
+Cut: TypeAlias = bool | Callable[..., bool]
+"""Whether an operation's results are cut from its operand, or how to tell from its arguments."""
 
 
 class Plan:
@@ -51,7 +54,7 @@ class Plan:
 class Planner:
     """Makes the plans of one operation."""
 
-    def __init__(self, body: Callable[..., Any], name: str, cut: bool, writes: bool) -> None:
+    def __init__(self, body: Callable[..., Any], name: str, cut: Cut, writes: bool) -> None:
         self.body = body
         self.name = name
         self.cut = cut
@@ -94,7 +97,8 @@ class Planner:
             traced = self._traced(expected, args, kwargs, stand_ins)
             several = isinstance(traced, tuple)
             results = traced if several else (traced,)
-            layouts = [layout_of(x.dims, x._layout.spec, self.cut) for x in results]
+            cut = self.cut if isinstance(self.cut, bool) else self.cut(*args, **kwargs)
+            layouts = [layout_of(x.dims, x._layout.spec, cut) for x in results]
             if makes_leaf := bool(kwargs.get("requires_grad")):
                 new_leaf(layouts[0])
         call = rules.describe_call(self.name, token(positional), {})

@@ -6,63 +6,68 @@ Moving it, updating it and loading into it all give the same object another valu
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..compiler.recording.interrupts import Uninterrupted
 from ..compiler.recording.watcher import Watcher
-from ..core.function import Function
-from ..core.interceptor import Interceptor
-from ..core.mode import recording, thread, watch
-from ..core.values import Cell, Leaf, Value, rebind
-from ..core.writing import claimed, run_replacing
+from ..core.mode import outside, thread, watch
+from ..core.values import Leaf, read
+from ..core.writing import swap, write
 from ..dtypes import DType
-from .base import AnyTensor, new_leaf
+from .base import AnyTensor, new_leaf, tensor_of
 from .layout import layout_of
 
-
-def convert(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
-    """Give each tensor, and its gradient, a dtype and a device. An error changes none of them."""
-    converted = [
-        (
-            tensor,
-            [x.detach().astype(dtype).to(device) for x in (tensor, tensor.grad) if x is not None],
-        )
-        for tensor, dtype, device in changes
-        if (tensor.dtype, tensor.device) != (dtype, device)
-    ]
-    for tensor, (values, *gradient) in converted:
-        rebind(tensor, values._value)
-        tensor._layout = layout_of(tensor.dims, values._layout.spec, tensor._layout.cut)
-        if type(tensor._edge) is Leaf:
-            tensor._edge = leaf = new_leaf(tensor._layout)
-            if gradient:
-                rebind(leaf, gradient[0]._value)
+Change = tuple[AnyTensor, type[DType], str]
 
 
-def follow(changes: Iterable[tuple[AnyTensor, type[DType], str]]) -> None:
-    """`convert`, for state that catches up once, and so not as a part of a compiled function."""
-    with recording(None):
-        convert(changes)
+def convert(changes: Iterable[Change]) -> None:
+    """Give each tensor, and its gradient, a dtype and a device: all at once, or on an error none.
 
-
-def rewrite(function: Function, cells: Sequence[Cell], count: int) -> Sequence[Value]:
-    """Call a function on what some cells hold, and rebind the first `count` to its first results.
-
-    It is `in_place` without names or a tape, so it serves for gradients, and costs little a cell.
+    It is never a part of a compiled program, since a layout cannot be staged.
     """
-    uninterrupted = contextlib.nullcontext() if thread.mode.recorder else Uninterrupted()
-    with claimed(cells[:count]), uninterrupted:
-        return run_replacing(function, cells, count)
+    due = [
+        (x, dtype, device) for x, dtype, device in changes if (x.dtype, x.device) != (dtype, device)
+    ]
+    if due and (transaction := thread.mode.transaction) is not None:
+        tensors = [x for x, _, _ in due]
+        transaction.settle([*tensors, *(x._edge for x in tensors if type(x._edge) is Leaf)])
+    while due and not outside(_converted, due):
+        pass  # Another thread wrote to one of them meanwhile.
+
+
+def _converted(changes: Sequence[Change]) -> bool:
+    tensors = [tensor for tensor, _, _ in changes]
+    olds, values, attributes = read(tensors), [], list[tuple[object, str, object]]()
+    for tensor, dtype, device in changes:
+        new = tensor.detach().astype(dtype).to(device)
+        values.append(new._value)
+        layout = layout_of(tensor.dims, new._layout.spec, tensor._layout.cut)
+        attributes.append((tensor, "_layout", layout))
+        if type(tensor._edge) is Leaf:
+            leaf, gradient = new_leaf(layout), tensor.grad
+            leaf._value = None if gradient is None else gradient.astype(dtype).to(device)._value
+            attributes.append((tensor, "_edge", leaf))
+    return swap(tensors, values, olds, attributes)
+
+
+def snapshot(tensors: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
+    """The tensors, detached, as they all are at one moment, though another thread is training."""
+    if thread.mode.recorder is not None:
+        return {key: x.detach() for key, x in tensors.items()}
+    held = zip(tensors.items(), read([*tensors.values()]), strict=True)
+    return {key: tensor_of(x._layout, value).detach() for (key, x), value in held}
 
 
 def frozen_recording() -> Watcher | None:
     """The recording that this thread is making, if it will be replayed without its Python."""
-    recorder = thread.mode.recorder
-    while isinstance(recorder, Interceptor):
-        recorder = recorder.outer
-    return recorder if isinstance(recorder, Watcher) else None
+    transaction = thread.mode.transaction
+    return transaction if isinstance(transaction, Watcher) else None
+
+
+def refuse_if_frozen(deed: str) -> None:
+    """Raise if a frozen function is being recorded, whose replays would not repeat `deed`."""
+    if frozen := frozen_recording():
+        frozen.refuse(deed)
 
 
 def _leaves(parameters: Sequence[AnyTensor]) -> list[Any]:
@@ -78,10 +83,11 @@ def with_gradients(parameters: Sequence[AnyTensor]) -> tuple[bool, ...]:
     if frozen_recording():
         for leaf in filter(None, leaves):
             watch(leaf, "_value")
-    return tuple([leaf is not None and leaf._value is not None for leaf in leaves])
+    staged = thread.mode.staged
+    return tuple([x is not None and staged.get(x, x._value) is not None for x in leaves])
 
 
 def clear_gradients(parameters: Sequence[AnyTensor]) -> None:
     """Set each parameter's gradient to None."""
-    for leaf in filter(None, _leaves(parameters)):
-        rebind(leaf, None)
+    leaves = [*filter(None, _leaves(parameters))]
+    write(leaves, [None] * len(leaves))

@@ -7,6 +7,7 @@ from typing import Any
 
 from .base import AnyTensor
 from .loading import Loading, offered
+from .state import snapshot
 
 
 class Stateful:
@@ -26,7 +27,7 @@ class Stateful:
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """A snapshot of the state, which later training never changes. It copies no memory."""
-        return {key: tensor.detach() for key, tensor in self._tensors().items()}
+        return snapshot(self._tensors())
 
     def load_state_dict(self, state: Mapping[str, Any], *, by_position: bool = False) -> None:
         """Take the values of a snapshot, aligned by name: all of them, or on an error none.

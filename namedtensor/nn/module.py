@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from ..backends import backend_for
 from ..core.mode import watch
-from ..core.values import Leaf, rebind
+from ..core.values import Leaf
 from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, HALVES, DType, Float32, Floating
 from ..errors import DTypeError
@@ -20,7 +20,7 @@ from ..named.checks import naming_the_call
 from ..named.loading import Loading
 from ..named.parameters import is_parameter, is_registered, register
 from ..named.showing import VIEWS
-from ..named.state import clear_gradients, convert
+from ..named.state import clear_gradients, convert, refuse_if_frozen
 from ..transforms.compile import Compiled
 from .hidden import all_contents, forget
 from .holding import PLAIN, PRIVATE, PUBLIC, SEQUENCES, Found, Holder, Search, contents, members
@@ -135,10 +135,10 @@ class Module(Holder):
         >>> [w.requires_grad for w in layer.parameters()]
         [False, False]
         """
+        refuse_if_frozen("calls freeze()")
         for tensor in self.parameters():
             register(tensor)
             tensor.grad = None
-            rebind(tensor, tensor._value)
             tensor._edge = None
         return self
 
@@ -148,9 +148,9 @@ class Module(Holder):
         >>> nn.Linear(Embed(4), Hidden(2)).freeze().unfreeze().weight.requires_grad
         True
         """
+        refuse_if_frozen("calls unfreeze()")
         for tensor in self.parameters():
             if type(tensor._edge) is not Leaf:
-                rebind(tensor, tensor._value)
                 tensor._edge = new_leaf(tensor._layout)
         return self
 

@@ -16,11 +16,12 @@ from ..core.primitives.casts import cast, convert, widen
 from ..core.primitives.pointwise import sqrt, where
 from ..core.primitives.reductions import total
 from ..core.values import value_of, variable_of
+from ..core.writing import run_replacing
 from ..dtypes import Float32, Float64
 from ..named.base import AnyTensor, tensor_of
 from ..named.creation import zeros
 from ..named.layout import Layout, layout_of
-from ..named.state import rewrite, with_gradients
+from ..named.state import with_gradients
 from ..named.tensor import NamedTensor
 from .arguments import amount, distinct_leaves, one_device
 
@@ -62,5 +63,5 @@ def clip_grad_norm(parameters: Iterable[AnyTensor], max_norm: float) -> NamedTen
         return zeros(device=given[0].device)
     function, layout = _clipper(tuple([x._layout for x in tensors]))
     leaves: list[Any] = [x._edge for x in tensors]
-    norm = rewrite(function, [*leaves, variable_of(value_of(limit))], len(leaves))[-1]
+    norm = run_replacing(function, [*leaves, variable_of(value_of(limit))], len(leaves))[-1]
     return tensor_of(layout, norm)

@@ -11,7 +11,7 @@ from typing import Any
 from ..compiler.eager import ENGINE
 from ..core.expr import Expr, Spec
 from ..core.function import Function
-from ..core.mode import recording
+from ..core.mode import outside
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, where
@@ -19,12 +19,13 @@ from ..core.primitives.sources import constant
 from ..core.primitives.views import reshape
 from ..core.tape import next_position
 from ..core.values import Cell, Leaf
+from ..core.writing import run_replacing
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
 from ..named.base import AnyTensor, Number
 from ..named.creation import zeros
 from ..named.dispatch import in_place
-from ..named.state import clear_gradients, follow, frozen_recording, rewrite, with_gradients
+from ..named.state import clear_gradients, convert, refuse_if_frozen, with_gradients
 from ..named.symbolic import expr, labelled
 from .arguments import amount, one_device
 
@@ -151,8 +152,7 @@ class Group:
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        if frozen := frozen_recording():
-            frozen.refuse("sets the learning rate from Python values")
+        refuse_if_frozen("sets the learning rate from Python values")
         _assign(self._lr, amount(self._name, "lr", lr))
 
     def _device(self) -> str:
@@ -168,9 +168,8 @@ class Group:
         return (*self._formula.state, *[MASTER] * (self._parameters[position].dtype in HALVES))
 
     def _blank(self, position: int) -> AnyTensor:
-        weight = self._parameters[position]
-        with recording(None):
-            return zeros(*weight.shape, dtype=_state_dtype(weight.dtype), device=weight.device)
+        like = self._parameters[position]
+        return outside(lambda: zeros(*like.shape, dtype=_state_dtype(like.dtype), device=like.device))
 
     def _follow(self) -> None:
         """Bring the state into line with the parameters' dtypes, devices and freezing."""
@@ -181,7 +180,7 @@ class Group:
                 state.pop(MASTER, None)
             dtype = _state_dtype(weight.dtype)
             changes += [(x, dtype, weight.device) for x in list(state.values())]
-        follow(changes)
+        convert(changes)
         for position in self._trainable():
             for name in self._names(position):
                 if name not in self._state[position]:  # Another thread may be doing this too.
@@ -204,7 +203,7 @@ class Group:
             if len(self._calls) >= 64:
                 self._calls.clear()
             call = self._calls[present] = self._call(present)
-        rewrite(*call)
+        run_replacing(*call)
         now = next_position()
         for leaf in itertools.compress(self._leaves, present):
             leaf.updated = now

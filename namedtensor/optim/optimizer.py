@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from typing_extensions import override
 
+from ..core.signals import uninterrupted
 from ..named.base import AnyTensor
 from ..named.loading import Loading
 from ..named.stateful import Stateful
@@ -75,6 +76,9 @@ class Optimizer(Stateful):
 
     def step(self) -> None:
         """Update each parameter that has a gradient. Others, such as frozen ones, are skipped."""
+        uninterrupted(self._step)
+
+    def _step(self) -> None:
         for group in self._groups:
             group._step()
 

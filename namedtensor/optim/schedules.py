@@ -18,7 +18,7 @@ from ..named.base import AnyTensor
 from ..named.creation import zeros
 from ..named.dispatch import in_place
 from ..named.loading import Loading, offered
-from ..named.state import follow
+from ..named.state import convert
 from ..named.stateful import Stateful
 from ..named.symbolic import expr, labelled
 from ..nn.arguments import whole
@@ -90,7 +90,7 @@ class Schedule(Stateful):
             self._optimizer.groups, self._peaks, self._counts, strict=True
         ):
             if peak.device != group._lr.device:
-                follow((x, x.dtype, group._lr.device) for x in (peak, step))
+                convert((x, x.dtype, group._lr.device) for x in (peak, step))
             _advance([step, group._lr], peak, by, *self._shape)
 
     @override

@@ -11,8 +11,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from ..compiler.recording.programs import MOST_PROGRAMS, Programs
 from ..compiler.recording.recording import Recording
+from ..core.grad_mode import in_no_grad
 from ..core.mode import thread
-from ..core.writing import claimed
+from ..core.signals import uninterrupted
 from ..errors import FrozenError
 from ..named.base import Named
 from .frozen import Replay, cells_of
@@ -50,17 +51,14 @@ class Compiled(Generic[P, R_co]):
             return self._replayed(args, kwargs)
         if self._programs.refusals:
             return self._recorded_if_steady(args, kwargs)
-        return self._recorded(args, kwargs)
+        return uninterrupted(self._recorded, args, kwargs)
 
     def _recorded(self, args: Any, kwargs: Any) -> R_co:
-        mode = thread.mode
         recording = Recording(self._programs)
         try:
-            mode.recorder = recording
-            return self._function(*args, **kwargs)
+            return recording.run_body(self._function, args, kwargs)
         finally:
-            mode.recorder = None
-            recording.flush()
+            recording.commit()
 
     def _recorded_if_steady(self, args: Any, kwargs: Any) -> R_co:
         """Sizes have been changing, so run eagerly unless these ones have come to stay."""
@@ -76,7 +74,7 @@ class Compiled(Generic[P, R_co]):
                 self._eager_calls += 1
                 return self._function(*args, **kwargs)
         refusals = self._programs.refusals
-        result = self._recorded(args, kwargs)
+        result = uninterrupted(self._recorded, args, kwargs)
         if self._programs.refusals == refusals and len(self._steady) < MOST_PROGRAMS:
             self._steady.add(signature)
         else:
@@ -87,7 +85,7 @@ class Compiled(Generic[P, R_co]):
         tensors: list[Named] = []
         shape = outline((args, kwargs) if kwargs else args, tensors)
         edges = [type(x._edge) for x in tensors]
-        signature = shape, bool(kwargs), thread.mode.keeps_gradients, *edges
+        signature = shape, bool(kwargs), not in_no_grad(), *edges
         try:
             replays = self._replays.get(signature, [])
         except TypeError as error:
@@ -100,8 +98,8 @@ class Compiled(Generic[P, R_co]):
             if replay.fits(given):
                 break
         else:
-            with claimed(None):  # Until it is rewound, cells hold values that will never exist.
-                replay = Replay(self._name, self._function, (args, kwargs), self._programs)
+            arguments = args, kwargs
+            replay = uninterrupted(Replay, self._name, self._function, arguments, self._programs)
             if len(self._replays) >= MOST_PROGRAMS:
                 self._replays.clear()
             self._replays[signature] = [replay, *replays[:7]]

@@ -13,12 +13,12 @@ from ..core.backward import tied
 from ..core.custom import Custom
 from ..core.derivative import adder
 from ..core.expr import Spec
-from ..core.mode import thread
+from ..core.grad_mode import in_no_grad
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import equal
 from ..core.primitives.sources import iota
 from ..core.primitives.views import reshape
-from ..core.values import Variable
+from ..core.values import Variable, current
 from ..dims import Dim
 from ..dtypes import Floating
 from ..errors import GradientError, NamedTensorError
@@ -72,7 +72,7 @@ def custom_grad(gradient: Callable[..., Any]) -> Callable[[F], F]:
             constants = iter([x.detach() for x in operands])
             args, kwargs = map_tensors(lambda _: next(constants), call, Layout)
             out = _only_result(name, function(*args, **kwargs))
-            result = tensor_of(layout_of(out.dims, out._layout.spec), out._value)
+            result = tensor_of(layout_of(out.dims, out._layout.spec), current(out))
             if issubclass(out.dtype, Floating):
                 backward = functools.partial(_backward, name, gradient, call, _cut(out._layout))
                 specs = [x._layout.spec for x in operands]
@@ -96,7 +96,7 @@ def _only_result(name: str, out: object) -> AnyTensor:
             f"{name}(): a function with a custom gradient returns one tensor, not "
             f"{rules.describe(token(out))}. Join several with nt.stack or nt.concat."
         )
-    if out._edge is not None and thread.mode.keeps_gradients:
+    if out._edge is not None and not in_no_grad():
         raise GradientError(
             f"{name}(): the result depends on a tensor that requires a gradient and is not an "
             "argument, so it would get none. Pass it as one, or detach() it."

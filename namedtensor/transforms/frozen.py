@@ -8,14 +8,15 @@ from typing import Any, NoReturn
 
 from typing_extensions import override
 
-from ..compiler.recording.interrupts import Uninterrupted
 from ..compiler.recording.programs import Programs
+from ..compiler.recording.recording import publish
 from ..compiler.recording.watcher import Before, Watcher
-from ..core.derivative import Pullback, picker
-from ..core.mode import recording
+from ..core.derivative import Pullback
+from ..core.function import picker
+from ..core.signals import uninterrupted
 from ..core.tape import next_position
-from ..core.values import Leaf, Node, Value, value_of
-from ..core.writing import claimed, withheld
+from ..core.values import Leaf, Node, Value, data_of, value_of
+from ..core.writing import forced, overwrite, swap
 from ..errors import FrozenError, GradientError
 from ..named.base import Named, tensor_of
 from ..named.layout import Layout
@@ -93,22 +94,24 @@ class Replay:
         args, kwargs = map_tensors(substitute, arguments)
         given = cells_of(stand_ins)
         for cell in given:
-            watcher.touch(cell)
+            watcher.touch(cell, cell._value)
         try:
-            with recording(watcher):
-                self._results = map_tensors(describe, body(*args, **kwargs))
+            self._results = watcher.run_body(
+                lambda: map_tensors(describe, body(*args, **kwargs)), (), {}
+            )
         except FrozenError:
-            watcher.rewind()
+            watcher.abandon()
             raise
         except BaseException:
-            watcher.abandon()
+            watcher.give_up()
             raise
         self._given = len(given)
         self._compile(watcher, programs)
         watcher.slots.clear()  # It is in a cycle, and would keep the first call from donating.
+        self._prepare()
 
     def _compile(self, watcher: Watcher, programs: Programs) -> None:
-        before, after = watcher.rewind()
+        before, after = watcher.outcome()
         if any(node[2] is not saved for node, saved in watcher.older):
             _NO_GRADIENT.pull((), None)
         cells = list(before)
@@ -116,24 +119,23 @@ class Replay:
         self._state = cells[self._given :]
         self._settings = list(watcher.settings.values())
         self._preparations = watcher.preparations
-        self._writes = [
-            (numbers[id(cell)], None if value is None else self._slot_written(watcher, value))
+        writes = {
+            numbers[id(cell)]: None if value is None else self._slot_written(watcher, value)
             for cell, value in after.items()
-        ]
+        }
         del after
-        self._pick_written = picker([number for number, _ in self._writes])
         self._refuse_escapes(watcher)
         returned: list[_Result] = []
         map_tensors(returned.append, self._results, _Result)
-        kept = {x.slot for x in returned} | {slot for _, slot in self._writes if slot is not None}
+        kept = {x.slot for x in returned} | {slot for slot in writes.values() if slot is not None}
         values = list(watcher.slots)
         wanted = [slot for slot in sorted(kept) if watcher.is_pending(values[slot])]
         holders: dict[int, list[int]] = {}
         for number, was in enumerate(before.values()):
             if was.value in watcher.slots:
                 holders.setdefault(watcher.slots[was.value], []).append(number)
-        rebound = {number for number, _ in self._writes}
-        overwritten = [s for s, held in holders.items() if held[0] in rebound and s not in kept]
+        updated = {s: held[0] for s, held in holders.items() if writes.get(held[0]) is not None}
+        overwritten = [slot for slot in updated if slot not in kept]
         key = tuple(watcher.steps), tuple(wanted), tuple(sorted(overwritten))
         entry = programs.find(key, values, insist=True) if watcher.steps else None
         self._entry = entry
@@ -142,7 +144,25 @@ class Replay:
         self._sources = [holders[slot][0] if slot in holders else values[slot] for slot in sources]
         """For each input, the number of the cell that holds it, or else the constant itself."""
         self._sharing = [held for held in holders.values() if len(held) > 1]
-        self._set_guards(before, watcher, rebound)
+        read = [(i, updated[slot]) for i, slot in enumerate(sources) if slot in updated]
+        self._set_guards(before, watcher, set(writes))
+        self._pick_olds = picker([position for position, _ in read])
+        # The cells that replace an input come first, and so do their values among a run's.
+        writes = {number: writes[number] for _, number in read} | writes
+        outputs = [writes[number] for _, number in read]
+        outputs += sorted(kept.difference(outputs))
+        self._outputs = {slot: i for i, slot in enumerate(outputs)}
+        ran: dict[int | None, int] = {slot: i for i, slot in enumerate([*wanted, *self._passed])}
+        self._pick_outputs = picker([ran[slot] for slot in outputs])
+        self._pick_written = picker(list(writes))
+        self._pick_news = picker([self._outputs.get(x, len(outputs)) for x in writes.values()])
+        unset = [number for number, is_unset in self._gradients if is_unset and number in writes]
+        self._pick_unset = picker(unset)
+        frees = entry is not None and entry.is_large and not entry.may_fail
+        self._pick_stale = picker(self._cleared if frees else [])
+        self._is_repeatable = not (unset or (frees and self._cleared)) and (
+            entry is None or entry.is_repeatable
+        )
 
     def _set_guards(self, before: dict[Any, Before], watcher: Watcher, rebound: set[int]) -> None:
         cells = list(before)
@@ -175,19 +195,25 @@ class Replay:
                 "Return it, or write into one that exists, as in self.state.copy_(new).",
             )
 
+    def _prepare(self) -> None:
+        for prepare in self._preparations:
+            prepare()
+
     def fits(self, given: list[Any]) -> bool:
         """Whether the modes, layouts and gradients that the body saw are still the same."""
         for owner, attribute, setting in self._settings:
             if getattr(owner, attribute) != setting:
                 return False
-        for prepare in self._preparations:
-            prepare()
+        self._prepare()
         for cell, layout, leaf in self._forms:
             edge = cell._edge
             if cell._layout is not layout or (edge if type(edge) is Leaf else None) is not leaf:
                 return False
         cells = given + self._state
-        return all((cells[n]._value is None) is unset for n, unset in self._gradients) and all(
+        for number, unset in self._gradients:
+            if (cells[number]._value is None) is not unset:
+                return False
+        return not self._sharing or all(
             cells[n]._value is cells[numbers[0]]._value
             for numbers in self._sharing
             for n in numbers
@@ -196,30 +222,57 @@ class Replay:
     def __call__(self, given: list[Any]) -> Any:
         """Run on the cells of these arguments. If the program fails, no tensor changes."""
         self._refuse_aliases(given)
-        cells, entry = given + self._state, self._entry
-        written = self._pick_written(cells)
-        with claimed(written), Uninterrupted():
-            inputs: list[Any] = [cells[x]._value if type(x) is int else x for x in self._sources]
-            count = len(inputs) - len(self._passed)
-            values = dict(zip(self._passed, inputs[count:], strict=True))
-            del inputs[count:]
-            for number in self._cleared:
-                cells[number]._value = None
-            with withheld(written, inputs):
-                if entry is not None:
-                    arrays = entry.run(inputs, references=2)
-                    values.update(zip(entry.wanted, map(value_of, arrays), strict=True))
-                for number, slot in self._writes:
-                    cells[number]._value = None if slot is None else values[slot]
+        cells = given + self._state
+        values = self._attempt(cells) if self._is_repeatable else None
+        if values is None:
+            values = uninterrupted(self._overwrite, cells)
 
         def build(result: _Result) -> Named:
-            tensor = tensor_of(result.layout, values[result.slot])
+            tensor = tensor_of(result.layout, values[self._outputs[result.slot]])
             if result.had_edge:
                 edges = [cell._edge for cell in given if isinstance(cell, Named)]
                 tensor._edge = [_NO_GRADIENT, next_position(), (), *edges, *self._leaves]
             return tensor
 
         return map_tensors(build, self._results, _Result)
+
+    def _inputs(self, cells: list[Any]) -> list[Any]:
+        return [cells[x]._value if type(x) is int else x for x in self._sources]
+
+    def _run(self, inputs: Sequence[Value]) -> Sequence[Any]:
+        """The array of each slot in `_outputs`."""
+        # The references are in the inputs and the old values.
+        arrays = () if self._entry is None else self._entry.run(inputs, references=2)
+        if self._passed:
+            arrays = [*arrays, *map(data_of, inputs[-len(self._passed) :])]
+        return self._pick_outputs(arrays)
+
+    def _attempt(self, cells: list[Any]) -> list[Any] | None:
+        """Run, and then write to the cells, unless another thread has meanwhile."""
+        inputs = self._inputs(cells)
+        values = [*map(value_of, self._run(inputs)), None]
+        if not self._rebound:
+            return values
+        written, olds = self._pick_written(cells), self._pick_olds(inputs)
+        return values if swap(written, self._pick_news(values), olds) else None
+
+    def _overwrite(self, cells: list[Any]) -> list[Any]:
+        """Run once, over the old values, and write to the cells."""
+
+        def compute() -> Sequence[Any]:
+            # If nothing can fail, the gradients that are thrown away make room for the new ones.
+            if stale := self._pick_stale(cells):
+                swap(stale, [None] * len(stale))
+            return self._run(inputs)
+
+        written, values = self._pick_written(cells), None
+        while values is None:
+            olds = self._pick_olds(inputs := forced(self._inputs(cells)))
+            values = overwrite(written[: len(olds)], olds, compute)
+        if len(written) > len(olds):
+            news = self._pick_news([*values, None])[len(olds) :]
+            publish(dict(zip(written[len(olds) :], news, strict=True)), self._pick_unset(cells))
+        return values
 
     def _refuse_aliases(self, given: list[Any]) -> None:
         seen: dict[int, int] = {}

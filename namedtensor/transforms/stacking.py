@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from typing_extensions import override
 
@@ -20,10 +20,11 @@ from ..core.custom import Custom
 from ..core.expr import Spec
 from ..core.function import Function
 from ..core.interceptor import Interceptor, V
-from ..core.mode import recording
+from ..core.mode import recording, thread
 from ..core.primitives.views import expand
 from ..core.tape import apply
-from ..core.values import Cell, Leaf, Value, Variable, variable_of
+from ..core.values import Cell, Leaf, Value, Variable, current, variable_of
+from ..core.writing import swap
 from ..dims import Dim
 from ..errors import DimError, WriteError
 from ..named.base import Named, tensor_of
@@ -74,12 +75,12 @@ class Stacking(Interceptor):
     def example(self, whole: Variable, spec: Spec) -> Variable:
         """What the function sees of a variable whose first axis is the examples."""
         edge = None if whole._edge is None else Leaf(spec)
-        return variable_of(Stacked(self, variable_of(whole._value, whole._edge)), edge)
+        return variable_of(Stacked(self, variable_of(current(whole), whole._edge)), edge)
 
     def whole(self, example: Variable, spec: Spec) -> Variable:
         """The reverse of `example`. Call it outside."""
-        found = self._outside(example._value, example)
-        return found if self._is_stacked(example._value) else self._apply("expand", spec, found)
+        found = self._outside(current(example), example)
+        return found if self._is_stacked(current(example)) else self._apply("expand", spec, found)
 
     def _is_stacked(self, value: Value | None) -> bool:
         return type(value) is Stacked and value.owner is self
@@ -116,17 +117,26 @@ class Stacking(Interceptor):
         return outputs
 
     @override
-    def writing(self, cell: Cell, value: Value | None) -> None:
+    def write(
+        self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
+    ) -> bool:
+        for cell, value in zip(cells, values, strict=False):
+            self._require_room(cell, value)
+        if not any(map(self._is_stacked, values)):
+            return super().write(cells, values, olds)
+        for cell in cells:  # They were made inside, and no transaction could commit such values.
+            thread.mode.staged.pop(cell, None)
+        return swap(cells, values)
+
+    def _require_room(self, cell: Cell, value: Value | None) -> None:
         if type(cell) is Leaf and value is not None:
             raise WriteError(
                 f"vmap(over={type(self.size)}): .grad has no room for a gradient from each "
                 "example. Use nt.grad inside the function, or call backward() on its result."
             )
-        if id(cell._value) not in self._made:
+        if id(current(cell)) not in self._made:
             self._outsiders[id(cell)] = cell
-        if not self._is_stacked(value):
-            super().writing(cell, value)
-        elif id(cell) in self._outsiders:
+        if self._is_stacked(value) and id(cell) in self._outsiders:
             raise WriteError(
                 f"vmap(over={type(self.size)}): each example would write its own values to one "
                 "tensor that they all share. Return them, or write to a clone() made inside."
@@ -141,7 +151,7 @@ class Stacking(Interceptor):
 
     @override
     def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
-        stacked = [self._is_stacked(operand._value) for operand in operands]
+        stacked = [self._is_stacked(current(operand)) for operand in operands]
         if not any(stacked) and not self._is_stacked(result._value):
             return super().customising(custom, operands, result)
 
@@ -166,6 +176,6 @@ class Stacking(Interceptor):
         lifted = Custom(custom.name, backward, given, self._stacked_spec(custom.spec), ENGINE)
         with recording(self.outer):
             whole = variable_of(self.whole(result, custom.spec)._value)
-            lifted.attach([self._outside(x._value, x) for x in operands], whole)
+            lifted.attach([self._outside(current(x), x) for x in operands], whole)
         result._value = Stacked(self, whole)
         self._made.add(id(result._value))

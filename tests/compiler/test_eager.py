@@ -4,6 +4,7 @@ import functools
 import itertools
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -69,7 +70,17 @@ def test_the_pool_stays_near_what_was_in_use(monkeypatch):
     monkeypatch.setattr(pool, "_POOL", own := pool._Pool())
     for size in range(1 << 16, 1 << 22, 1 << 15):
         pool.allocator((size,), np.dtype("u1"), (1,))()
-    assert own.leased_bytes == 0 and 0 < own.idle_bytes <= 2 << 22
+    assert 0 < own.bytes == own.idle_bytes() <= 2 << 22
+
+
+def test_the_pool_keeps_no_more_than_its_capacity(monkeypatch):
+    monkeypatch.setattr(pool, "_POOL", own := pool._Pool())
+    own.capacity, allocate = 5 << 16, pool.allocator((1 << 16,), np.dtype("u1"), (1,))
+    arrays = [allocate() for _ in range(20)]
+    blocks = [weakref.ref(array.base.base) for array in arrays]
+    arrays.clear()
+    assert [block() is not None for block in blocks] == [False] * 15 + [True] * 5
+    assert allocate().base.base is blocks[15]()
 
 
 def test_a_small_scatter_adds_a_vector_along_each_row_of_its_index():

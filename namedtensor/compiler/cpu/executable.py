@@ -62,8 +62,9 @@ class Executable:
             gathered.append(np.array(inputs[position], dtype))
         for allocate in self._allocators:
             gathered.append(allocate())
-        workers, items = team(), tuple(gathered)
-        outcome = workers.walk(workers.address, self._address, items, this_thread.scratch)
+        # Python clears a daemon thread's locals at exit, even in mid-call, but not its frames.
+        workers, items, (scratch, _memory) = team(), tuple(gathered), this_thread.scratch
+        outcome = workers.walk(workers.address, self._address, items, scratch)
         if outcome == MISMATCH:
             return None
         if outcome:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from ...core.signals import uninterrupted
 from ...forking import no_fork
 
 
@@ -94,4 +95,5 @@ _jit = functools.cache(_Jit)
 def compiled(source: str) -> int:
     """The address of the function `@main` in `source`."""
     with no_fork:
-        return _jit().address(source)
+        # Ctrl-C would be dropped in llvmlite's finalizers, or leave a module half added.
+        return uninterrupted(lambda: _jit().address(source))

@@ -204,12 +204,12 @@ def _aligned(count: int) -> np.ndarray[Any, Any]:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.memory = _aligned(SCRATCH_BYTES // 8)
-        self.scratch = self.memory.ctypes.data
+        memory = _aligned(SCRATCH_BYTES // 8)
+        self.scratch = memory.ctypes.data, memory
 
 
 this_thread = _Thread()
-"""Its `scratch` is the address of the calling thread's scratch memory."""
+"""Its `scratch` is the address of the calling thread's scratch memory, and that memory."""
 
 
 class Team:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from typing_extensions import override
 
 from ...backends import Array
-from ...core.derivative import picker
+from ...core.function import picker
 from ..steps import Area, Place
 from .dependencies import Access, access_of, graph_order
 from .planning import Plan

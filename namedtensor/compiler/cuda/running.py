@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from ...backends import Array, numpy_dtype, precision
 from ...backends.cuda_libraries import Queue
-from ...core.derivative import picker
 from ...core.expr import Shape
+from ...core.function import picker
 from ...core.primitives.views import inverse
 from ...dtypes import Bool, DType, Floating
 from ..indices import picked

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from ...backends import backend_for
-from ...core.derivative import picker
+from ...core.function import is_worth_reusing, owners_of, picker
 from ...core.interpreter import quiet
+from ...core.primitives.pointwise import BOUNDED
 from ...core.values import Value, data_of
+from ...core.writing import unshared
 from ...forking import no_fork
 from .steps import Key, difference, graph_of, window_starts, with_starts
 
@@ -41,12 +42,14 @@ class Entry:
             starts = {i: start for i, start in earlier.starts.items() if starts[i] == start}
         self.starts: dict[int, int] = starts
         position = {slot: i for i, slot in enumerate(self.inputs)}
-        self.donated = [
-            (position[slot], backend_for(graph.inputs[position[slot]].device))
-            for slot in sorted(set(overwritten))
-            if slot in position
-        ]
-        self.program = lower(with_starts(graph, starts), frozenset(i for i, _ in self.donated))
+        given_up = (position[slot] for slot in overwritten if slot in position)
+        donated = {i for i in given_up if is_worth_reusing(graph.inputs[i])}
+        self.is_large = any(map(is_worth_reusing, graph.outputs))
+        self._owners, self._devices = owners_of(graph, donated), [x.device for x in graph.inputs]
+        self.is_repeatable = not donated and not any(x.primitive.has_effect for x in graph.nodes)
+        """It leaves its inputs and all else as they were, so a run of it can be thrown away."""
+        self.may_fail = any(node.primitive is BOUNDED for node in graph.nodes)
+        self.program = lower(with_starts(graph, starts), frozenset(donated))
         self.kinship = _kinship(key)
         self.seconds = time.perf_counter() - began
         self.reused = earlier is not None
@@ -58,15 +61,13 @@ class Entry:
 
     def run(self, inputs: Sequence[Value], references: int) -> Sequence[Any]:
         """The arrays wanted. The caller itself holds `references` to each input it gives up."""
-        arrays = list(map(data_of, inputs))
-        for i, backend in self.donated:
-            # A snapshot or a view may still show the old values: then the program gets a copy.
-            if not (
-                sys.getrefcount(inputs[i]) == references + 1
-                and sys.getrefcount(arrays[i]) == 3
-                and backend.owns(arrays[i])
-            ):
-                arrays[i] = backend.bind(arrays[i].copy)()
+        free = unshared(inputs, references, self._owners) if self._owners else ()
+        arrays = [*map(data_of, inputs)]
+        del arrays[len(self._devices) :]
+        if len(free) < len(self._owners):
+            # A snapshot or a view still shows the old values, so the program gets a copy.
+            for i in dict(self._owners).keys() - free:
+                arrays[i] = backend_for(self._devices[i]).bind(arrays[i].copy)()
         results = quiet().run(self.program.run, *arrays)
         return (results,) if self._returns_one else results[: len(self.wanted)]
 

@@ -260,11 +260,13 @@ def where(mask: Expr, a: Expr | float, b: Expr | float) -> Expr:
 
 
 def _bounded(backend: Backend, expr: Expr) -> Kernel:
-    limit, error, message = expr.params
+    (limit, error, message), few = expr.params, backend.device == "cpu" and expr.size <= 4096
 
     def check(index: Array) -> Array:
         # Negative numbers are huge when read as unsigned, so one maximum checks both ends.
-        if index.size and index.view(np.uint64).max() >= limit:
+        unsigned = index.view(np.uint64)
+        # On few elements, NumPy finds where the maximum is in a quarter of the time.
+        if index.size and (unsigned.item(unsigned.argmax()) if few else unsigned.max()) >= limit:
             flat = index.ravel()
             raise error(message.format(flat[(flat < 0) | (flat >= limit)][0].item()))
         return index

@@ -1,3 +1,0 @@
-from cupy import ndarray
-
-def erf(x: ndarray) -> ndarray: ...
