@@ -153,6 +153,6 @@ def restore(path: Path, state: S, *, under: str = "", by_position: bool = False)
                 read[key] = source.read().item()
         for key, holder in flat.holders.items():
             holder._adapt(loading, _joined(key, ""))
+        loading.afterwards.append(lambda: flat.finish(read))
         loading.commit()
-    flat.finish(read)
     return state

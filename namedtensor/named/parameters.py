@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import weakref
 from collections import defaultdict
-from typing import TypeAlias
 
 from ..core.values import Leaf
 from ..remembering import WeakTable

@@ -42,5 +42,5 @@ class Stateful:
         sources = {key: offered(value) for key, value in state.items()}
         loading = Loading("load_state_dict()", self._tensors(), sources, by_position)
         self._adapt(loading, "")
+        loading.afterwards.append(self._loaded)
         loading.commit()
-        self._loaded()

@@ -169,7 +169,9 @@ class Group:
 
     def _blank(self, position: int) -> AnyTensor:
         like = self._parameters[position]
-        return outside(lambda: zeros(*like.shape, dtype=_state_dtype(like.dtype), device=like.device))
+        return outside(
+            lambda: zeros(*like.shape, dtype=_state_dtype(like.dtype), device=like.device)
+        )
 
     def _follow(self) -> None:
         """Bring the state into line with the parameters' dtypes, devices and freezing."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from typing_extensions import override
@@ -66,8 +66,8 @@ class Optimizer(Stateful):
     @lr.setter
     def lr(self, lr: float) -> None:
         lr = amount("optimizer.lr = x", "lr", lr)
-        for group, share in zip(self._groups, self._shares, strict=True):
-            group.lr = lr * share
+        rates = [lr * share for share in self._shares]
+        self._for_each_group(lambda group, rate: setattr(group, "lr", rate), rates)
 
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to None."""
@@ -76,11 +76,12 @@ class Optimizer(Stateful):
 
     def step(self) -> None:
         """Update each parameter that has a gradient. Others, such as frozen ones, are skipped."""
-        uninterrupted(self._step)
+        self._for_each_group(Group._step)
 
-    def _step(self) -> None:
-        for group in self._groups:
-            group._step()
+    def _for_each_group(self, change: Callable[..., None], *settings: Sequence[Any]) -> None:
+        """Change every group, with its entry of each of `settings`. No signal lands between two."""
+        changes = map(change, self._groups, *settings)
+        list(changes) if len(self._groups) == 1 else uninterrupted(list, changes)
 
     @override
     def _tensors(self) -> dict[str, AnyTensor]:

@@ -23,6 +23,7 @@ from ..named.stateful import Stateful
 from ..named.symbolic import expr, labelled
 from ..nn.arguments import whole
 from .arguments import amount
+from .group import Group
 from .optimizer import Optimizer
 
 
@@ -86,12 +87,12 @@ class Schedule(Stateful):
         self._move(1)
 
     def _move(self, by: int) -> None:
-        for group, peak, step in zip(
-            self._optimizer.groups, self._peaks, self._counts, strict=True
-        ):
+        def move(group: Group, peak: AnyTensor, step: AnyTensor) -> None:
             if peak.device != group._lr.device:
                 convert((x, x.dtype, group._lr.device) for x in (peak, step))
             _advance([step, group._lr], peak, by, *self._shape)
+
+        self._optimizer._for_each_group(move, self._peaks, self._counts)
 
     @override
     def _tensors(self) -> dict[str, AnyTensor]:

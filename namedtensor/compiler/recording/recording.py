@@ -212,7 +212,7 @@ class Recording(Trace):
         """Fill the results in use, and give each updated cell's array. Errors go in `errors`."""
         wanted, staged, updated = self.in_use(), self.staged, self.updated
         values: list[Any] = [*self.slots]
-        overwritten: Any = tuple(map(self.slots.get, updated.values()))
+        overwritten: Any = (*map(self.slots.get, updated.values()),)
         key = tuple(self.steps), tuple(wanted), overwritten
         entry = self.programs.find(key, values) if wanted and programs else None
         fault = None
