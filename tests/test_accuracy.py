@@ -291,3 +291,25 @@ def test_the_default_dtypes_refuse_too_and_arithmetic_does_not():
     assert (x * 80_000).item() == 20_000 and (x < 1e300).all() and x.clip(max=1e300).item() == 0.25
     with pytest.raises(nt.DTypeError, match=r"pass -math\.inf if that is what you mean"):
         x.mask_fill(x > 0, -1e9)
+
+
+def test_evenly_spaced_numbers_may_span_all_that_there_is():
+    assert nt.linspace(-1e308, 1e308, Seq(3), dtype=nt.Float64).tolist() == [-1e308, 0, 1e308]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "too_far"),
+    [
+        (nt.UInt8, [-0.5, 255.5], [-1, 256, math.nan]),
+        (nt.Int32, [-(2**31), 2**31 - 128], [-(2**31) - 256, 2**31, -INF]),
+        (nt.UInt64, [0, 2**64 - 2**40], [2**64]),
+    ],
+)
+def test_a_float_becomes_the_right_integer_or_an_error(dtype, fitting, too_far, evaluate):
+    def converted(values):
+        return evaluate(lambda x: x.astype(dtype) + x * 0, np.array(values, "f4"))[0]
+
+    assert converted(fitting).tolist() == [list(map(int, fitting))]
+    for value in too_far:
+        with pytest.raises(ValueError, match=f"NaN, or outside what {dtype} holds"):
+            converted([1, value])

@@ -9,19 +9,23 @@ from numpy.typing import NDArray
 
 from .. import rules
 from ..backends import Array, backend_for
+from ..composites.statistics import any_of
+from ..core.expr import Expr
 from ..core.grad_mode import no_grad
-from ..core.primitives.casts import cast, copied, transfer
+from ..core.primitives.casts import cast, copied, transfer, widen
+from ..core.primitives.pointwise import refuse
 from ..core.primitives.views import contiguous
 from ..core.values import Leaf, current, revealed
 from ..core.writing import write
 from ..dims import Dim, listed
-from ..dtypes import DType
+from ..dtypes import DType, Floating, Integer
 from ..errors import DimError, SizeError
 from .arguments import OWN_KEYS
 from .base import AnyTensor, DimLike, Named, new_leaf
 from .checks import check, naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
+from .limits import bounds_of
 from .parameters import is_registered, register
 from .symbolic import axes, expr, labelled
 
@@ -50,10 +54,15 @@ class Conversion(Named):
     def astype(self, dtype: type[DType]) -> Annotated[AnyTensor, rules.astype]:
         """The values in another dtype. Floats are truncated towards zero on the way to integers.
 
+        NaN, or a float that the integer dtype cannot hold, raises `ValueError`.
+
         >>> nt.tensor([1.7, -1.7], Batch).astype(Int64).tolist()
         [1, -1]
         """
-        return labelled(cast(expr(self), dtype), self.dims)
+        x = expr(self)
+        if issubclass(x.dtype, Floating) and issubclass(dtype, Integer):
+            x = _held_by(widen(x), dtype)
+        return labelled(cast(x, dtype), self.dims)
 
     @operation
     def to(self, device: str) -> Annotated[AnyTensor, rules.same]:
@@ -149,6 +158,17 @@ class Conversion(Named):
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
+
+
+def _held_by(x: Expr, dtype: type[DType]) -> Expr:
+    """Floats that are bound for an integer dtype, where processors differ on what does not fit."""
+    below, above = bounds_of(dtype)
+    fits = (x - (below + 1) > -1) & (x < above)  # `below` itself may round to what does fit.
+    message = (
+        f"astype(): a value is NaN, or outside what {dtype} holds. "
+        "Replace it with nt.where or clip() first, or use a wider dtype."
+    )
+    return refuse(x, any_of(~fits, range(x.rank)), message, ValueError)
 
 
 def _only(x: Named, call: str, way_out: str) -> Any:

@@ -106,7 +106,8 @@ def _between(
     steps = cast(iota(spec.shape, spec.device), Float64)
     gaps = max(steps.size - bool(endpoint), 1)
     first, last = (scalar(end, steps) for end in ends)
-    inner = unscale(steps * ((scale(last) - scale(first)) / gaps) + scale(first))
+    low, high = scale(first) / 2, scale(last) / 2  # Halved, so that their distance cannot overflow.
+    inner = unscale((steps * ((high - low) / gaps) + low) * 2)
     return where(equal(steps, 0), first, where(equal(steps, gaps), last, inner))
 
 
@@ -161,7 +162,7 @@ def logspace(
     >>> nt.logspace(0, 2, Seq(3)).tolist()
     [1.0, 10.0, 100.0]
     """
-    dtype = check(rules.spaced, "logspace", start, stop, dim, dtype=dtype).dtype
+    dtype = check(rules.spaced, "logspace", start, stop, dim, dtype=dtype, base=base).dtype
     first, gaps = float(start), max(dim - bool(endpoint), 1)
     for exponent in (first, first + (float(stop) - first) * (dim - 1) / gaps)[: int(dim)]:
         size = exponent * math.log(float(base)) if float(base) > 0 else 0

@@ -45,10 +45,13 @@ def _floats(result: TensorType, way_out: str) -> TensorType:
     return result
 
 
-def spaced(start: object, stop: object, dim: object, *, dtype: object) -> TensorType:
+def spaced(
+    start: object, stop: object, dim: object, *, dtype: object, base: object = INT
+) -> TensorType:
     """The sized `dim`, in a floating dtype."""
     as_number(start, "start")
     as_number(stop, "stop")
+    as_number(base, "base")
     return _floats(create(dim, dtype=dtype), "For integers, use nt.arange.")
 
 
