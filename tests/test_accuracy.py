@@ -313,3 +313,20 @@ def test_a_float_becomes_the_right_integer_or_an_error(dtype, fitting, too_far, 
     for value in too_far:
         with pytest.raises(ValueError, match=f"NaN, or outside what {dtype} holds"):
             converted([1, value])
+
+
+def test_evenly_spaced_numbers_never_repeat():
+    with pytest.raises(nt.DTypeError, match=r"linspace\(Seq\): near .* cannot tell apart"):
+        nt.linspace(5e8, 5e8 - 10, Seq(6))
+    assert nt.linspace(5e8, 5e8 - 2, Seq(3), dtype=nt.Float64).tolist() == [5e8, 5e8 - 1, 5e8 - 2]
+    assert nt.linspace(5e8, 5e8, Seq(2)).tolist() == [5e8, 5e8]
+
+
+def test_integers_meet_floats_unrounded_in_comparisons_and_distances(device):
+    t = nt.tensor([2**30, 2**30 + 1, 2**30 + 5], Seq, dtype=nt.Int32, device=device)
+    assert (t == 2.0**30 + 1).tolist() == [False, True, False]
+    assert (t > 2**30 + 0.5).tolist() == (t[Seq, 0].astype(nt.Float32) < t).tolist() == [0, 1, 1]
+    short = nt.tensor([2048, 2049], Seq, dtype=nt.Int16, device=device)
+    assert (short == short.astype(nt.Float16)).tolist() == [True, False]
+    points = t.expand(Embed(1))
+    assert nt.cdist(points, points[Seq, 2], over=Embed).tolist() == [5, 4, 0]

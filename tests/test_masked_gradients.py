@@ -8,7 +8,7 @@ import pytest
 import namedtensor as nt
 from namedtensor import nn
 
-from .dims import Batch, Seq
+from .dims import Batch, Head, Key, Seq
 from .gradients import check_gradients
 
 INF, NAN = math.inf, math.nan
@@ -146,3 +146,29 @@ def test_a_discarded_first_derivative_does_not_spoil_the_second(device):
     x = nt.tensor([-1.0, 0.0, 4.0], Seq, device=device, requires_grad=True)
     slope = nt.grad((x.sqrt().log() * x).sum(), wrt=x)
     assert nt.grad(nt.where(x > 0, slope, 0).sum(), wrt=x).tolist() == [0, 0, 1 / 8]
+
+
+@pytest.mark.parametrize("dtype", [nt.Float32, nt.Float64])
+def test_a_discarded_distance_does_not_move_the_centre(dtype, device):
+    points = nt.tensor([[4, 5], [NAN, 0], [-INF, 1]], Batch, Seq, dtype=dtype, device=device)
+    centre = nt.ones(Seq(2), dtype=dtype, device=device, requires_grad=True)
+    distances = nt.cdist(points, centre, over=Seq)
+    np.testing.assert_array_equal(distances.numpy(), [5, NAN, INF])
+    slope = nt.grad((distances * distances.isfinite()).sum(), wrt=centre)
+    np.testing.assert_allclose(slope.numpy(), [-0.6, -0.8], rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, nt.compile], ids=["eager", "compiled"])
+def test_keys_that_nothing_attends_to_may_hold_anything(wrap, device):
+    @wrap
+    def step(q, keys):
+        y = nn.attention(q, keys, keys, query=Seq, key=Key, over=Head, mask=real)
+        return y, *nt.grad(y.square().sum(), wrt=(q, keys))
+
+    real = nt.tensor([[True, True, False], [False, True, False]], Batch, Key, device=device)
+    q = nt.randn(Batch(2), Seq(3), Head(4), device=device, requires_grad=True)
+    keys = nt.randn(Batch(2), Key(3), Head(4), device=device)
+    expected = step(q, nn.parameter(keys))
+    for padding in (NAN, INF):
+        found = step(q, nn.parameter(keys.mask_fill(~real, padding)))
+        assert all(map(nt.equal, found, expected))

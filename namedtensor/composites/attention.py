@@ -16,6 +16,7 @@ from ..core.reverse import reverse, varying_with
 from ..dtypes import HALVES
 from .dropout import dropout
 from .softmax import softmax
+from .statistics import any_of
 
 # With fewer, the scores are small, and planning a kernel for each new length costs more than them.
 _FEWEST_QUERIES = 64
@@ -63,6 +64,11 @@ def _composed(
     dropping: tuple[Expr, Expr] | None = None,
 ) -> Expr:
     batch, rows = list(range(k.rank - 2)), list(range(q.rank - 1))
+    if mask is not None:
+        # Padding may hold NaN, which a weight of 0 would not clear.
+        full_rank = reshape(mask, (1,) * (q.rank - mask.rank) + mask.shape)
+        used = any_of(full_rank, rows[len(batch) :])
+        k, v = (where(reshape(used, (*used.shape, 1)), x, 0) for x in (k, v))
     scores = widen(contract(q, [*rows, "width"], k, [*batch, "key", "width"], [*rows, "key"]))
     if scale is None:
         scores = scores * max(q.shape[-1], 1) ** -0.5

@@ -10,7 +10,8 @@ from ..composites.statistics import all_of, truth
 from ..core.expr import HOST, Expr
 from ..core.primitives import pointwise
 from ..core.primitives.pointwise import not_equal
-from ..dtypes import Bool, Float64, Int64, Integer, UInt64
+from ..dtypes import Bool, Float64, Floating, Int64, Integer, UInt64
+from ..rules.promotion import averaged
 from .arithmetic import combined
 from .base import AnyTensor, Named, Number, Operand
 from .checks import check
@@ -25,6 +26,9 @@ def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> An
     dtype = rules.promote(token(a), token(b))
     if issubclass(dtype, Integer) and dtype is not UInt64 and expr(b).device == HOST:
         dtype = Int64  # `pixels > -1` has an answer, though -1 is no UInt8.
+    for x in map(expr, (a, b)) if issubclass(dtype, Floating) else ():
+        if issubclass(x.dtype, Integer) and x.device != HOST:
+            dtype = rules.promote(dtype, averaged(x.dtype))  # Rounded, neighbours would be equal.
     expressions, dims = aligned(a, b, dtype=dtype)
     return labelled(relation(*expressions), dims)
 

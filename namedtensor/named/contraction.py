@@ -14,6 +14,7 @@ from ..dtypes import Float64
 from ..errors import SizeError
 from ..forking import no_fork
 from ..rules.products import as_input
+from ..rules.promotion import averaged
 from .arithmetic import combined
 from .base import AnyTensor, DimsLike, Named
 from .checks import check
@@ -174,17 +175,19 @@ def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor,
     [[5.0, 0.0]]
     """
     summed = (rules.spread(over),)
-    if rules.promote(token(a), token(b)) is Float64:
+    is_wide = averaged(rules.promote(token(a), token(b))) is Float64
+    a, b = a.astype(Float64), b.astype(Float64)
+    if is_wide:
         a, b = broadcast(a, b)
         return (a - b).norm(*summed)
     # BLAS is far quicker, and in Float64 what it loses to cancellation was never in the inputs.
-    a, b = a.astype(Float64), b.astype(Float64)
-    products = dot(a, b, over=over)
+    # NaN and infinity arrive through the squares alone, where a mask can keep them from a gradient.
+    products = dot(a * a.isfinite(), b * b.isfinite(), over=over)
     (twice, left, right), dims = aligned(
         products * 2, a.square().sum(*summed), b.square().sum(*summed)
     )
     squares, noise = left + right - twice, (left + right) * 2.0**-48
-    return labelled(root(where(squares <= noise, 0, squares)), dims)
+    return labelled(root(where(squares < noise, 0, squares)), dims)
 
 
 @operation

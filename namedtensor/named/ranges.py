@@ -87,7 +87,7 @@ def _require_distinct(start: float, step: float, count: int, dtype: type[DType])
     if count > 1 and math.isfinite(farthest) and 0 < abs(step) < spacing(abs(farthest), dtype):
         raise DTypeError(
             f"near {farthest}, {dtype} cannot tell apart numbers that differ by {abs(step)}. "
-            "Use a wider dtype, or an integer one."
+            "Use a wider dtype, or a longer step."
         )
 
 
@@ -111,7 +111,20 @@ def _between(
     return where(equal(steps, 0), first, where(equal(steps, gaps), last, inner))
 
 
-@operation
+@operation(name="linspace")
+def _linspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool,
+    *,
+    dtype: type[DType],
+    device: str,
+    requires_grad: bool,
+) -> Annotated[AnyTensor, rules.spaced]:
+    return labelled(_between((start, stop), spec_of((dim,), dtype, device), endpoint), (dim,))
+
+
 def linspace(
     start: Number,
     stop: Number,
@@ -124,10 +137,19 @@ def linspace(
 ) -> Annotated[AnyTensor, rules.spaced]:
     """Evenly spaced numbers from `start` to `stop`, or with no `endpoint` to one step short.
 
+    A dtype that is too coarse to tell neighbours apart raises `DTypeError`.
+
     >>> nt.linspace(0, 1, Seq(3)).tolist()
     [0.0, 0.5, 1.0]
     """
-    return labelled(_between((start, stop), spec_of((dim,), dtype, device), endpoint), (dim,))
+    dtype = check(rules.spaced, "linspace", start, stop, dim, dtype=dtype).dtype
+    with naming_the_call("linspace", dim):
+        step = (float(stop) - float(start)) / max(dim - bool(endpoint), 1)
+        if dim > 1:
+            _require_distinct(float(start), step, int(dim), dtype)
+    return _linspace(
+        start, stop, dim, endpoint, dtype=dtype, device=device, requires_grad=requires_grad
+    )
 
 
 @operation(name="logspace")

@@ -4,10 +4,11 @@ from ..dims import listed
 from ..errors import DimError
 from .arguments import as_operand, as_tensor
 from .contraction import dot
-from .elementwise import aligned, to_floating
+from .elementwise import aligned
 from .matrices import as_matrix, is_backward, matmul
 from .names import distinct, ends_in_pair, named_dims, related, require_same, unknown
 from .promotion import promote, require_numeric, require_storable
+from .reductions import average
 from .tokens import ANY_DIMS, UNKNOWN, Dims, Many, TensorType, describe, is_segment
 
 
@@ -38,9 +39,9 @@ def outer(a: object, b: object) -> TensorType:
 
 
 def cdist(a: object, b: object, *, over: object) -> TensorType:
-    """As `dot`, and integers give Float32."""
+    """As `dot`, in the dtype of a mean."""
     require_numeric(as_tensor(a), as_tensor(b))
-    return to_floating(dot(a, b, over=over))
+    return average(dot(a, b, over=over), ())
 
 
 def as_input(weight: Dims, x: Dims) -> Dims:

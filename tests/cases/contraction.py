@@ -1,6 +1,6 @@
 """Products."""
 
-from .table import ANY, FLOATS, NUMERIC, Case
+from .table import ANY, NUMERIC, STATISTIC, Case
 
 OUT = "Batch, Embed"
 
@@ -69,7 +69,7 @@ CASES = [
         "nt.cdist(x, w, over=Seq)",
         "spatial.distance.cdist(x, w.T)",
         "torch.cdist(x, w.T)",
-        FLOATS,
+        STATISTIC,
         OUT,
         finite=True,
     ),
