@@ -12,7 +12,7 @@ import namedtensor as nt
 from namedtensor import nn, optim
 from namedtensor.backends.cpu import Cpu
 from namedtensor.compiler import lowering
-from namedtensor.compiler.recording import programs
+from namedtensor.compiler.recording import programs, recording
 
 from .dims import Batch, Embed, Hidden, Key, Seq, Vocab
 
@@ -468,6 +468,36 @@ def test_a_step_may_write_over_the_memory_of_what_it_updates(frozen, monkeypatch
     free.clear()
     step()
     assert free == [True] * 3  # The weight and its two averages.
+
+
+def test_a_run_of_the_recording_may_fall_between_a_read_and_a_write(monkeypatch):
+    x = nt.zeros()
+    nt.compile(nt.detect_anomaly()(lambda: (x.add_(1), x.add_(1))))()
+    assert x.item() == 2
+    for cut in range(3, 12):
+        monkeypatch.setattr(recording, "_MOST_STEPS", cut)
+        a, b = (nt.ones(requires_grad=True) for _ in range(2))
+        nt.compile(lambda a, b: [(a * b * 2).backward() for _ in range(3)])(a, b)
+        assert a.grad.item() == b.grad.item() == 6
+
+
+def test_vmap_may_write_to_its_own_tensor_after_a_read():
+    def total(row):
+        found = nt.zeros()
+        found.item()
+        return found.add_(1).add_(row)
+
+    assert nt.compile(nt.vmap)(total, nt.ones(Batch(2)), over=Batch).tolist() == [2, 2]
+
+
+@MODES
+def test_a_lone_gradient_is_replaced_and_copied(frozen):
+    w = nt.ones(requires_grad=True)
+    replace = nt.compile(lambda x: (setattr(w, "grad", None), (w * x).backward()), frozen=frozen)
+    copied = nt.compile(lambda: copy.copy(w).grad * 1, frozen=frozen)
+    for slope in (2.0, 3.0):
+        replace(nt.tensor(slope))
+        assert w.grad.item() == copied().item() == slope
 
 
 def test_a_body_sees_its_own_writes_by_every_door(tmp_path):

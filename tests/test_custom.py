@@ -162,3 +162,31 @@ def test_detecting_inside_other_transforms_and_without_false_alarms():
         (x - np.inf).softmax(Embed).sum().backward()
         nt.tensor([np.nan], Embed) + 1
     assert x.grad.tolist() == [0, 0]
+
+
+def test_a_gradient_from_numpy_refuses_a_second_order_that_would_be_wrong():
+    @nt.custom_grad(lambda grad, out, x: grad * nt.tensor(np.cos(x.numpy())))
+    def sine(x):
+        return nt.tensor(np.sin(x.numpy()))
+
+    x = nt.tensor(2.0, requires_grad=True)
+    slope = nt.grad(sine(x) * x, wrt=x)
+    assert slope.item() == pytest.approx(2 * np.cos(2) + np.sin(2))
+    with pytest.raises(nt.GradientError, match="reads values"):
+        nt.grad(slope, wrt=x)
+
+
+def test_an_unused_or_frozen_tensor_is_named_or_given_zeros():
+    used, unused = (nt.ones(Batch(2), requires_grad=True) for _ in range(2))
+    frozen = nt.nn.RMSNorm(Batch(2)).freeze().weight
+    loss = (used * frozen * 3).sum()
+    for other, words in [
+        (unused, "not computed from wrt.1.. .*unused="),
+        (frozen, "wrt.1. is froz"),
+    ]:
+        with pytest.raises(nt.GradientError, match=words):
+            nt.grad(loss, wrt=[used, other])
+    grads = nt.grad(loss, wrt=[used, unused, frozen], unused="zeros")
+    assert [x.tolist() for x in grads] == [[3, 3], [0, 0], [0, 0]]
+    with pytest.raises(ValueError, match="unused is 'none'"):
+        nt.grad(loss, wrt=used, unused="none")

@@ -305,3 +305,15 @@ def test_a_step_that_writes_to_its_carry_changes_nothing_earlier():
 def test_bad_steps(step, error, words):
     with pytest.raises(error, match=rf"^scan\(over=Time\): .*{words}"):
         nt.scan(step, nt.zeros(Embed(2)), nt.tensor([1.0, 2.0], Time), over=Time)
+
+
+def test_a_gradient_that_would_miss_what_made_the_slices_is_refused():
+    w = nt.tensor(2.0, requires_grad=True)
+    rows = nt.ones(Batch(2)) * w
+
+    def slopes(rows):
+        return nt.vmap(lambda row: nt.grad(row * w, wrt=w), rows, over=Batch).tolist()
+
+    with pytest.raises(nt.GradientError, match="slices were themselves computed"):
+        slopes(rows)
+    assert slopes(rows.detach()) == [2, 2]

@@ -35,9 +35,12 @@ class Everything(nn.Module):
         self.heads = {"a": weight(), "tied": self.own}
         self.pair = Pair(weight(), "text")
         self.counts = nt.tensor([1, 2], Embed)
-        self.activation = self.own * 2
+        self()
         self._table = nt.ones(Seq(3))
         self.blocks[0].parent = self
+
+    def __call__(self):
+        self.activation = self.own * 2
 
 
 PARAMETERS = ["own", "blocks.0.weight", "blocks.0.bias", "blocks.1.0", "heads.a", "pair.left"]
@@ -374,13 +377,6 @@ def test_a_frozen_average_follows_its_model(mode):
         assert nt.allclose(found, start[key] / 8 + end[key] * 7 / 8, atol=1e-6)
 
 
-def test_a_frozen_weight_that_is_written_to_with_gradients_on_is_still_saved():
-    model, average = Net(), Net().freeze()
-    average.first.bias.add_(model.first.bias)
-    assert list(average.state_dict()) == list(model.state_dict())
-    assert not average.freeze().first.bias.requires_grad
-
-
 @pytest.mark.parametrize("half", [nt.BFloat16, nt.Float16])
 def test_astype_narrows_no_buffer_below_float32(half):
     model = nn.Sequential(nn.BatchNorm(Embed(4)), nn.Linear(Embed(4), Hidden(2)))
@@ -583,3 +579,31 @@ def test_repr_shows_dims():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("make", [lambda w: w.T.clone(), lambda w: w * 0.5], ids=["copy", "scaled"])
+def test_a_weight_computed_from_another_runs_but_is_never_left_out_of_a_file(make, tmp_path):
+    first, second = (nn.Linear(Embed(2), Embed(2)) for _ in range(2))
+    model, x = nn.Sequential(first, second), nt.ones(Embed(2))
+    nt.save(path := tmp_path / "model", model)
+    second.bias = make(first.bias)
+    model(x).sum().backward()
+    for call in (nt.save, nt.restore):
+        with pytest.raises(TypeError, match=r"1\.bias was computed from a parameter"):
+            call(path, model)
+    for fix in (nn.parameter, lambda x: x.detach().clone()):
+        second.bias = fix(make(first.bias))
+        assert "1.bias" in model.state_dict()
+
+
+def test_a_frozen_weight_takes_no_write_that_would_pass_gradients():
+    teacher, student = nn.RMSNorm(Embed(2)).freeze(), nn.RMSNorm(Embed(2))
+    with pytest.raises(nt.WriteError, match="frozen parameter"):
+        teacher.weight.add_(student.weight)
+    assert (teacher.weight.tolist(), teacher.weight.requires_grad) == ([1, 1], False)
+
+
+def test_a_frozen_weight_is_not_missed_in_a_closure():
+    weight = nn.RMSNorm(Embed(2)).freeze().weight
+    with pytest.raises(TypeError, match="hides a parameter"):
+        nn.Sequential(lambda x: x * weight).state_dict()

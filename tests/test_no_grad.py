@@ -41,6 +41,22 @@ def test_a_task_inherits_it_and_a_pools_thread_does_not():
     assert asyncio.run(main()) == (False, True)
 
 
+def test_tasks_may_share_one_object():
+    shared = nt.no_grad()
+
+    async def task(turns):
+        with shared:
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            inside = keeps()
+        return inside, keeps()
+
+    async def main():
+        return await asyncio.gather(task(1), task(3))
+
+    assert asyncio.run(main()) == [(False, True)] * 2
+
+
 def test_blocks_may_end_in_any_order():
     def suspended():
         with nt.no_grad():

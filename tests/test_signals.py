@@ -183,16 +183,66 @@ def test_all_the_writes_of_a_compiled_call_are_one_transaction(mode):
     assert seen == {1} and counts[0].max().item() > 2
 
 
-def test_a_handler_reads_a_large_tensor_whole_while_it_is_written():
-    cache, seen = nt.zeros(Batch(100), Embed(200)), []
-    with handling(signal.SIGALRM, lambda *_: seen.append(cache.numpy())):
+def test_a_handler_loses_no_write_to_a_large_tensor():
+    x = nt.zeros(Seq(200_000))
+    with handling(signal.SIGALRM, lambda *_: x.add_(1)):
         for point in itertools.count(1):
-            cache.copy_(0)
-            if signalled_at(point, signal.SIGALRM, lambda: cache.__setitem__((Batch, 1), 1.0)):
+            x.copy_(0).add_(0)
+            if signalled_at(point, signal.SIGALRM, lambda: x.add_(10)):
                 break
-            assert cache.sum().item() == 200
-    totals = [array.sum() for array in seen]
-    assert set(totals) == {0, 200} and totals == sorted(totals)
+            assert x.min().item() == x.max().item() == 11
+
+
+@pytest.mark.parametrize("why", ["long", "of changing sizes"])
+def test_a_call_that_commits_in_parts_keeps_signals_waiting_but_for_a_second_ctrl_c(why):
+    count, seen = nt.zeros(), []
+
+    @nt.compile
+    def step(x, signals):
+        count.add_(1)
+        for _ in range(4100 if why == "long" else 1):
+            x * 1
+        for _ in range(signals):
+            signal.raise_signal(signal.SIGINT)
+        count.add_(1)
+        return x * 1
+
+    for size in range(1, 1 if why == "long" else 6):
+        step(nt.ones(Seq(size)), 0)
+    with handling(signal.SIGINT, lambda *_: seen.append(count.item() % 2)):
+        step(nt.ones(Seq(9)), 1)
+        step(nt.ones(Seq(10)), 2)
+    assert seen == [0, 1]
+
+
+def test_a_handler_that_installs_itself_again_stays_outside_the_call():
+    count, seen = nt.zeros(), []
+
+    def handler(number, frame):
+        signal.signal(number, handler)
+        seen.append(count.item())
+
+    with handling(signal.SIGUSR1, handler):
+        nt.compile(lambda: [(count.add_(1), signal.raise_signal(signal.SIGUSR1)) for _ in "ab"])()
+        assert signal.getsignal(signal.SIGUSR1) is handler
+    assert (seen, count.item()) == ([0, 0], 2)
+
+
+def test_a_body_may_catch_a_handlers_exception_anywhere_and_go_on(device):
+    run, error = Run("eager", 3, device), Preempted()
+
+    def handler(*_):
+        raise error.with_traceback(None)
+
+    step = nt.compile(lambda point: signalled_at(point, signal.SIGALRM, run.optimizer.step))
+    run.step()
+    with handling(signal.SIGALRM, handler):
+        for point in itertools.count(1):
+            before = run.seen()
+            if step(point) == "past the end":
+                break
+            counted = [key for key in before if key.startswith("model") or key.endswith("steps")]
+            assert len({run.seen()[key] == before[key] for key in counted}) == 1
 
 
 def test_what_an_interrupted_call_left_about_can_be_read():

@@ -210,6 +210,37 @@ def test_a_call_that_is_overtaken_keeps_what_it_read_and_loses_no_write():
         assert (x.tolist(), w.grad.tolist()) == ([3 * (before + 1)] * 2, [gradient] * 2)
 
 
+def test_a_gradient_that_another_thread_clears_stays_cleared():
+    w = nn.parameter(nt.ones())
+    w.grad = nt.tensor(100.0)
+    nt.compile(lambda: ((w * 1).backward(), meanwhile(lambda: setattr(w, "grad", None))))()
+    assert w.grad is None
+
+
+@pytest.mark.parametrize("mode", ["compiled", "frozen"])
+def test_what_a_call_loads_appears_with_what_it_updates(mode):
+    both = nn.Sequential(*(nn.RMSNorm(Embed(100_000)) for _ in range(2)))
+    (model, target), done = both, []
+
+    @nt.no_grad()
+    def body():
+        model.weight.add_(1)
+        target.load_state_dict(model.state_dict())
+
+    step = compiled(body, mode)
+
+    def train_or_look(number):
+        try:
+            for _ in range(0 if number else 100):
+                step()
+            while number and not done:
+                assert nt.equal(*both.state_dict().values())
+        finally:
+            done.append(number)
+
+    on_threads(train_or_look)
+
+
 def test_an_overtaken_dropout_has_the_gradient_of_the_mask_that_it_drew():
     x = nn.parameter(nt.ones(Embed(200)))
     y, theirs = nt.compile(lambda: (nn.dropout(x, 0.5), meanwhile(lambda: nn.dropout(x, 0.5))))()

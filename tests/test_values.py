@@ -41,6 +41,7 @@ RELATIVES = {
 }
 CUTS = {
     "slice": lambda x: x[Seq, :2],
+    "a position in a tensor": lambda x: x[Batch, nt.tensor(0, device=x.device)],
     "T": lambda x: x.T,
     "detach": lambda x: x.detach(),
     "expand": lambda x: x.expand(Key(2)),

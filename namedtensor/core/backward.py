@@ -194,6 +194,12 @@ def _leading_to(root: Node | Leaf, goals: set[object]) -> tuple[list[Node], set[
                 stack.append(below)
     nodes = sorted((edge for edge in found.values() if isinstance(edge, list)), key=lambda n: n[1])
     reached = goals & found.keys()
+    for leaf in found.values():
+        if type(leaf) is Leaf and leaf.behind and _leading_to(leaf.behind, goals - {leaf})[1]:
+            raise GradientError(
+                "inside vmap, the slices were themselves computed from `wrt`, and a gradient "
+                "cannot follow them out. Compute them inside the function, or detach() them."
+            )
     for node in nodes:
         if any(edge is not None and _key(edge) in reached for edge in node[3:]):
             reached.add(node[1])

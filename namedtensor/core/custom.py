@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from typing_extensions import override
 
 from ..dtypes import Floating
+from ..errors import GradientError
 from .derivative import Pullback, adder
 from .expr import Spec
 from .function import Engine
@@ -51,4 +52,40 @@ class Custom(Pullback):
     @override
     def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
         result, *operands = map(variable_of, node[2], (node, *node[3:]))
-        return self.backward(grad, result, operands)
+        with (spy := _Spy()).entered():
+            grads = self.backward(grad, result, operands)
+        if not spy.has_read or in_no_grad():
+            return grads
+        refusal = Refusal(
+            self.name,
+            f"the gradient of {self.name} reads values, so its own gradient is unknown. Write it "
+            "in tensor operations, or in functions that have a custom gradient themselves.",
+        )
+        edge = [refusal, next_position(), (), grad._edge, node]
+        return [None if each is None else variable_of(current(each), edge) for each in grads]
+
+
+class _Spy(Interceptor):
+    """Notices if Python reads a tensor's values, and so may compute what no tape sees."""
+
+    has_read = False
+
+    @override
+    def revealing(self) -> None:
+        self.has_read = True
+        super().revealing()
+
+
+class Refusal(Pullback):
+    """An edge that raises rather than lose a gradient."""
+
+    def __init__(self, name: str, message: str) -> None:
+        self.name, self._message = name, message
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> NoReturn:
+        raise GradientError(self._message)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> NoReturn:
+        raise GradientError(self._message)

@@ -16,9 +16,8 @@ in_no_grad = _blocks.get
 """The blocks that are open here, so true if no gradients are kept."""
 
 
-def _open() -> Iterator[None]:
+def _open(block: object) -> Iterator[None]:
     """A block. As a generator, it ends even if Ctrl-C keeps `__exit__` from running."""
-    block = object()
     try:
         _blocks.set((*_blocks.get(), block))
         yield
@@ -47,14 +46,17 @@ class no_grad:
     __slots__ = ("_entered",)
 
     def __init__(self) -> None:
-        self._entered: list[Iterator[None]] = []
+        self._entered: dict[object, Iterator[None]] = {}
 
     def __enter__(self) -> None:
-        self._entered.append(block := _open())
-        next(block)
+        block = object()
+        self._entered[block] = opened = _open(block)
+        next(opened)
 
     def __exit__(self, *error: object) -> None:
-        next(self._entered.pop(), None)
+        # Threads may share this object. A generator may end its block in another context.
+        ours = [block for block in _blocks.get() if block in self._entered] or [*self._entered]
+        next(self._entered.pop(ours[-1]), None)
 
     def __call__(self, function: F) -> F:
         """Decorate a function, a generator function, or an `async` one of either."""

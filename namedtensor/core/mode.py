@@ -56,7 +56,7 @@ class Transaction(Recorder, Protocol):
 class Mode:
     """A thread's settings. A compiled call and a signal handler each have their own."""
 
-    __slots__ = ("held", "interrupted", "recorder", "staged", "transaction")
+    __slots__ = ("deferred", "held", "interrupted", "recorder", "staged", "transaction")
 
     def __init__(self, transaction: Transaction | None = None) -> None:
         self.transaction = transaction
@@ -66,6 +66,8 @@ class Mode:
         """What cells hold for this thread alone."""
         self.held: dict[int, Any] | None = None
         """While signals are held back, those that have come."""
+        self.deferred: dict[int, Any] | None = None
+        """Likewise while the user's own code runs, in a call that cannot be undone."""
         self.interrupted = False
         """A signal handler has raised."""
 

@@ -6,12 +6,12 @@ import _signal  # `signal` adds enum lookups that take longer than a small progr
 import functools
 from _signal import getsignal, signal
 from collections.abc import Callable
-from itertools import starmap
+from itertools import compress, starmap
 from threading import get_ident, main_thread
 from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
-from .mode import outside, thread
+from .mode import Mode, outside, thread
 
 R = TypeVar("R")
 
@@ -19,13 +19,24 @@ _NUMBERS = sorted(_signal.valid_signals())
 
 
 class _Relay(functools.partial[None]):
-    """`_relay` for one of the program's own handlers."""
+    """`_receive` for one of the program's own handlers."""
+
+
+def _receive(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+    try:
+        _relay(handler, number, frame)
+    finally:
+        if callable(handler := getsignal(number)) and type(handler) is not _Relay:  # type: ignore[assignment]
+            signal(number, _Relay(_receive, handler))  # It has installed itself again, or another.
 
 
 def _relay(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
     mode = thread.mode
-    if mode.held is not None:
-        mode.held[number] = handler, number, frame
+    waiting = mode.deferred if mode.held is None else mode.held
+    if waiting is mode.deferred and waiting and number == _signal.SIGINT and number in waiting:
+        del waiting[number]  # A second Ctrl-C does not wait for the user's own code.
+    elif waiting is not None:
+        waiting[number] = handler, number, frame
         return
     try:
         outside(handler, number, frame)
@@ -42,8 +53,8 @@ class _Handlers:
     def __init__(self, every: list[Any]) -> None:
         self.every = every
         found = zip(_NUMBERS, every, strict=False)
-        self.own = [x for x in found if callable(x[1]) and type(x[1]) is not _Relay]
-        self.relays = [(number, _Relay(_relay, handler)) for number, handler in self.own]
+        own = [x for x in compress(found, every) if callable(x[1]) and type(x[1]) is not _Relay]
+        self.relays = [(number, _Relay(_receive, handler)) for number, handler in own]
 
 
 _Handlers.latest = _Handlers([])
@@ -60,22 +71,37 @@ def uninterrupted(function: Callable[..., R], *args: Any) -> R:
     try:
         mode.held = {}
         # A mask would not do: any other thread can take the signal, and Python still runs it here.
-        if mode.transaction is None and get_ident() == main_thread().ident:
+        if get_ident() == main_thread().ident:
             handlers, every = _Handlers.latest, [*map(getsignal, _NUMBERS)]
             if every != handlers.every:
-                handlers = _Handlers.latest = _Handlers(every)
-            replaced = handlers.own
-            [*starmap(signal, handlers.relays)]
+                handlers = _Handlers(every)
+                _Handlers.latest = handlers if handlers.relays else _Handlers.latest
+            [*starmap(signal, replaced := handlers.relays)]
         return function(*args)
     finally:
         try:
             if replaced:
                 # In one call, which a handler that is back already cannot cut short.
-                [*starmap(signal, [x for x in replaced if type(getsignal(x[0])) is _Relay])]
+                own = [(n, x.args[0]) for n, _ in replaced if type(x := getsignal(n)) is _Relay]
+                [*starmap(signal, own)]
         finally:
             held, mode.held, thread.mode = mode.held, None, mode
             if held:
                 _deliver(*held.values())
+
+
+def deferring(function: Callable[..., R], args: Any, kwargs: Any) -> R:
+    """Call a user's function with no recorder, `uninterrupted` but for a second Ctrl-C."""
+
+    def call() -> R:
+        mode, own = thread.mode, Mode()
+        try:
+            own.deferred, thread.mode = mode.held, own
+            return function(*args, **kwargs)
+        finally:
+            thread.mode = mode
+
+    return uninterrupted(call)
 
 
 def _deliver(first: tuple[Any, ...], *others: tuple[Any, ...]) -> None:

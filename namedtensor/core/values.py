@@ -78,10 +78,12 @@ def revealed(cell: Cell) -> Any:
 class Leaf(Cell):
     """Where gradients end up. Its value is the gradient so far, or None."""
 
-    __slots__ = ("spec", "updated")
+    __slots__ = ("behind", "spec", "updated")
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, behind: Edge = None) -> None:
         self.spec = spec
+        self.behind = behind
+        """Inside `nt.vmap`, the edge of the tensor that this one is a slice of."""
         self.updated = -1
         """The position on the tape at which its tensor was last updated."""
         self._value = None

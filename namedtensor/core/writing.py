@@ -36,7 +36,7 @@ def swap(
     handlers only around its own calls and loops, and the step is a single call into C.
     """
     if len(cells) == 1 and not attributes:
-        if olds is not None and cells[0]._value is not olds[0]:
+        if olds and cells[0]._value is not olds[0]:
             return False
         cells[0]._value = values[0]
         return True
@@ -75,8 +75,6 @@ def run_replacing(
             values = [*map(committed, cells)]
             if swap(targets, results := call(function, function.kernel, values), values):
                 return results
-    if count == 1:
-        return _run_in_place(function, cells, targets, kept)
     return uninterrupted(_run_in_place, function, cells, targets, kept)
 
 
@@ -125,12 +123,10 @@ class _Promise(Value):
             raise AttributeError(name)
         for lock, (promises, olds) in _running.copy().items():
             if self in promises:
-                old = olds[promises.index(self)]
-                if lock._is_owned():  # A signal handler, before or after the kernel that writes.
-                    return old.data.copy()
+                if lock._is_owned():  # A finalizer, say, which cannot wait for its own thread.
+                    return olds[promises.index(self)].data.copy()
                 with lock:
-                    if _running.pop(lock, None):  # Ctrl-C has kept the writer from tidying up.
-                        self.data = old.data
+                    pass
         return self.data
 
 
@@ -145,7 +141,7 @@ def overwrite(
     """Give cells the leading arrays from `compute`, which may write over their old values.
 
     It returns all of those as values, or None at once if a cell no longer holds its entry of
-    `olds`. If `compute` raises, the cells keep their values. For several, be `uninterrupted`.
+    `olds`. If `compute` raises, the cells keep their values. Call it `uninterrupted`.
     """
     lock, promises = _thread.RLock(), [*starmap(_Promise, repeat((), len(cells)))]
     with lock:
@@ -153,15 +149,14 @@ def overwrite(
             _running[lock] = promises, olds
         try:
             if not swap(cells, promises, olds):
-                del _running[lock]
                 return None
             arrays = compute()
             any(map(setattr, promises, _DATA, arrays))
         except BaseException:
             any(map(setattr, promises, _DATA, map(data_of, olds)))
-            _running.pop(lock, None)
             raise
-        del _running[lock]
+        finally:
+            del _running[lock]
     return [*promises, *map(value_of, arrays[len(cells) :])]
 
 

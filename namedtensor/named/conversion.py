@@ -12,6 +12,7 @@ from ..backends import Array, backend_for
 from ..composites.statistics import any_of
 from ..core.expr import Expr
 from ..core.grad_mode import no_grad
+from ..core.mode import watch
 from ..core.primitives.casts import cast, copied, transfer, widen
 from ..core.primitives.pointwise import refuse
 from ..core.primitives.views import contiguous
@@ -138,6 +139,7 @@ class Conversion(Named):
             twin = self.clone()
         if type(self._edge) is Leaf:
             twin._edge = new_leaf(twin._layout)
+            watch(self._edge, "_value")
             write([twin._edge], [current(self._edge)])
         if is_registered(self):
             register(twin)

@@ -15,6 +15,7 @@ from .base import AnyTensor, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .dispatch import operation
 from .layout import layout_of
+from .parameters import is_registered
 from .symbolic import expr, labelled, sizes_of
 
 T = TypeVar("T", bound=Named)
@@ -90,6 +91,12 @@ def _root(y: Named, subject: str = "the tensor") -> Node | Leaf:
     return y._edge
 
 
+def _target(x: Named, name: str) -> Node | Leaf:
+    if x._edge is None and is_registered(x):
+        raise GradientError(f"{name} is frozen. Leave it out, or pass unused='zeros'.")
+    return _root(x, name)
+
+
 def _ones(y: Named) -> Any:
     return variable_of(run(filler(1, y._layout.spec, ENGINE), ())[0])
 
@@ -142,7 +149,12 @@ def grad(
         if unused not in ("error", "zeros"):
             raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
         lenient = unused == "zeros"
-        edges = [x._edge or new_leaf(x._layout) if lenient else _root(x, "`wrt`") for x in targets]
+        edges = [
+            x._edge or new_leaf(x._layout)
+            if lenient
+            else _target(x, f"wrt[{i}]" if several else "`wrt`")
+            for i, x in enumerate(targets)
+        ]
         found = tape.gradients(_root(y, "`y`"), seed, edges, lenient)
     results = []
     for target, flowing in zip(targets, found, strict=True):

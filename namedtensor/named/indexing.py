@@ -194,8 +194,8 @@ class _Key:
 
 
 def _is_view(x: Named, key: Sequence[Operand]) -> bool:
-    """An index tensor gathers a copy."""
-    return not any(isinstance(index, Named) for index in key)
+    """An index with dims gathers a copy. One without stands for an integer."""
+    return not any(isinstance(index, Named) and index.dims for index in key)
 
 
 @operation(name="__getitem__", cut=_is_view)

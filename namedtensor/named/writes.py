@@ -14,6 +14,7 @@ from ..errors import WriteError
 from ..forking import hold_at_fork
 from .base import Named, tensor_of
 from .layout import layout_of
+from .parameters import is_registered
 from .plans import Plan
 
 _taping = threading.RLock()
@@ -42,6 +43,11 @@ def write_results(plan: Plan, operands: list[Named]) -> None:
         plan.check_numbers(operands)
     for operand in operands if keeps_gradients else ():
         if operand._edge is not None:
+            if any(map(is_registered, targets)):
+                raise WriteError(
+                    f"{function.name}: the tensor is a frozen parameter, and this write would let "
+                    "gradients flow through it. Write inside `with nt.no_grad():`."
+                )
             results = [Variable() for _ in targets]
             with _taping:
                 apply(function, operands, results, len(targets))

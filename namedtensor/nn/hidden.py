@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.values import Leaf
 from ..named.base import Named
-from ..named.parameters import registrations
+from ..named.parameters import is_parameter, registrations
 from ..named.stateful import Stateful
 from ..transforms.compile import Compiled
 from .holding import CACHE, PLAIN, Found, Holder, Search
-from .ties import refuse_ties
+from .ties import refuse_ties, refuse_unsaved
 
 _GLANCE = 200
 """How many objects behind an attribute are looked at on every call. More may be a data set."""
@@ -59,6 +58,8 @@ def all_contents(root: Holder, every_key: bool = False, afresh: bool = False) ->
     With `afresh`, nothing is taken from an earlier search.
     """
     search = Search(root, every_key)
+    if afresh:
+        refuse_unsaved(root, search.activations)
     refuse_ties(root, search.views)
     if not search.closed:
         return search.found
@@ -160,7 +161,7 @@ def _next_level(
     for kind in dict.fromkeys(kinds):
         things = list(itertools.compress(level, map(operator.is_, kinds, itertools.repeat(kind))))
         if issubclass(kind, Named):
-            found += [x for x in things if type(x._edge) is Leaf]
+            found += filter(is_parameter, things)
         elif issubclass(kind, Holder):
             found += things
         elif referents := _opener(kind):

@@ -131,6 +131,7 @@ class Search:
         """The objects that may hold more than was found, with their keys."""
         self.views: list[tuple[str, Named]] = []
         """The tensors that were cut from others, with their keys."""
+        self.activations: list[tuple[str, Named]] = []
         self._every_key, self._entries = every_key, dict[int, int]()
         self.found = self._walk(root, "", PUBLIC, ())
 
@@ -194,6 +195,8 @@ class Search:
                     self.views.append((key, held))
                 if held._edge is None:
                     found.append((key, held, own))
+                else:
+                    self.activations.append((key, held))
 
 
 def contents(root: object) -> list[Found]:

@@ -273,7 +273,7 @@ def _described(held: Any, above: tuple[int, ...]) -> str:
     if isinstance(held, Named):
         shown = f"{held._layout.spec.dtype}{listed(held._layout.shape)}"
         shown += "" if held.device == "cpu" else f" on {held.device}"
-        return "" if type(held._edge) is list and not is_registered(held) else shown
+        return "" if type(held._edge) is list else shown
     if isinstance(held, Compiled) and isinstance(held._function, Module):
         held = held._function
     if id(held) in above:

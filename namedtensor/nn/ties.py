@@ -16,7 +16,11 @@ from ..core.values import Leaf
 from ..errors import NamedTensorError
 from ..named.base import Named
 from ..named.parameters import is_parameter, of_size, register
+from ..remembering import WeakTable
 from .holding import PLAIN, Holder, members
+
+_computed_weights = WeakTable[int, Named]()
+"""The activations that stand where weights do. Meta-learning runs on such, but no file has them."""
 
 
 def admit(module: Holder, name: str, value: object, constructing: bool) -> None:
@@ -28,11 +32,25 @@ def admit(module: Holder, name: str, value: object, constructing: bool) -> None:
     for key, tensor in _tensors(name, value, set()):
         if is_parameter(tensor):
             register(tensor)
-        elif (constructing or tensor._layout.cut) and (source := _source(tensor)) is not None:
+        elif tensor._layout.cut or tensor._edge is not None or constructing:
             replaced = vars(module).get(name)
             is_weight = constructing or (isinstance(replaced, Named) and is_parameter(replaced))
-            if is_weight or _is_whole(tensor, source):
+            source = _source(tensor) if constructing or tensor._layout.cut else None
+            if source is not None and (is_weight or _is_whole(tensor, source)):
                 _refuse(module, key, source)
+            if is_weight and tensor._edge is not None:
+                _computed_weights.add(id(tensor), tensor)
+
+
+def refuse_unsaved(module: Holder, activations: Iterable[tuple[str, Named]]) -> None:
+    """Refuse to save or load around a weight that was computed from a parameter."""
+    for key, tensor in activations:
+        if id(tensor) in _computed_weights:
+            raise TypeError(
+                f"{type(module).__name__}: {key} was computed from a parameter, so it is neither "
+                "saved nor loaded, and would keep today's values. Compute it in __call__, or "
+                "assign nn.parameter(x) to train it, or x.detach().clone() for a buffer."
+            )
 
 
 def refuse_ties(module: Holder, views: Iterable[tuple[str, Named]]) -> None:
@@ -47,8 +65,8 @@ def _refuse(module: Holder, key: str, source: Named) -> NoReturn:
     raise TypeError(
         f"{type(module).__name__}: {key} is a view of a parameter, {source._layout.token}, and "
         "would keep today's values when that is trained or loaded. To tie weights, assign the "
-        "parameter itself, in any order of dims, and rename or slice it in __call__. To keep a "
-        "copy, clone() it."
+        "parameter itself, in any order of dims, and rename or slice it in __call__. For a weight "
+        "of its own, assign nn.parameter(view)."
     )
 
 

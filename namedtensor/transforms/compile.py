@@ -13,7 +13,7 @@ from ..compiler.recording.programs import MOST_PROGRAMS, Programs
 from ..compiler.recording.recording import Recording
 from ..core.grad_mode import in_no_grad
 from ..core.mode import thread
-from ..core.signals import uninterrupted
+from ..core.signals import deferring, uninterrupted
 from ..errors import FrozenError
 from ..named.base import Named
 from .frozen import Replay, cells_of
@@ -72,7 +72,7 @@ class Compiled(Generic[P, R_co]):
             # Two calls in a row, since a program is compiled when its recording comes twice.
             if self._sightings[signature] % _PATIENCE < _PATIENCE - 2:
                 self._eager_calls += 1
-                return self._function(*args, **kwargs)
+                return deferring(self._function, args, kwargs)
         refusals = self._programs.refusals
         result = uninterrupted(self._recorded, args, kwargs)
         if self._programs.refusals == refusals and len(self._steady) < MOST_PROGRAMS:

@@ -4,43 +4,27 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
-
-from typing_extensions import override
+from typing import Any
 
 from ..compiler.recording.programs import Programs
 from ..compiler.recording.recording import publish
 from ..compiler.recording.watcher import Before, Watcher
-from ..core.derivative import Pullback
+from ..core.custom import Refusal
 from ..core.function import picker
 from ..core.signals import uninterrupted
 from ..core.tape import next_position
-from ..core.values import Leaf, Node, Value, data_of, value_of
+from ..core.values import Leaf, Value, data_of, read, value_of
 from ..core.writing import forced, overwrite, swap
-from ..errors import FrozenError, GradientError
+from ..errors import FrozenError
 from ..named.base import Named, tensor_of
 from ..named.layout import Layout
 from .trees import map_tensors
 
-
-class _NoGradient(Pullback):
-    """An edge that refuses a gradient rather than lose it."""
-
-    name = "a frozen function"
-
-    @override
-    def pull(self, saved: Sequence[Any], grad: Any) -> NoReturn:
-        raise GradientError(
-            "a gradient cannot cross the border of a function compiled with frozen=True. "
-            "Call backward() on the same side as the forward pass, or detach() what crosses."
-        )
-
-    @override
-    def pull_variables(self, node: Node, grad: Any, wanted: int) -> NoReturn:
-        self.pull((), grad)
-
-
-_NO_GRADIENT = _NoGradient()
+_NO_GRADIENT = Refusal(
+    "a frozen function",
+    "a gradient cannot cross the border of a function compiled with frozen=True. "
+    "Call backward() on the same side as the forward pass, or detach() what crosses.",
+)
 
 
 class _Result:
@@ -144,12 +128,15 @@ class Replay:
         self._sources = [holders[slot][0] if slot in holders else values[slot] for slot in sources]
         """For each input, the number of the cell that holds it, or else the constant itself."""
         self._sharing = [held for held in holders.values() if len(held) > 1]
-        read = [(i, updated[slot]) for i, slot in enumerate(sources) if slot in updated]
+        replaced = [(i, updated[slot]) for i, slot in enumerate(sources) if slot in updated]
         self._set_guards(before, watcher, set(writes))
-        self._pick_olds = picker([position for position, _ in read])
-        # The cells that replace an input come first, and so do their values among a run's.
-        writes = {number: writes[number] for _, number in read} | writes
-        outputs = [writes[number] for _, number in read]
+        self._pick_olds = picker([position for position, _ in replaced])
+        # Cells that replace an input come first, then other tensors, and so do their values.
+        first = [number for _, number in replaced]
+        assigned = [n for n in sorted(writes.keys() - first) if type(cells[n]) is not Leaf]
+        self._pick_assigned = picker(assigned)
+        writes = {number: writes[number] for number in first + assigned} | writes
+        outputs = [writes[number] for number in first + assigned]
         outputs += sorted(kept.difference(outputs))
         self._outputs = {slot: i for i, slot in enumerate(outputs)}
         ran: dict[int | None, int] = {slot: i for i, slot in enumerate([*wanted, *self._passed])}
@@ -267,7 +254,8 @@ class Replay:
 
         written, values = self._pick_written(cells), None
         while values is None:
-            olds = self._pick_olds(inputs := forced(self._inputs(cells)))
+            inputs = forced(self._inputs(cells))
+            olds = [*self._pick_olds(inputs), *forced(read(self._pick_assigned(cells)))]
             values = overwrite(written[: len(olds)], olds, compute)
         if len(written) > len(olds):
             news = self._pick_news([*values, None])[len(olds) :]

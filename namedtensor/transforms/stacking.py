@@ -74,7 +74,7 @@ class Stacking(Interceptor):
 
     def example(self, whole: Variable, spec: Spec) -> Variable:
         """What the function sees of a variable whose first axis is the examples."""
-        edge = None if whole._edge is None else Leaf(spec)
+        edge = None if whole._edge is None else Leaf(spec, whole._edge)
         return variable_of(Stacked(self, variable_of(current(whole), whole._edge)), edge)
 
     def whole(self, example: Variable, spec: Spec) -> Variable:

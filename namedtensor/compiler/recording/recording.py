@@ -36,7 +36,9 @@ class Recording(Trace):
         self.steps, self.slots = [], {}
         self.staged: dict[Cell, Any] = {}
         self.updated: dict[Cell, Any] = {}
-        """The cells whose staged values follow from what they held, and that, which may be None."""
+        """What each written cell held, but for the gradients that were simply replaced."""
+        self._assigned: set[Cell] = set()
+        """The cells among those whose staged values do not depend on that."""
         self.writes: list[tuple[int, Sequence[Cell], Sequence[Any]]] = []
         """The steps before each, its cells, and its values as slots, to keep none alive."""
         self.edges: list[tuple[int, Variable, Edge]] = []
@@ -45,12 +47,13 @@ class Recording(Trace):
 
     def _clear(self) -> None:
         self.steps, self.slots, self.updated, self.writes, self.edges = [], {}, {}, [], []
-        self._screen = None
+        self._screen, self._assigned = None, set()
         self.staged.clear()
 
     def run_body(self, body: Callable[..., R], args: Any, kwargs: Mapping[str, Any]) -> R:
         """Record a call, `uninterrupted`. If a signal handler ends it, it has written nothing."""
         outer, mode = thread.mode, Mode(self)
+        self._held = outer.held
         try:
             try:
                 thread.mode = mode
@@ -100,6 +103,8 @@ class Recording(Trace):
     ) -> bool:
         """Stage a write."""
         staged, updated = self.staged, self.updated
+        if olds is not None and not (self.steps or staged):  # A read has just run the results.
+            return swap(cells, values, olds)
         if olds is not None:
             for cell, old in zip(cells, olds):  # noqa: B905
                 if cell in staged:
@@ -108,9 +113,13 @@ class Recording(Trace):
                     updated[cell] = old
                 elif len(cells) == 1:  # The call itself made this tensor, which may die with it.
                     return swap(cells, values)
-        elif updated:
+        else:
             for cell in cells:
-                updated.pop(cell, None)
+                if type(cell) is Leaf:  # No promise can stand for a gradient that may be None.
+                    updated.pop(cell, None)
+                elif not self.is_pending(cell._value):
+                    updated.setdefault(cell, cell._value)
+                    self._assigned.add(cell)
         self.writes.append((len(self.steps), cells, [*map(self.slots.get, values, values)]))
         staged.update(zip(cells, values))  # noqa: B905
         return True
@@ -135,7 +144,9 @@ class Recording(Trace):
         self._screen.check(self, function, slots, values)
 
     def overflow(self) -> None:
-        """The recording has grown long."""
+        """The recording has grown long. What it commits cannot be undone, so signals must wait."""
+        if self.staged:
+            thread.mode.deferred = self._held
         self.flush()
 
     def settle(self, cells: Sequence[Cell]) -> None:
@@ -166,9 +177,10 @@ class Recording(Trace):
         errors: list[Exception] = []
         staged, updated, added = self.staged, self.updated, []
         try:
-            if None in updated.values():
+            if None in updated.values() or not updated.keys() <= staged.keys():
                 added = [leaf for leaf, old in updated.items() if old is None]
-                updated = self.updated = {x: old for x, old in updated.items() if old is not None}
+                updated = {x: old for x, old in updated.items() if old is not None and x in staged}
+                self.updated = updated
             if updated:
                 run = functools.partial(self._run, programs, added, errors)
                 while overwrite([*updated], [*updated.values()], run) is None:
@@ -193,11 +205,14 @@ class Recording(Trace):
         What was read before that write stays as it was read, as it would have in eager code.
         """
         if (old := cell._value) is None:
-            del self.updated[cell]  # That thread cleared a gradient, and we take it to be first.
+            del self.updated[cell], self.staged[cell]  # It cleared a gradient, as if after us.
             return
         slots, latest, (start,) = self.slots, self.staged[cell], forced([old])
         writes = (zip(cells, news, strict=False) for _, cells, news in self.writes)
         slot = next(new for write in writes for written, new in write if written is cell)
+        if type(slot) is not int or cell in self._assigned:  # Then it is written as it stands.
+            self.updated[cell] = start
+            return
         function, first, *operands = self.steps[position := self.producer(slot)]
         if layout := getattr(cell, "_layout", None):  # A generator moves to where it last drew.
             spec = function.graph.inputs[slot - first].spec
