@@ -8,9 +8,9 @@ from . import (
     rules as rules,
 )
 from .backends import cuda_available as cuda_available
-from .backends.precision import allow_tf32 as allow_tf32
+from .backends.base import allow_tf32 as allow_tf32
 from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save
-from .core.grad_mode import no_grad as no_grad
+from .core.autograd.grad_mode import no_grad as no_grad
 from .dims import Dim as Dim, Twin as Twin, twin as twin
 from .dtypes import (
     BFloat16 as BFloat16,
@@ -43,26 +43,35 @@ from .errors import (
     WriteError as WriteError,
 )
 from .named.base import AnyTensor as AnyTensor
-from .named.choosing import maximum as maximum, minimum as minimum, where as where
-from .named.comparison import allclose as allclose, equal as equal
-from .named.contraction import (
+from .named.generator import (
+    Generator as Generator,
+    default_generator as default_generator,
+    seed as seed,
+)
+from .named.ops.comparison import (
+    allclose as allclose,
+    equal as equal,
+    maximum as maximum,
+    minimum as minimum,
+    where as where,
+)
+from .named.ops.contraction import (
     affine as affine,
     cdist as cdist,
     dot as dot,
     einsum as einsum,
     outer as outer,
 )
-from .named.exchange import from_dlpack as from_dlpack, from_xarray as from_xarray
-from .named.generator import (
-    Generator as Generator,
-    default_generator as default_generator,
-    seed as seed,
+from .named.ops.gradients import grad as grad
+from .named.ops.interop import from_dlpack as from_dlpack, from_xarray as from_xarray
+from .named.ops.joining import concat as concat, stack as stack
+from .named.ops.random import (
+    categorical as categorical,
+    random as random,
+    random_like as random_like,
 )
-from .named.gradients import grad as grad
-from .named.joining import concat as concat, stack as stack
+from .named.ops.shape import broadcast as broadcast
 from .named.positional import Tensor as Tensor
-from .named.random import categorical as categorical, random as random, random_like as random_like
-from .named.spreading import broadcast as broadcast
 from .named.tensor import NamedTensor as NamedTensor
 
 # Checkers without the plugin see these through overloads: see tools/generate_overloads.py.
@@ -92,19 +101,23 @@ if TYPE_CHECKING:
         zeros_like as zeros_like,
     )
 else:
-    from .named.creation import (
+    from .named.importing import tensor as tensor
+    from .named.ops.creation import (
+        arange as arange,
         empty as empty,
         empty_like as empty_like,
         full as full,
         full_like as full_like,
+        geomspace as geomspace,
+        linspace as linspace,
+        logspace as logspace,
         ones as ones,
         ones_like as ones_like,
         zeros as zeros,
         zeros_like as zeros_like,
     )
-    from .named.importing import tensor as tensor
-    from .named.patterns import eye as eye, identity as identity, tri as tri
-    from .named.random import (
+    from .named.ops.matrices import eye as eye, identity as identity, tri as tri
+    from .named.ops.random import (
         rand as rand,
         rand_like as rand_like,
         randint as randint,
@@ -112,15 +125,10 @@ else:
         randn_like as randn_like,
         randperm as randperm,
     )
-    from .named.ranges import (
-        arange as arange,
-        geomspace as geomspace,
-        linspace as linspace,
-        logspace as logspace,
-    )
+from .jit.api import Compiled as Compiled, compile as compile
 from .transforms.anomaly import detect_anomaly as detect_anomaly
-from .transforms.checking import by_name as by_name, checked as checked
-from .transforms.compile import Compiled as Compiled, compile as compile
-from .transforms.differentiating import custom_grad as custom_grad, jacobian as jacobian
-from .transforms.mapping import scan as scan, vmap as vmap
-from .transforms.operations import operation as operation
+from .transforms.autodiff import custom_grad as custom_grad, jacobian as jacobian
+from .transforms.checked import by_name as by_name, checked as checked
+from .transforms.custom_op import operation as operation
+from .transforms.scan import scan as scan
+from .transforms.vmap import vmap as vmap

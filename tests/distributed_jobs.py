@@ -9,7 +9,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import distributed, nn, optim
-from namedtensor.distributed import buckets, link
+from namedtensor.distributed import collectives, link
 from tests.dims import Batch, Embed, Hidden, Seq
 from tests.training import MODES, Net, batch, compiled, same_state
 
@@ -19,7 +19,7 @@ def same_everywhere(world, x):
     return [row == rows[0] for row in rows[1:]]
 
 
-def collectives(world):
+def exchanges(world):
     rank, size = world.rank, world.size
     values = np.arange(size * 4).reshape(size * 2, 2)
     for dtype in (nt.Float64, nt.BFloat16, nt.Int8, nt.UInt16):
@@ -47,7 +47,7 @@ def collectives(world):
 def pieces(world):
     """Every kind of exchange, in messages that do not divide it evenly."""
     most, link.MOST_BYTES = link.MOST_BYTES, 20
-    collectives(world)
+    exchanges(world)
     model = world.replicate(Net(5).astype(nt.Float64))
     assert all(all(same_everywhere(world, w)) for w in model.parameters())
     link.MOST_BYTES = most
@@ -112,7 +112,7 @@ def coupled(world, model, x):
 
 
 def training(world):
-    buckets.MOST_ELEMENTS = 18
+    collectives.MOST_ELEMENTS = 18
     for loss_of in (separable, coupled):
         expected, alone = trained(None, "eager", batch(), loss_of)
         for mode in MODES:
@@ -216,7 +216,7 @@ def resumable(world, path, steps, dropout=False):
 
 
 def everything(world, folder):
-    for job in (randomness, collectives, pieces, training, ordering, threads, disagreements):
+    for job in (randomness, exchanges, pieces, training, ordering, threads, disagreements):
         job(world)
     resumable(world, Path(folder, f"first half on {world.size}"), 2, dropout=True)
     resumed = resumable(world, Path(folder, f"first half on {world.size}"), 4, dropout=True)

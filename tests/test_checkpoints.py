@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 import namedtensor as nt
 from namedtensor import nn, optim
-from namedtensor.checkpoints import files
+from namedtensor.checkpoints import format
 from namedtensor.dims import declare
 from namedtensor.dtypes import CONCRETE
 from tests.dims import Batch, Embed, Hidden, Seq, Vocab
@@ -348,7 +348,7 @@ def test_a_file_that_is_cut_while_it_is_open_is_refused(path):
 def overwrite(path, state, keep_times=False):
     """Put another checkpoint in the same file, as `cp` does."""
     was = path.stat()
-    files.write(other := path.with_name("other"), state, {}, {})
+    format.write(other := path.with_name("other"), state, {}, {})
     shutil.copyfile(other, path)
     if keep_times:
         os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
@@ -360,7 +360,7 @@ ONES = {"a": np.ones(4, "f4"), "b": np.ones(4, "f4")}
 @pytest.mark.parametrize("keep_times", [False, pytest.param(True, marks=posix)])
 @pytest.mark.parametrize("size", [4, 50])
 def test_a_file_that_is_overwritten_while_it_is_open_is_refused(size, keep_times, path):
-    files.write(path, ONES, {}, {})
+    format.write(path, ONES, {}, {})
     with nt.Checkpoint(path) as file:
         first = file.tensor("a", Seq)
         overwrite(path, {"a": np.zeros(size, "f4"), "b": np.zeros(4, "f4")}, keep_times)
@@ -370,15 +370,15 @@ def test_a_file_that_is_overwritten_while_it_is_open_is_refused(size, keep_times
 
 
 def test_restore_notices_a_file_that_is_overwritten_while_it_reads(path, monkeypatch):
-    files.write(path, ONES, {}, {})
-    read, state = files._Reader.read, {key: nt.zeros(Seq(4)) for key in ONES}
+    format.write(path, ONES, {}, {})
+    read, state = format._Reader.read, {key: nt.zeros(Seq(4)) for key in ONES}
 
     def read_and_overwrite(*arguments):
         array = read(*arguments)
         overwrite(path, {key: x * 2 for key, x in ONES.items()})
         return array
 
-    monkeypatch.setattr(files._Reader, "read", read_and_overwrite)
+    monkeypatch.setattr(format._Reader, "read", read_and_overwrite)
     with pytest.raises(nt.CheckpointError, match="overwritten"):
         nt.restore(path, state, by_position=True)
     assert not any(x.any() for x in state.values())

@@ -11,8 +11,8 @@ import pytest
 import namedtensor as nt
 from namedtensor import nn, optim
 from namedtensor.backends.cpu import Cpu
-from namedtensor.compiler import lowering
-from namedtensor.compiler.recording import programs, recording
+from namedtensor.compiler import pipeline
+from namedtensor.jit import cache, recording
 
 from .dims import Batch, Embed, Hidden, Key, Seq, Vocab
 
@@ -249,8 +249,8 @@ def test_a_growing_length_stops_compiling_until_one_stays(device, through_argume
 
 
 def test_the_cache_of_programs_is_bounded(monkeypatch):
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 3)
-    monkeypatch.setattr(programs, "_IDLE_RUNS", 2)
+    monkeypatch.setattr(cache, "MOST_PROGRAMS", 3)
+    monkeypatch.setattr(cache, "_IDLE_RUNS", 2)
     total = nt.compile(lambda x: x.sum())
     for size in range(1, 8):
         assert [total(nt.ones(Seq(size))).item() for _ in range(2)] == [size, size]
@@ -445,7 +445,7 @@ def test_a_fault_of_the_compiler_surfaces_and_changes_nothing(frozen, error, mon
     t = Trainer("cpu", nt.compile(frozen=frozen))
     before = t.weights()
     with monkeypatch.context() as patch, pytest.raises(error, match="the scheduler is broken"):
-        patch.setattr(lowering, "schedule", broken)
+        patch.setattr(pipeline, "schedule", broken)
         t.step(t.batch())
     np.testing.assert_array_equal(t.weights(), before)
     assert np.isfinite(t.step(t.batch()).item())

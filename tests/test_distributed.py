@@ -10,7 +10,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import distributed, nn
-from namedtensor.distributed import buckets
+from namedtensor.distributed import collectives
 from tests import distributed_jobs as jobs
 from tests.dims import Batch, Embed, Seq
 
@@ -119,9 +119,9 @@ def test_gradients_fill_a_few_buckets():
     def layout(size, dtype=nt.Float32):
         return nn.parameter(nt.zeros(Embed(size), dtype=dtype))._layout
 
-    small, large = layout(1000), layout(buckets.MOST_ELEMENTS)
+    small, large = layout(1000), layout(collectives.MOST_ELEMENTS)
     layouts = (*[small] * 100, layout(3, nt.Float64), small, large, small, small)
-    _, planned = buckets.plan(layouts, (True,) * 104 + (False,), 2)
+    _, planned = collectives.plan(layouts, (True,) * 104 + (False,), 2)
     assert [x.positions for x in planned] == [[*range(100), 101], [100], [102], [103]]
 
 

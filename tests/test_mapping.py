@@ -8,9 +8,9 @@ import pytest
 import namedtensor as nt
 from namedtensor import Float64, Int64, nn
 from namedtensor.core import batching
-from namedtensor.core.expr import Primitive
-from namedtensor.transforms.stacking import OneForEachExample
-from namedtensor.transforms.trees import tensors_in
+from namedtensor.core.ir import Primitive
+from namedtensor.named.pytree import tensors_in
+from namedtensor.transforms.vmap import OneForEachExample
 from tests import layer_cases
 from tests.cases import CASES
 from tests.dims import (

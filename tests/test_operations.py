@@ -12,7 +12,7 @@ import pytest
 import namedtensor as nt
 from namedtensor.backends import numpy_dtype
 from namedtensor.compiler import eager
-from namedtensor.compiler.warming import warming
+from namedtensor.compiler.eager import warming
 from namedtensor.dtypes import CONCRETE
 
 from . import static

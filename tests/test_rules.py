@@ -9,7 +9,7 @@ import namedtensor as nt
 from namedtensor import Float32, Floating, Int64, Integer, Twin, rules
 from namedtensor.dtypes import CONCRETE
 from namedtensor.rules import ANY_DIMS, ANY_DTYPE, OMITTED, UNKNOWN, TensorType
-from namedtensor.rules.tokens import dtype_stand_in
+from namedtensor.rules.abstract import dtype_stand_in
 
 from .dims import Batch, Embed, Head, Heads, Seq
 

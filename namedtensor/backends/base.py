@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dtypes import CONCRETE, BFloat16, DType
 from ..errors import DTypeError
-from ..forking import no_fork
+from ..fork import no_fork
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array. The two share methods but no base class."""
@@ -83,3 +83,20 @@ class Backend(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait until the work that has been queued is done."""
+
+
+tf32 = False
+
+
+def allow_tf32(allowed: bool = True) -> None:
+    """Let a GPU round the Float32 operands of matrix products and convolutions to 11 bits.
+
+    That is several times faster, and is off until asked for. It holds for the whole process, from
+    the next operation or compiled step that runs.
+
+    >>> nt.allow_tf32(False)
+    """
+    global tf32
+    if not isinstance(allowed, bool):
+        raise TypeError(f"allow_tf32() takes True or False, not {allowed!r}.")
+    tf32 = allowed

@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import override
 
 from .base import Array, Backend
-from .pool import Lease
+from .memory_pool import Lease
 
 _FEWEST_TO_FLATTEN = 512
 

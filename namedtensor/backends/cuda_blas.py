@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..dtypes import HALVES, BFloat16, DType, Float16, Float32, Float64
 from ..errors import DeviceError
-from .cuda_libraries import Routine, library
+from .cuda_driver import Routine, library
 
 # The values of cuBLASLt's enumerations.
 _TYPES: dict[type[DType], int] = {Float32: 0, Float64: 1, Float16: 2, BFloat16: 14}

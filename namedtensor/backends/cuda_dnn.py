@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..dtypes import BFloat16, DType, Float16, Float32
 from ..errors import DeviceError
-from .cuda_libraries import Routine, library
+from .cuda_driver import Routine, library
 
 _TYPES: dict[type[DType], str] = {Float32: "FLOAT", Float16: "HALF", BFloat16: "BFLOAT16"}
 

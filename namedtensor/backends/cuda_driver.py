@@ -1,4 +1,4 @@
-"""Launching kernels and graphs through the driver, at half the cost of going through CuPy."""
+"""NVIDIA's libraries, and launching kernels and graphs through the driver, at half CuPy's cost."""
 
 import ctypes
 import functools
@@ -7,10 +7,35 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-from ..remembering import remembered
-from .cuda_libraries import Queue
+from ..cache import remembered
+from ..errors import DeviceError
+
+Queue: TypeAlias = Callable[[Sequence[int], int], None]
+"""Queues some work, given its pointers and a stream. The caller holds the device's lock."""
+
+
+class Routine(NamedTuple):
+    """A library's work, whose last pointer is to `scratch` bytes that it may use."""
+
+    queue: Queue
+    scratch: int
+
+
+@functools.cache
+def library(name: str, package: str) -> ctypes.CDLL:
+    """The copy of a library that CuPy would use too."""
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        raise DeviceError(
+            f"this operation on a GPU needs NVIDIA's {name} library, which could not be loaded. "
+            f"Install {package}, or our cuda12 or cuda13 extra, to match your driver."
+        ) from error
+
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76

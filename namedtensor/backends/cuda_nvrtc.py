@@ -10,7 +10,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from .cuda_libraries import library
+from .cuda_driver import library
 
 # With fused multiply-adds, one value computed in two kernels could differ from itself.
 _OPTIONS = ("--std=c++17", "--fmad=false")

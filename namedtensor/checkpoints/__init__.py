@@ -1,4 +1,237 @@
 """Saving and restoring training state as safetensors files, and reading anyone's such file."""
 
-from .reading import Checkpoint as Checkpoint
-from .state import restore as restore, save as save
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+from collections.abc import Mapping, MutableMapping
+from typing import Annotated, Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from .. import rules
+from ..dims import name_of
+from ..dtypes import DType
+from ..errors import CheckpointError, DTypeError, WriteError
+from ..named.base import AnyTensor, DimLike, Named
+from ..named.checks import check, naming_the_call
+from ..named.importing import as_array, named_array, require_fit
+from ..named.loading import CheckpointDimError, Loading, Stateful, order_of, stored_names
+from ..named.ops.conversion import on_host
+from ..named.state import snapshot
+from ..rules import interop
+from .format import File, Lists, Path, write
+
+S = TypeVar("S")
+
+
+class Flattened:
+    """All that a state holds, by dotted key."""
+
+    def __init__(self, call: str, state: object, prefix: str = "") -> None:
+        self._call = call
+        self.tensors: dict[str, AnyTensor] = {}
+        self.loose: list[str] = []
+        """The keys of the tensors that no stateful object holds."""
+        self.numbers: dict[str, tuple[Any, Any]] = {}
+        """The container of each number, and its place there."""
+        self.holders: dict[str, Stateful] = {}
+        if isinstance(state, numbers.Number):
+            raise TypeError(f"{call}: a number needs a key. Put it in a dict, as in {{'step': 7}}.")
+        self._visit(state, prefix or ("tensor" if isinstance(state, Named) else ""), None, None)
+
+    def _visit(self, held: Any, key: str, container: Any, place: Any) -> None:
+        if isinstance(held, Named):
+            self.tensors[self._new(key)] = held  # type: ignore[assignment]
+            self.loose.append(key)
+        elif isinstance(held, Stateful):
+            self.holders[key] = held
+            for inner, tensor in held._tensors().items():
+                self.tensors[self._new(_joined(key, inner))] = tensor
+        elif isinstance(held, int | float | np.integer | np.floating | np.bool_):
+            self.numbers[self._new(key)] = container, place
+        elif isinstance(held, Mapping | list | tuple):
+            for name, item in held.items() if isinstance(held, Mapping) else enumerate(held):
+                self._visit(item, _joined(key, name), held, name)
+        else:
+            raise TypeError(
+                f"{self._call}: {key or 'the state'} is a {type(held).__name__}. A state is a "
+                "module, an optimizer, a schedule, a generator, a named tensor, or a dict of those "
+                "and of numbers."
+            )
+
+    def _new(self, key: str) -> str:
+        if key in self.tensors or key in self.numbers or key == "__metadata__":
+            raise ValueError(
+                f"{self._call}: the key {key!r} is taken already. Rename one use of it."
+            )
+        return key
+
+    def require_writable(self) -> None:
+        """Refuse a state that new values would not reach."""
+        for key in self.loose:
+            if self.tensors[key]._layout.cut or type(self.tensors[key]._edge) is list:
+                raise WriteError(
+                    f"{self._call}: {key} is a snapshot, or was cut or computed from another "
+                    "tensor, which the values would never reach. Pass the module, or a clone()."
+                )
+        for key, (container, _) in self.numbers.items():
+            if not isinstance(container, MutableMapping | list):
+                raise WriteError(
+                    f"{self._call}: the number {key} is in a {type(container).__name__}, which "
+                    "cannot change. Put it in a dict."
+                )
+
+    def finish(self, numbers: Mapping[str, float]) -> None:
+        """Now that the tensors have new values, give the numbers theirs."""
+        for key, (container, place) in self.numbers.items():
+            container[place] = numbers[key]
+        for holder in self.holders.values():
+            holder._loaded()
+
+    def parameters(self) -> Lists:
+        """For each group of each optimizer, the keys that its parameters have in this state."""
+        from ..optim import Optimizer  # Here, so that `optim` loads only for those who use it.
+
+        keys = {id(self.tensors[key]): key for key in sorted(self.tensors)}
+        return {
+            _joined(key, f"groups.{number}"): [keys.get(id(x)) for x in group.parameters]
+            for key, holder in self.holders.items()
+            if isinstance(holder, Optimizer)
+            for number, group in enumerate(holder.groups)
+        }
+
+
+def _joined(prefix: str, name: object) -> str:
+    return f"{prefix}.{name}" if prefix else str(name)
+
+
+def _call(name: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name}(): the path comes first, but that is a {type(path).__name__}.")
+    return f"{name}({os.fspath(path)!r})"
+
+
+def save(path: Path, state: object) -> None:
+    """Write a module, optimizer, schedule, generator or tensor, or a dict of those and of numbers.
+
+    The file is safetensors. It replaces an earlier one only once it is whole and on the disk.
+    """
+    call = _call("save", path)
+    flat = Flattened(call, state)
+    arrays = {key: on_host(tensor) for key, tensor in snapshot(flat.tensors).items()}
+    for key, (container, place) in flat.numbers.items():
+        arrays[key] = np.asarray(container[place])
+        if arrays[key].dtype.hasobject:
+            raise ValueError(f"{call}: {key} does not fit in 64 bits. Save a smaller number.")
+    if not arrays:
+        raise ValueError(f"{call}: the state holds no tensor or number, so nothing would be saved.")
+    dims = {key: stored_names(x.dims) for key, x in flat.tensors.items()}
+    write(path, arrays, dims, flat.parameters())
+
+
+def restore(path: Path, state: S, *, under: str = "", by_position: bool = False) -> S:
+    """Load a file into a state like the one that was saved, and return that same state.
+
+    Tensors keep their identity and device, and numbers are replaced in their dict. If anything
+    does not fit, nothing changes. `under="model"` reads only that entry of a saved dict.
+    A file without dim names needs `by_position=True`. One that predates the saving of private
+    weights leaves those as they are, and a warning lists them.
+    """
+    call = _call("restore", path)
+    flat = Flattened(call, state, under)
+    flat.require_writable()
+    with contextlib.closing(File(call, path)) as file:
+        sources = {
+            k: x for k, x in file.sources.items() if not under or f"{k}.".startswith(f"{under}.")
+        }
+        loading = Loading(call, flat.tensors, sources, by_position)
+        loading.parameters, loading.has_private = file.parameters, file.version >= 2
+        read: dict[str, Any] = {}
+        for key in flat.numbers:
+            source = loading.sources.pop(key, None)
+            if source is None or source.shape or isinstance(source.dtype, str):
+                problem = CheckpointError("is not a number" if source else "is missing")
+                loading.problems.append((key, problem))
+            else:
+                read[key] = source.read().item()
+        for key, holder in flat.holders.items():
+            holder._adapt(loading, _joined(key, ""))
+        loading.afterwards.append(lambda: flat.finish(read))
+        loading.commit()
+    return state
+
+
+class Checkpoint:
+    """Any safetensors file, opened lazily: a tensor is read only when it is asked for.
+
+    It holds the file open until `close()`, or the end of a `with` block. If the file is
+    overwritten in place meanwhile, reading raises `CheckpointError`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._name = f"Checkpoint({os.fspath(path)!r})"
+        self._file = File(self._name, path)
+        self._sources = self._file.sources
+
+    def close(self) -> None:
+        """Let go of the file. The tensors that were read stay valid."""
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def keys(self) -> list[str]:
+        """The keys of the tensors, sorted."""
+        return sorted(self._sources)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._sources
+
+    def tensor(
+        self,
+        key: str,
+        *dims: DimLike,
+        dtype: type[DType] | None = None,
+        device: str = "cpu",
+        by_position: bool = False,
+    ) -> Annotated[AnyTensor, interop.stored]:
+        """Read one tensor with these dims, converted to `dtype` if one is given.
+
+        A sized dim also checks the size. If the file names the axes, they are aligned by name,
+        and `by_position` lets you give them other names.
+        """
+        check(interop.stored, "tensor", None, key, *dims, dtype=dtype)
+        wanted = rules.spread(dims)
+        with naming_the_call("tensor", *dims):
+            source = self._sources.get(key)
+            if source is None:
+                import difflib
+
+                close = difflib.get_close_matches(str(key), self._sources)
+                way_out = f"The closest are {close}." if close else "keys() lists those it has."
+                raise CheckpointError(f"{self._name} has no {key!r}. {way_out}")
+            if isinstance(source.dtype, str):
+                raise DTypeError(f"{key} is {source.dtype}, which we lack. Convert the file first.")
+            try:
+                order = order_of(source, list(map(name_of, wanted)), by_position or not source.dims)
+            except CheckpointDimError as error:
+                way_out = "Give one dim for each axis, and by_position=True to rename them."
+                raise CheckpointDimError(f"{key} {error}. {way_out}") from None
+            require_fit([source.shape[axis] for axis in order], wanted)
+            values: Any = source.read()
+            return named_array(as_array(values.transpose(order), dtype, device, copy=False), wanted)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self._name} holds an open file. Send the path, and open it there.")
+
+    def __repr__(self) -> str:
+        lines = [self._name]
+        for key, (dims, shape, dtype, _) in sorted(self._sources.items()):
+            axes = map(str, shape) if dims is None else map("{}({})".format, dims, shape)
+            lines.append(f"  {key}: {dtype}[{', '.join(axes)}]")
+        return "\n".join(lines)

@@ -1,21 +1,139 @@
-"""The engine behind operations that are not inside `nt.compile`."""
+"""The engine behind operations that are not inside `nt.compile`.
 
+A graph may go through NumPy until it has been called often enough to repay compiling. When that
+happens depends on the past, which a resumed run does not share. So it is done only for graphs of
+which NumPy and generated code give the same bits, and both give them row-major.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from typing_extensions import override
 
-from ..core.expr import HOST, INPUT, Kernel
+from ..backends import Array, Backend
 from ..core.function import Engine
-from ..core.graph import Graph
 from ..core.interpreter import backend_of, interpret
-from ..core.primitives.indexing import SLICE
+from ..core.ir import HOST, INPUT, Expr, Graph, Kernel, Primitive, Spec, in_order, placeholder
+from ..core.primitives import pointwise as p
+from ..core.primitives.casts import CAST, copied
+from ..core.primitives.creation import FULL, IOTA
+from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ..core.primitives.pointwise import BOUNDED
-from ..core.primitives.views import EXPAND, PERMUTE, viewed
-from ..forking import no_fork
-from .copying import copying_quickly, may_copy
-from .warming import exact_head, is_exact, on_first_use, warming
-from .work import LARGE, TO_SCHEDULE, calls_of, work_of
+from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
+from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, contiguous, viewed
+from ..dtypes import HALVES, Float32, Floating, Integer
+from ..fork import no_fork
+from .cost_model import LARGE, TO_SCHEDULE, calls_of, work_of
+
+_EXACT = {
+    *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
+    *(p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.CHAIN, p.CHAIN_DIV),
+    *(p.bit_and, p.bit_or, p.bit_xor, p.invert, p.shift_right),
+    *(FULL, IOTA, GATHER, SCATTER, UPDATE, CUMSUM),
+}
+"""What IEEE 754 rounds correctly, what only moves values, and sums that go in a fixed order."""
+
+# Of two zeros, generated code takes the second, and so does NumPy on some processors.
+if np.signbit(np.maximum([0.0], [-0.0])[0]):
+    _EXACT |= {p.maximum, p.minimum}
+
+
+def is_exact(node: Expr) -> bool:
+    """Whether a node has one right answer, to the last bit."""
+    primitive = node.primitive
+    if primitive is CAST:
+        source, target = node.operands[0].dtype, node.dtype
+        if source in HALVES or target in HALVES:
+            return source is target or Float32 in (source, target)
+        # A float that an integer cannot hold gives any integer.
+        return not (issubclass(source, Floating) and issubclass(target, Integer))
+    if isinstance(primitive, Reduction):
+        return not issubclass(node.dtype, Floating)
+    return primitive.view or primitive in _EXACT or isinstance(primitive, ArgReduction)
+
+
+def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
+    """The part that comes before all that is not exact, and the rest, if there is any.
+
+    The rest takes the inputs and then the head's outputs. It makes its own views and constants.
+    """
+    late: set[Expr] = set()
+    for node in graph.nodes:
+        if not (is_exact(node) and late.isdisjoint(node.operands)):
+            late.add(node)
+    if not late:
+        return graph, None
+    early = (x for x in graph.nodes if x not in late and x.operands)
+    computed = {x for x in early if x.primitive is p.BOUNDED or not x.primitive.view}
+    handed = [x for x in in_order(graph.outputs, computed) if x in computed]
+    return Graph(graph.inputs, handed), Graph([*graph.inputs, *handed], graph.outputs)
+
+
+def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:
+    """A function that gives the graph's compiled kernel. Until it is called, nothing is loaded."""
+
+    @functools.cache
+    def compiled() -> Kernel:
+        with no_fork:
+            from .pipeline import lower
+
+        return lower(graph, donated).run
+
+    return compiled
+
+
+def warming(graph: Graph, donated: frozenset[int], calls: int) -> Kernel:
+    """A kernel for an exact graph that goes through NumPy for so many calls."""
+    graph = Graph(graph.inputs, list(map(contiguous, graph.outputs)))
+    kernel, compiled = interpret(graph, donated), on_first_use(graph, donated)
+
+    def run(*arrays: Any) -> Any:
+        nonlocal calls, kernel
+        if calls >= 0:
+            calls, kernel = calls - 1, kernel if calls else compiled()
+        return kernel(*arrays)
+
+    return run
+
+
+@functools.lru_cache(256)
+def copier(spec: Spec) -> Kernel:
+    """A kernel that copies an array to row-major order."""
+    x = placeholder(spec)
+    return warming(Graph([x], [copied(x)]), frozenset(), TO_SCHEDULE // (4 * x.size + 1))
+
+
+def may_copy(node: Expr) -> bool:
+    """Whether a node is a large view that, for some strides, must be a copy."""
+    return (node.primitive is RESHAPE or node.primitive is CONTIGUOUS) and node.size >= LARGE
+
+
+def copying_quickly(node: Expr) -> Expr:
+    """The same value, with any such copy made by `copier`."""
+    if not may_copy(node):
+        return node
+    return Expr(_VIEW_OR_COPY, node.operands, (node.primitive,), *node.spec)
+
+
+def _view_or_copy(backend: Backend, expr: Expr) -> Kernel:
+    shape, spec = expr.shape, expr.operands[0].spec
+
+    def reshaped(x: Array) -> Array:
+        try:
+            return x.reshape(shape, copy=False)
+        except ValueError:
+            return copier(spec)(x).reshape(shape)
+
+    if expr.params[0] is RESHAPE:
+        return reshaped
+    return lambda x: x if x.flags.c_contiguous else copier(spec)(x)
+
+
+_VIEW_OR_COPY = Primitive("view_or_copy", _view_or_copy, view=True)
+"""params: the primitive that it stands for, `RESHAPE` or `CONTIGUOUS`."""
+
 
 _FEWEST_CALLS, _CALLS_TO_COMPILE = 4, 40_000
 """The calls into NumPy that take as long as running a small program, and as compiling one."""
@@ -40,7 +158,7 @@ class _Fusing(Engine):
         if not self.fuses(graph):
             return interpret(graph, donated)
         with no_fork:
-            from .lowering import lower, target_for
+            from .pipeline import lower, target_for
 
         # An operation meets new addresses on every call, so a CUDA graph would not pay.
         return lower(graph, donated, target_for(device, replays=False)).run

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.expr import Expr, Shape
-from .steps import Call, Kernel, Schedule, View
-from .terms import Buffer
+from ..core.ir import Expr, Shape
+from .ir.scalar import Buffer
+from .ir.schedule import Call, Kernel, Schedule, View
 
 
 class Target(ABC):

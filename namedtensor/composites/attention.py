@@ -4,18 +4,17 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from ..core.expr import Expr, placeholder
-from ..core.graph import Graph
+from ..core.autograd.vjp import reverse, varying_with
+from ..core.ir import Expr, Graph, placeholder
 from ..core.primitives.attention import attend, attend_gradient
 from ..core.primitives.casts import cast, convert, narrow, widen
 from ..core.primitives.contraction import contract
+from ..core.primitives.creation import full, positions
 from ..core.primitives.pointwise import where
-from ..core.primitives.sources import full, positions
 from ..core.primitives.views import reshape, with_gradient
-from ..core.reverse import reverse, varying_with
 from ..dtypes import HALVES
-from .dropout import dropout
-from .softmax import softmax
+from .activations import softmax
+from .random import dropout
 from .statistics import any_of
 
 # With fewer, the scores are small, and planning a kernel for each new length costs more than them.
@@ -90,7 +89,7 @@ def _composed(
 
 
 def _by_cudnn(q: Expr, k: Expr, v: Expr, causal: bool, scale: Expr | None) -> Expr | None:
-    from ..compiler.cuda.networks import attends
+    from ..compiler.cuda.cudnn import attends
 
     shape, batch = (*q.shape[:-1], v.shape[-1]), math.prod(k.shape[:-3])
     if scale is not None:  # cuDNN's own is fixed when it plans.

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ..core.expr import Expr, Shape
+from ..core.ir import Expr, Shape
 from ..core.primitives.casts import copied
+from ..core.primitives.creation import full
 from ..core.primitives.indexing import Window, update, window
-from ..core.primitives.sources import full
 from ..core.primitives.views import expand, reshape, with_gradient
 
 

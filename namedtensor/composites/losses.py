@@ -1,15 +1,14 @@
 """Losses, element by element or row by row. Each has a gradient that is one pass over its input."""
 
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.casts import cast
+from ..core.primitives.creation import iota, positions
 from ..core.primitives.indexing import gather
 from ..core.primitives.pointwise import chain, equal, exp, expm1, log1p, maximum, where
 from ..core.primitives.reductions import total
-from ..core.primitives.sources import iota, positions
 from ..core.primitives.views import differentiated
 from ..dtypes import Int32
-from .activations import sigmoid_slope
-from .softmax import peak_of, softmax, sparsemax, through_softmax
+from .activations import peak_of, sigmoid_slope, softmax, sparsemax, through_softmax
 
 
 def huber(error: Expr, delta: Expr) -> Expr:

@@ -1,6 +1,6 @@
 """The one formula behind layer, RMS and batch normalisation."""
 
-from ..core.expr import Expr, Shape
+from ..core.ir import Expr, Shape
 from ..core.primitives.casts import widen
 from ..core.primitives.pointwise import chain
 from ..core.primitives.views import differentiated

@@ -9,12 +9,12 @@ import math
 import operator
 from collections.abc import Callable
 
-from ..core.expr import Expr, Shape, Spec
+from ..core.ir import Expr, Shape, Spec
 from ..core.primitives.casts import cast
 from ..core.primitives.convolution import Geometry
+from ..core.primitives.creation import full, positions
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, maximum, not_equal, where
-from ..core.primitives.sources import full, positions
 from ..core.primitives.views import differentiated, expand, reshape
 from ..dtypes import Bool, Int32, Int64
 

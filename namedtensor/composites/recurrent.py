@@ -12,12 +12,12 @@ product and a few multiplications in its loop, and takes the weight's gradient i
 
 from collections.abc import Callable, Sequence
 
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.contraction import contract
+from ..core.primitives.creation import positions
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import equal, tanh, where
 from ..core.primitives.reductions import total
-from ..core.primitives.sources import positions
 from ..core.primitives.views import differentiated, reshape
 from .activations import sigmoid
 from .joining import concat, resized, split, stack

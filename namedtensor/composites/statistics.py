@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ..core.expr import Expr, Shape, Spec
+from ..core.ir import Expr, Shape, Spec
 from ..core.primitives.casts import cast, narrow, widen
+from ..core.primitives.creation import constant, full
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import (
     chain,
@@ -19,7 +20,6 @@ from ..core.primitives.pointwise import (
     where,
 )
 from ..core.primitives.reductions import largest, multiplied, reduced_shape, smallest, total
-from ..core.primitives.sources import constant, full
 from ..core.primitives.views import detach, differentiated, reshape, with_gradient
 from ..dtypes import Bool, Float64, UInt64
 

@@ -7,21 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..dtypes import Floating
-from .expr import Expr, Primitive, placeholder
+from .autograd.vjp import reverse
 from .function import Function
-from .graph import Graph
+from .ir import Expr, Graph, Primitive, placeholder
 from .primitives import views
 from .primitives.casts import CAST, TRANSFER
 from .primitives.contraction import CONTRACT, contract
 from .primitives.convolution import CONVOLVE, IMAGE_GRADIENT
-from .primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window, update, window
+from .primitives.creation import FULL, full, iota
+from .primitives.indexing import GATHER, ROLL, SCATTER, SLICE, UPDATE, Window, roll, update, window
 from .primitives.pointwise import Pointwise, broadcast_shape
-from .primitives.reductions import ArgReduction, Reduction, total
-from .primitives.sequential import CUMSUM, ROLL, roll
+from .primitives.reductions import CUMSUM, ArgReduction, Reduction, total
 from .primitives.sorting import ARGSORT, SORT
-from .primitives.sources import FULL, full, iota
 from .primitives.views import expand, permute, reshape
-from .reverse import reverse
 
 
 class Operand(NamedTuple):

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..backends import backend_for
-from ..remembering import remembered
-from .expr import HOST, Expr, Kernel, Spec, placeholder
-from .graph import Graph, in_order
+from ..cache import remembered
 from .interpreter import interpret
+from .ir import HOST, Expr, Graph, Kernel, Spec, in_order, placeholder
 from .primitives.pointwise import BOUNDED
 
 _FEWEST_TO_REUSE = 1 << 13

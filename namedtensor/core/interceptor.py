@@ -12,7 +12,7 @@ from .values import Cell, Node, Value, Variable, run
 from .writing import swap
 
 if TYPE_CHECKING:
-    from .custom import Custom
+    from .autograd.tape import Custom
 
 V = TypeVar("V", bound=Variable)
 

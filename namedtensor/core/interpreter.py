@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import Backend, backend_for
-from .expr import HOST, INPUT, Expr, Kernel
-from .graph import Graph
+from .ir import HOST, INPUT, Expr, Graph, Kernel
 from .primitives.pointwise import Pointwise
 from .primitives.views import PERMUTE
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from .expr import Spec
     from .function import Function
+    from .ir import Spec
     from .values import Cell, Value, Variable
 
 R = TypeVar("R")
@@ -42,6 +42,11 @@ class Transaction(Recorder, Protocol):
     """The recorder of a compiled call, which keeps its writes to itself until it commits."""
 
     staged: dict[Cell, Any]
+    is_frozen: bool
+    """It will be replayed without its Python."""
+
+    def refuse(self, deed: str, way_out: str = ...) -> NoReturn:
+        """Raise the error for something that a replay would not do again."""
 
     def spec_of(self, value: Value) -> Spec | None:
         """The spec of a value, if it is one that has been recorded and has not run."""

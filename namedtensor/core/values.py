@@ -6,9 +6,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .expr import Kernel, Spec
 from .function import Function
 from .interpreter import quiet
+from .ir import Kernel, Spec
 from .mode import thread
 
 

@@ -14,7 +14,7 @@ from operator import is_
 from sys import getrefcount
 from typing import Any
 
-from ..forking import hold_at_fork
+from ..fork import hold_at_fork
 from .function import Function, Owner
 from .interpreter import quiet
 from .mode import thread

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..named.showing import VIEWS
+from ..named.ops.interop import VIEWS
 
 
 def _html(thing: Any) -> str:
@@ -12,7 +12,7 @@ def _html(thing: Any) -> str:
 
 
 def _plot(*arguments: Any) -> Any:
-    from ..named.exchange import optional
+    from ..named.ops.interop import optional
 
     optional("matplotlib", "plot()")
     from .plots import plot

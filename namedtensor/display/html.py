@@ -17,9 +17,9 @@ from ..core.values import Leaf
 from ..dims import Dim
 from ..dtypes import Bool
 from ..named.base import AnyTensor, Named
-from ..named.conversion import print_options
-from ..named.parameters import is_parameter
-from ..nn import holding, module as modules
+from ..named.ops.conversion import print_options
+from ..named.state import is_parameter
+from ..nn import module as modules, parameter_discovery
 from .colours import Scale, numbers, shrunk
 
 _MOST_PANELS = 8
@@ -161,7 +161,7 @@ def _png(pixels: NDArray[np.uint8]) -> str:
 
 def _count(holder: object) -> int:
     """How many numbers are trained within, counting a shared parameter once."""
-    held = (x for _, x, _ in holding.contents(holder) if isinstance(x, Named))
+    held = (x for _, x, _ in parameter_discovery.contents(holder) if isinstance(x, Named))
     sizes = {x._edge: math.prod(x._layout.spec.shape) for x in held if type(x._edge) is Leaf}
     return sum(sizes.values())
 
@@ -176,9 +176,11 @@ def _member(key: str, held: Any, total: int, above: tuple[int, ...]) -> str:
         row = f"<div>{label}{_type(tensor)} {_faint(', '.join(notes))}</div>"
         return "" if type(held._edge) is list else row
     is_module = isinstance(held, modules.Module)
-    if id(held) in above or not (is_module or holding.contents(held)):
+    if id(held) in above or not (is_module or parameter_discovery.contents(held)):
         return ""
-    members = [(str(k), x) for k, x in holding.members(held) if not str(k).startswith("_")]
+    members = [
+        (str(k), x) for k, x in parameter_discovery.members(held) if not str(k).startswith("_")
+    ]
     notes = [f"{k}={x!r}" for k, x in members if is_module and modules._is_setting(x)]
     notes += ["eval"] * (is_module and not above and not held.training)
     heading = f"{label}<b>{escape(type(held).__name__)}</b> {_faint(', '.join(notes))}"

@@ -20,7 +20,7 @@ from ..dims import listed, name_of
 from ..errors import SizeError
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
-from ..named.symbolic import axis
+from ..named.tracing import axis
 from ..rules import Name
 from .colours import NOT_A_NUMBER, POSITIVE, Scale, numbers, shrunk
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any, TypeVar
 from typing_extensions import override
 
 from .. import checkpoints
-from ..checkpoints.files import Path
-from ..checkpoints.state import Flattened
+from ..checkpoints import Flattened
+from ..checkpoints.format import Path
 from ..compiler.eager import ENGINE
-from ..core.custom import Custom
+from ..core.autograd.tape import Custom
 from ..core.primitives.views import move_axis, reshape
 from ..core.values import Variable, read, run, variable_of
 from ..core.writing import write
@@ -23,13 +23,13 @@ from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator, set_rank
-from ..named.layout import Layout, layout_of
+from ..named.spec import Layout, layout_of
 from ..named.state import refuse_if_frozen, with_gradients
-from ..named.symbolic import axis, expr, labelled
+from ..named.tracing import axis, expr, labelled
 from ..optim.arguments import distinct_leaves
-from ..rules import storage
-from . import buckets
-from .exchanges import agree, claim_of, exchange
+from ..rules import interop
+from . import collectives
+from .collectives import agree, claim_of, exchange
 from .link import Claim, Kind, Link, connect
 from .machine import choose_device, share_cores
 
@@ -96,7 +96,7 @@ class World:
         self.generator: Generator = _OwnStream()
         """Draws that differ on each rank, as dropout's do. Others are the same on all."""
 
-    def shard(self, x: T, dim: DimLike) -> Annotated[T, storage.across_ranks]:
+    def shard(self, x: T, dim: DimLike) -> Annotated[T, interop.across_ranks]:
         """This rank's equal, consecutive share of `x` along `dim`."""
         size = self._size("shard", x, dim)
         if self._link:
@@ -108,19 +108,19 @@ class World:
             )
         return self._own_part(x, name_of(dim))  # type: ignore[no-any-return]
 
-    def gather(self, x: T, dim: DimLike) -> Annotated[T, storage.across_ranks]:
+    def gather(self, x: T, dim: DimLike) -> Annotated[T, interop.across_ranks]:
         """Every rank's `x`, joined along `dim` in the order of the ranks."""
         self._size("gather", x, dim)
         return self._gathered(x, name_of(dim))  # type: ignore[no-any-return]
 
-    def sum(self, x: AnyTensor) -> Annotated[AnyTensor, storage.rank_total]:
+    def sum(self, x: AnyTensor) -> Annotated[AnyTensor, interop.rank_total]:
         """The sum of every rank's `x`, aligned by name. Bool and integers give Int64."""
-        dtype = check(storage.rank_total, "sum", None, x).dtype
+        dtype = check(interop.rank_total, "sum", None, x).dtype
         return self._summed("sum()", x.astype(Float32 if dtype in HALVES else dtype)).astype(dtype)
 
-    def mean(self, x: AnyTensor) -> Annotated[AnyTensor, storage.rank_average]:
+    def mean(self, x: AnyTensor) -> Annotated[AnyTensor, interop.rank_average]:
         """The mean of every rank's `x`, aligned by name. It has the dtype of `x.mean()`."""
-        dtype = check(storage.rank_average, "mean", None, x).dtype
+        dtype = check(interop.rank_average, "mean", None, x).dtype
         total = self._summed("mean()", x.astype(Float32 if dtype in HALVES else dtype))
         return (total / self.size).astype(dtype)
 
@@ -145,11 +145,11 @@ class World:
 
     def average_gradients(self, parameters: Iterable[AnyTensor]) -> None:
         """Replace each gradient by its mean over the ranks. Call it after `backward`."""
-        tensors = distinct_leaves(buckets.CALL, parameters)
+        tensors = distinct_leaves(collectives.CALL, parameters)
         if self._link is None:
             return
         layouts = tuple([x._layout for x in tensors])
-        claim, planned = buckets.plan(layouts, with_gradients(tensors), self.size)
+        claim, planned = collectives.plan(layouts, with_gradients(tensors), self.size)
         if not planned:
             agree(self._link, claim, tensors[0].device)
         leaves: list[Any] = [x._edge for x in tensors]
@@ -188,7 +188,7 @@ class World:
 
     def _size(self, name: str, x: Any, dim: DimLike) -> Dim:
         try:
-            check(storage.across_ranks, name, None, x, dim)
+            check(interop.across_ranks, name, None, x, dim)
             with naming_the_call(name, dim):
                 size: Dim = x.shape[axis(x, dim)]
         except NamedTensorError:

@@ -5,7 +5,204 @@ call into tokens and the rule's result into a type (`translation`), and reports 
 Calls that have no rule, but would lose a type, are in `functions`, `compiled` and `scalars`.
 """
 
-from .hooks import NamedTensorPlugin
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from mypy import plugin, types
+from mypy.erasetype import erase_typevars
+from mypy.nodes import (
+    ARG_STAR,
+    CallExpr,
+    Decorator,
+    FuncDef,
+    MypyFile,
+    OverloadedFuncDef,
+    SymbolNode,
+    TypeInfo,
+    Var,
+)
+from mypy.operators import reverse_op_methods
+from mypy.typeops import bind_self
+from mypy.types import CallableType, Type, get_proper_type
+
+from .calls import CallContext, SignatureContext, check_call, check_property
+from .functions import (
+    COMPILE,
+    COMPILED_CALL,
+    DECORATE,
+    call_wrapped,
+    check_signature,
+    could_bind_twice,
+    has_segment,
+    is_by_name,
+    remember_wrapped,
+)
+from .marks import SOURCES, Operation, analyze_annotated, definition_of, digest, operation_of
+from .scalars import as_method, defer_to_tensor, real_power, real_ufunc
+from .translation import TENSOR, is_tensor
+
+_NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
+_MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
+# Older releases of NumPy declare a scalar's comparisons as instances of these protocols.
+_OLD_COMPARISON = re.compile(r"\._ComparisonOp([LG][TE])$")
+_WITHOUT_A_RULE: dict[str, Callable[[CallContext], Type]] = {
+    "builtins.abs": functools.partial(as_method, "__abs__"),
+    "builtins.pow": functools.partial(as_method, "__pow__"),
+    "builtins.float.__pow__": real_power,
+    "builtins.float.__rpow__": real_power,
+    "numpy._typing._ufunc._UFunc_Nin1_Nout1.__call__": real_ufunc,
+    "numpy._typing._ufunc._UFunc_Nin2_Nout1.__call__": real_ufunc,
+    COMPILE: remember_wrapped,
+    DECORATE: remember_wrapped,
+}
+_PACKAGE = Path(__file__).parent.parent
+# The generated stub, which is there for checkers that lack the plugin.
+_OVERLOADS = "namedtensor.named.overloads"
+
+
+class NamedTensorPlugin(plugin.Plugin):
+    """Infers and checks the dims and dtype of every operation that names a rule."""
+
+    def set_modules(self, modules: dict[str, MypyFile]) -> None:
+        """Keep the modules, where rules are looked up."""
+        super().set_modules(modules)
+        self.modules = modules
+
+    @functools.cached_property
+    def _own_digest(self) -> str:
+        return digest(*sorted([*_PACKAGE.glob("rules/*.py"), *_PACKAGE.glob("mypy_plugin/*.py")]))
+
+    def report_config_data(self, ctx: plugin.ReportConfigContext) -> object:
+        """What a module's cached results depend on, besides the interfaces that it imports."""
+        path = SOURCES[ctx.id] = Path(ctx.path)
+        if path.suffix != ".py" or not path.is_file():
+            return None
+        # The body of a user's rule is part of its module's interface.
+        return [self._own_digest, digest(path) if b"TensorType" in path.read_bytes() else None]
+
+    def get_type_analyze_hook(
+        self, fullname: str
+    ) -> Callable[[plugin.AnalyzeTypeContext], Type] | None:
+        """Read the rule in `Annotated[...]`."""
+        return analyze_annotated if fullname in types.ANNOTATED_TYPE_NAMES else None
+
+    def get_customize_class_mro_hook(
+        self, fullname: str
+    ) -> Callable[[plugin.ClassDefContext], None] | None:
+        """Uncover the real methods of NamedTensor."""
+        return _drop_overloads if fullname == TENSOR else None
+
+    def get_function_signature_hook(
+        self, fullname: str
+    ) -> Callable[[SignatureContext], CallableType] | None:
+        """Adjust a signature before mypy checks a call against it."""
+        if fullname == COMPILED_CALL:
+            return call_wrapped
+        node = self._find(fullname)
+        parent, _, name = fullname.rpartition(".")
+        if parent.startswith("numpy.") and (match := _OLD_COMPARISON.search(parent)):
+            return functools.partial(defer_to_tensor, _MIRRORED[f"__{match[1].lower()}__"])
+        owner = self._class(parent) if name in _MIRRORED else None
+        if owner and any(base.fullname in _NUMBERS for base in owner.mro):
+            return functools.partial(defer_to_tensor, _MIRRORED[name])
+        if operation := self._operation(node):
+            is_overloaded = isinstance(node, OverloadedFuncDef) or fullname.startswith(_OVERLOADS)
+            if _is_typed_for_other_checkers(operation, is_overloaded):
+                return functools.partial(_loosened, operation)
+            return _unpackable
+        # A nested function has a bare name, and cannot be looked up.
+        is_nested = fullname.isidentifier()
+        definition = definition_of(node) if isinstance(node, FuncDef | Decorator) else None
+        if (
+            is_nested
+            or (isinstance(node, Decorator | Var) and is_by_name(node.type))
+            or (definition and could_bind_twice(definition.signature))
+            or (definition and has_segment(definition.signature))
+        ):
+            return functools.partial(check_signature, name)
+        return None
+
+    def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
+        """Apply the rule to a call."""
+        if fullname in _WITHOUT_A_RULE:
+            return _WITHOUT_A_RULE[fullname]
+        operation = self._operation(self._find(fullname))
+        return functools.partial(check_call, operation) if operation else None
+
+    get_method_signature_hook = get_function_signature_hook
+    get_method_hook = get_function_hook
+
+    def get_attribute_hook(self, fullname: str) -> Callable[[plugin.AttributeContext], Type] | None:
+        """Apply the rule to a property."""
+        node = self._find(fullname)
+        getter = node.items[0] if isinstance(node, OverloadedFuncDef) and node.items else node
+        if isinstance(getter, Decorator) and getter.var.is_property:
+            operation = self._operation(getter)
+            return functools.partial(check_property, operation) if operation else None
+        return None
+
+    def _find(self, fullname: str) -> SymbolNode | None:
+        """A function, or a method wherever the class inherits it from."""
+        parent, _, name = fullname.rpartition(".")
+        if parent in self.modules:
+            symbol = self.modules[parent].names.get(f"_{name}" if parent == _OVERLOADS else name)
+        else:
+            owner = self._class(parent)
+            symbol = owner.get(name) if owner else None
+        return symbol.node if symbol else None
+
+    def _class(self, fullname: str) -> TypeInfo | None:
+        symbol = self.lookup_fully_qualified(fullname) if "." in fullname else None
+        return symbol.node if symbol and isinstance(symbol.node, TypeInfo) else None
+
+    def _operation(self, node: SymbolNode | None) -> Operation | None:
+        definition = definition_of(node)
+        return operation_of(definition, self.modules) if definition else None
+
+
+def _drop_overloads(ctx: plugin.ClassDefContext) -> None:
+    info = ctx.cls.info
+    info.mro = [base for base in info.mro if base.module_name != _OVERLOADS]
+    info.bases = [base for base in info.bases if base.type.module_name != _OVERLOADS]
+
+
+def _is_typed_for_other_checkers(operation: Operation, is_overloaded: bool) -> bool:
+    """Whether overloads or type variables work out a result that the rule gives as well."""
+    signature = operation.definition.signature
+    result = get_proper_type(signature.ret_type)
+    if is_overloaded:
+        return not isinstance(result, types.AnyType)
+    return bool(signature.variables) and is_tensor(result)
+
+
+def _loosened(operation: Operation, ctx: SignatureContext) -> CallableType:
+    """The implementation's signature, without variables that mypy would solve from the context."""
+    definition = operation.definition
+    signature = definition.signature
+    if isinstance(ctx, plugin.MethodSigContext) and definition.owner:
+        through_class = isinstance(ctx.type, types.FunctionLike | types.TypeType)
+        if definition.is_class_method or not (through_class or definition.is_static):
+            signature = bind_self(signature, ctx.type, definition.is_class_method)
+    erased = get_proper_type(erase_typevars(signature))
+    assert isinstance(erased, CallableType)
+    # mypy answers a bad argument with a list of the overloads, where the rule has better words.
+    return _with_any_star(erased.copy_modified(variables=[]), ctx)
+
+
+def _unpackable(ctx: SignatureContext) -> CallableType:
+    """Let `*dims: Dim` take `*x.shape` in generic code, where `*B` cannot be declared as dims."""
+    is_unpacked = isinstance(ctx.context, CallExpr) and ARG_STAR in ctx.context.arg_kinds
+    return _with_any_star(ctx.default_signature, ctx) if is_unpacked else ctx.default_signature
+
+
+def _with_any_star(signature: CallableType, ctx: SignatureContext) -> CallableType:
+    anything = ctx.api.named_generic_type("builtins.object", [])
+    formals = zip(signature.arg_types, signature.arg_kinds, strict=True)
+    return signature.copy_modified(
+        arg_types=[anything if kind == ARG_STAR else formal for formal, kind in formals]
+    )
 
 
 def plugin(version: str) -> type[NamedTensorPlugin]:

@@ -1,4 +1,4 @@
-"""Calls to a user's functions: those that take dims by name, and those with dim variables."""
+"""Calls to a user's functions: those that are compiled, take dims by name or have dim variables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -7,14 +7,15 @@ from mypy import nodes, types
 from mypy.checker import TypeChecker
 from mypy.erasetype import erase_typevars
 from mypy.expandtype import expand_type
-from mypy.types import CallableType, Instance, Type, get_proper_type, get_proper_types
+from mypy.plugin import MethodSigContext
+from mypy.types import CallableType, Instance, ProperType, Type, get_proper_type, get_proper_types
 
 from .. import rules
 from ..dims import is_dim
 from ..rules import Name, TensorType
-from .calls import SignatureContext, guarded
-from .marks import marks_of
-from .translation import ANY, DIM, Alternatives, Translator, has_base, is_tensor
+from .calls import CallContext, SignatureContext, guarded
+from .marks import definition_of, marks_of
+from .translation import ANY, DIM, Alternatives, Translator, has_base, is_tensor, result_of_call
 
 Solution = dict[types.TypeVarId, Type]
 
@@ -267,3 +268,41 @@ def _rewrite(
     if isinstance(typ, Instance) and is_tensor(typ):
         return change(typ)
     return expand_type(annotation, solution or {})
+
+
+_MODULE = "namedtensor.jit.api"
+COMPILE, DECORATE = f"{_MODULE}.compile", f"{_MODULE}._Decorator.__call__"
+COMPILED_CALL = f"{_MODULE}._CompiledFrom.__call__"
+
+
+def remember_wrapped(ctx: CallContext) -> Type:
+    """The result of `nt.compile`, with the type of what it wraps if that is needed."""
+    compiled = get_proper_type(ctx.default_return_type)
+    wrapped = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
+    if not (isinstance(compiled, Instance) and _needs_the_plugin(wrapped)):
+        return ctx.default_return_type
+    info = cast(TypeChecker, ctx.api).modules[_MODULE].names["_CompiledFrom"].node
+    assert isinstance(info, nodes.TypeInfo)
+    return Instance(info, [*compiled.args, wrapped])
+
+
+def _needs_the_plugin(callee: ProperType) -> bool:
+    if not isinstance(callee, Instance):
+        return is_by_name(callee) or (isinstance(callee, CallableType) and could_bind_twice(callee))
+    symbol = callee.type.get("__call__")
+    definition = definition_of(symbol.node) if symbol else None
+    if definition and (
+        marks_of(definition.signature, "rule") or could_bind_twice(definition.signature)
+    ):
+        return True
+    return symbol is not None and is_by_name(symbol.type)
+
+
+def call_wrapped(ctx: SignatureContext) -> CallableType:
+    """A signature that takes anything, and gives what the wrapped callable does."""
+    compiled = get_proper_type(ctx.type) if isinstance(ctx, MethodSigContext) else ANY
+    if not (isinstance(compiled, Instance) and isinstance(ctx.context, nodes.CallExpr)):
+        return ctx.default_signature
+    result = result_of_call(cast(TypeChecker, ctx.api), compiled.args[-1], ctx.context)
+    kinds = [nodes.ARG_STAR, nodes.ARG_STAR2]
+    return CallableType([ANY, ANY], kinds, [None, None], result, ctx.default_signature.fallback)

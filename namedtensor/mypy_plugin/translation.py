@@ -17,7 +17,7 @@ from .. import dtypes, rules
 from ..dims import Dim, DimMeta, is_twin, twin
 from ..dtypes import DType, DTypeMeta
 from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
-from ..rules.tokens import dim_stand_in, dtype_stand_in, leaves
+from ..rules.abstract import dim_stand_in, dtype_stand_in, leaves
 from .marks import marked
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"

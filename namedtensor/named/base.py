@@ -10,7 +10,7 @@ from ..core.values import Edge, Leaf, Value, Variable
 from ..dims import Dim
 from ..dtypes import Floating
 from ..errors import DTypeError
-from .layout import Layout
+from .spec import Layout
 
 INDEXED = object()
 

@@ -7,9 +7,9 @@ from typing import Any
 from .. import rules
 from ..dims import DimMeta
 from ..errors import NamedTensorError
-from .arguments import OWN_KEYS
 from .base import Named
-from .symbolic import token
+from .signature import OWN_KEYS
+from .tracing import token
 
 _MOST_VERDICTS = 4096
 _verdicts: dict[object, Any] = {}
@@ -28,7 +28,7 @@ def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
         elif kind is int or kind is float or type(kind) is DimMeta:
             parts.append((type, kind))
         else:
-            parts.append(rules.tokens.tokenize(token(argument)))
+            parts.append(rules.abstract.tokenize(token(argument)))
     key = tuple(parts)
     verdict = _verdicts.get(key, _verdicts)
     if verdict is _verdicts:

@@ -15,60 +15,17 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from ..core.expr import Expr
-from ..core.tape import apply, apply_binary, apply_many, apply_unary
+from ..core.autograd.tape import apply, apply_binary, apply_many, apply_unary
 from ..core.values import Leaf
-from .arguments import OWN_KEYS, as_number, split
 from .base import INDEXED, AnyTensor, Named, Number, Operand, new_leaf
-from .plans import Cut, Plan, Planner
+from .plan_cache import Cut, Plan, PlanCache, remember
+from .signature import OWN_KEYS, as_number
 from .writes import goes_to_a_name, write_results, write_to_gradient
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_MOST_PLANS = 1024
-
-
-def _remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
-    if len(plans) >= _MOST_PLANS:
-        for oldest in list(plans)[: _MOST_PLANS // 4]:
-            plans.pop(oldest, None)
-    plans[key] = plan
-
-
-class _Operation(Planner):
-    """A planner that remembers its plans."""
-
-    def __init__(self, body: Callable[..., Any], name: str | None, cut: Cut, writes: bool) -> None:
-        super().__init__(body, name or body.__name__, cut, writes)
-        self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
-        """By the count of arguments and the keywords: which take numbers, and the plans."""
-
-    def find(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
-    ) -> Plan | None:
-        """The plan for a call, whose operands go in `operands`. Inside a body there is none."""
-        spelling = (len(args), *kwargs) if kwargs else len(args)
-        try:
-            take_numbers, plans = self.spellings[spelling]
-        except KeyError:
-            flags = self.signature.take_numbers(len(args), *kwargs)
-            take_numbers, plans = sum(flag << i for i, flag in enumerate(flags)), {}
-            self.spellings[spelling] = take_numbers, plans
-        key = split((*args, *kwargs.values()) if kwargs else args, take_numbers, operands)
-        try:
-            plan = plans.get(key)
-        except TypeError as error:
-            self.plan(args, kwargs, operands)  # The rule or the body has a better message.
-            raise TypeError(f"{self.name}() takes tensors, dims and numbers: {error}") from None
-        if plan is None:
-            if any(isinstance(x._value, Expr) for x in operands):
-                return None
-            plan = self.plan(args, kwargs, operands)
-            _remember(plans, key, plan)
-        return plan
 
 
 def _results(plan: Plan, operands: list[Named]) -> Any:
@@ -88,7 +45,7 @@ def _results(plan: Plan, operands: list[Named]) -> Any:
     return result
 
 
-def _general(operation: _Operation) -> Callable[..., Any]:
+def _general(operation: PlanCache) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         operands: list[Named] = []
         plan = operation.find(args, kwargs, operands)
@@ -97,7 +54,7 @@ def _general(operation: _Operation) -> Callable[..., Any]:
     return function
 
 
-def _method(operation: _Operation) -> Callable[..., Any]:
+def _method(operation: PlanCache) -> Callable[..., Any]:
     """A shortcut for one tensor and settings that are their own key, such as bare dims."""
     plans: dict[object, Plan] = {}
 
@@ -113,7 +70,7 @@ def _method(operation: _Operation) -> Callable[..., Any]:
                 return operation.nested((self, *args), kwargs, operands)
             if kwargs or not (plan.unary and OWN_KEYS.issuperset(map(type, args))):
                 return _results(plan, operands)
-            _remember(plans, (self._layout, args), plan)
+            remember(plans, (self._layout, args), plan)
         result = Named._concrete()
         result._layout = plan.layout
         apply_unary(plan.function, self, result)
@@ -122,7 +79,7 @@ def _method(operation: _Operation) -> Callable[..., Any]:
     return method
 
 
-def _binary(operation: _Operation) -> Callable[..., Any]:
+def _binary(operation: PlanCache) -> Callable[..., Any]:
     """A shortcut for a tensor and one other operand."""
     plans: dict[object, Plan] = {}
 
@@ -136,7 +93,7 @@ def _binary(operation: _Operation) -> Callable[..., Any]:
                 return operation.nested((self, other), {}, operands)
             if operand is None or plan.several:
                 return _results(plan, operands)
-            _remember(plans, (self._layout, operand._layout), plan)
+            remember(plans, (self._layout, operand._layout), plan)
         if plan.limits:
             plan.check_numbers((self, operand))
         result = Named._concrete()
@@ -163,7 +120,7 @@ def operation(body: Any = None, /, *, name: str | None = None, cut: Cut = False)
     shortcut = _method if parameters[:1] == ("self",) else _general
     if parameters == ("self", "other") and body.__annotations__["other"] in _OPERANDS:
         shortcut = _binary
-    return functools.update_wrapper(shortcut(_Operation(body, name, cut, writes=False)), body)
+    return functools.update_wrapper(shortcut(PlanCache(body, name, cut, writes=False)), body)
 
 
 _OPERANDS: tuple[object, ...] = (AnyTensor, Number, Operand)
@@ -177,7 +134,7 @@ def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F
     """
 
     def decorate(body: Any) -> Any:
-        operation = _Operation(body, name, cut=False, writes=True)
+        operation = PlanCache(body, name, cut=False, writes=True)
 
         anew = _general(operation)
 

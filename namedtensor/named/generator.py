@@ -14,22 +14,22 @@ import numpy as np
 from typing_extensions import override
 
 from ..backends import backend_for
+from ..cache import WeakTable
 from ..compiler.eager import ENGINE
 from ..composites.random import GOLDEN
-from ..core.expr import Spec
 from ..core.function import Function
 from ..core.interceptor import random_key
+from ..core.ir import Spec
 from ..core.mode import outside, thread
 from ..core.values import current, run, value_of
 from ..core.writing import write
 from ..dtypes import UInt64
-from ..remembering import WeakTable
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
-from .layout import layout_of
+from .loading import Stateful
+from .spec import layout_of
 from .state import convert, frozen_recording
-from .stateful import Stateful
-from .symbolic import expr, labelled
+from .tracing import expr, labelled
 
 R = TypeVar("R")
 

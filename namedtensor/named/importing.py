@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import rules
 from ..backends import Array, backend_for, dtype_of, numpy_dtype
-from ..compiler.copying import copier
-from ..compiler.work import LARGE
-from ..core.expr import Shape, Spec
+from ..compiler.cost_model import LARGE
+from ..compiler.eager import copier
 from ..core.interpreter import quiet
+from ..core.ir import Shape, Spec
 from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
@@ -20,9 +20,9 @@ from ..dtypes import BFloat16, DType, Float32, Float64, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
-from .creation import spec_of
-from .layout import Layout, layout_of
 from .limits import require_representable
+from .ops.creation import spec_of
+from .spec import Layout, layout_of
 
 _DEEPEST = 64
 _NUMBERS = {bool, int, float}

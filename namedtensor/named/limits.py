@@ -5,8 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..core.expr import HOST, Expr
-from ..core.graph import Graph
+from ..core.ir import HOST, Expr, Graph
 from ..core.primitives.casts import CAST
 from ..core.primitives.indexing import SCATTER, UPDATE
 from ..core.primitives.pointwise import WHERE

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import rules
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives import reductions, views
 from ..core.primitives.casts import convert
 from ..core.primitives.contraction import contract
@@ -22,7 +22,7 @@ from .base import AnyTensor, Named, Operand
 from .checks import naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
-from .symbolic import device_of, expr, labelled, token
+from .tracing import device_of, expr, labelled, token
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 

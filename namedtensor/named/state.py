@@ -6,16 +6,53 @@ Moving it, updating it and loading into it all give the same object another valu
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..compiler.recording.watcher import Watcher
-from ..core.mode import outside, thread, watch
+from ..cache import WeakTable
+from ..core.mode import Transaction, outside, thread, watch
 from ..core.values import Leaf, read
 from ..core.writing import swap, write
 from ..dtypes import DType
-from .base import AnyTensor, new_leaf, tensor_of
-from .layout import layout_of
+from .base import AnyTensor, Named, new_leaf, tensor_of
+from .spec import layout_of
+
+_by_id = WeakTable[int, Named]()
+_by_size: defaultdict[int, WeakTable[int, Named]] = defaultdict(WeakTable)
+_registrations = 0
+
+
+def register(tensor: Named) -> None:
+    """Make a tensor a parameter for the rest of its life, frozen or not."""
+    global _registrations
+    if not is_registered(tensor):
+        for table in (_by_size[math.prod(tensor._layout.spec.shape)], _by_id):
+            table.add(id(tensor), tensor)
+        _registrations += 1
+
+
+def is_registered(tensor: Named) -> bool:
+    """Whether a tensor came from `nn.parameter`, or has been a module's parameter."""
+    return id(tensor) in _by_id
+
+
+def is_parameter(tensor: Named) -> bool:
+    """Whether a tensor collects a gradient, or would if it were not frozen."""
+    return type(tensor._edge) is Leaf or id(tensor) in _by_id
+
+
+def registrations() -> int:
+    """A count that grows whenever there is a new parameter."""
+    return _registrations
+
+
+def of_size(size: int) -> list[Named]:
+    """The registered parameters that have this many elements."""
+    references = _by_size.get(size, WeakTable()).copy().values()
+    return [tensor for reference in references if (tensor := reference()) is not None]
+
 
 Change = tuple[AnyTensor, type[DType], str]
 
@@ -58,10 +95,10 @@ def snapshot(tensors: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
     return {key: tensor_of(x._layout, value).detach() for (key, x), value in held}
 
 
-def frozen_recording() -> Watcher | None:
+def frozen_recording() -> Transaction | None:
     """The recording that this thread is making, if it will be replayed without its Python."""
     transaction = thread.mode.transaction
-    return transaction if isinstance(transaction, Watcher) else None
+    return transaction if transaction is not None and transaction.is_frozen else None
 
 
 def refuse_if_frozen(deed: str) -> None:

@@ -6,30 +6,26 @@ from .. import rules
 from ..dims import Dim
 from ..dtypes import DType
 from ..errors import DimError
-from .activations import Activations
-from .along import Along
-from .arithmetic import Arithmetic
 from .base import AnyTensor, DimLike, Named
 from .checks import check, naming_the_call
-from .choosing import Choosing
-from .comparison import Comparison
-from .contraction import Contraction
-from .conversion import Conversion
-from .exchange import Exchange
-from .expecting import Expecting
-from .gradients import Gradients
 from .importing import require_fit
-from .indexing import Indexing
-from .joining import Cutting
+from .ops.activations import Activations
+from .ops.arithmetic import Arithmetic
+from .ops.comparison import Comparison
+from .ops.contraction import Contraction
+from .ops.conversion import Conversion
+from .ops.gradients import Gradients
+from .ops.indexing import Indexing
+from .ops.interop import Exchange
+from .ops.joining import Cutting
+from .ops.math import Pointwise
+from .ops.matrices import Triangles
+from .ops.reductions import Reductions
+from .ops.scatter import Placing
+from .ops.shape import Rearranging
 from .overloads import Overloads
-from .placing import Placing
-from .pointwise import Pointwise
 from .positional import Tensor, relabelled, unnamed
-from .rearranging import Rearranging
-from .reductions import Reductions
-from .showing import Showing
-from .spreading import Spreading
-from .symbolic import axis
+from .tracing import axis
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 Dims = TypeVarTuple("Dims")
@@ -41,20 +37,16 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Arithmetic,
     Comparison,
     Pointwise,
-    Choosing,
     Activations,
     Reductions,
-    Along,
     Contraction,
     Rearranging,
-    Spreading,
+    Triangles,
     Cutting,
     Indexing,
     Placing,
     Conversion,
     Exchange,
-    Expecting,
-    Showing,
     Gradients,
     Generic[DT, *Dims],
 ):

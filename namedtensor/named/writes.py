@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from ..core.grad_mode import in_no_grad
+from ..core.autograd.grad_mode import in_no_grad
+from ..core.autograd.tape import apply, next_position
 from ..core.mode import thread
-from ..core.tape import apply, next_position
 from ..core.values import Edge, Leaf, Variable, current
 from ..core.writing import run_replacing, write
 from ..errors import WriteError
-from ..forking import hold_at_fork
+from ..fork import hold_at_fork
 from .base import Named, tensor_of
-from .layout import layout_of
-from .parameters import is_registered
-from .plans import Plan
+from .plan_cache import Plan
+from .spec import layout_of
+from .state import is_registered
 
 _taping = threading.RLock()
 """Held over a write that goes on the tape, which cannot start again as others do."""

@@ -1,10 +1,10 @@
 """Modules, layers and losses."""
 
-from ..rules.sequences import Cell as Cell
+from ..rules.layers import Cell as Cell
 from .activations import GELU as GELU, ReLU as ReLU, Sigmoid as Sigmoid, Tanh as Tanh
-from .attending import MultiHeadAttention as MultiHeadAttention, attention as attention
+from .attention import MultiHeadAttention as MultiHeadAttention, attention as attention
 from .convolution import Conv1d as Conv1d, Conv2d as Conv2d, conv2d as conv2d
-from .dropping import Dropout as Dropout, dropout as dropout
+from .dropout import Dropout as Dropout, dropout as dropout
 from .linear import Embedding as Embedding, Linear as Linear
 from .losses import (
     binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,

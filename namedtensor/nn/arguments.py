@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import rules
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
 from ..dims import Dim, listed
 from ..dtypes import REALS, Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
 from ..named.checks import check
-from ..named.random import rand
-from ..named.symbolic import arranged, expr
+from ..named.ops.random import rand
+from ..named.tracing import arranged, expr
 from ..rules import layers
 from .module import parameter
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeAlias, TypeVar, TypeVarTuple
 
 from .. import rules
-from ..core.expr import Shape
+from ..core.ir import Shape
 from ..core.primitives.casts import cast
 from ..core.primitives.convolution import Geometry, convolve
 from ..core.primitives.views import reshape
@@ -14,7 +14,7 @@ from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.symbolic import arranged, axes, expr, labelled, token
+from ..named.tracing import arranged, axes, expr, labelled, token
 from ..rules import layers
 from .arguments import (
     default_bound,
@@ -117,7 +117,7 @@ def conv2d(
     """Slide `weight` over two dims of `x`. It has the dims of a `Conv2d`'s, in any order.
 
     >>> blur = nt.ones(Hidden(1), Channel(1), Height(2), Width(2))
-    >>> nn.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
+    >>> layers.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
     [[[4.0, 4.0]]]
     """
     channels = layers.channels_of(token(x), token(weight), rules.as_dims(over))

@@ -11,10 +11,10 @@ from ..dtypes import Float32, Floating
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.indexing import Picks
-from ..named.random import randn
-from ..named.symbolic import expr, labelled, token
+from ..named.ops.indexing import Picks
+from ..named.ops.random import randn
 from ..named.tensor import NamedTensor
+from ..named.tracing import expr, labelled, token
 from ..rules import layers
 from .arguments import (
     default_bound,

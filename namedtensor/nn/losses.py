@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from .. import rules
 from ..composites import losses as formulas
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.pointwise import bounded, not_equal, where
 from ..core.primitives.reductions import total
@@ -13,9 +13,9 @@ from ..core.primitives.views import reshape
 from ..dtypes import Int64
 from ..named.base import AnyTensor, DimLike, Number
 from ..named.dispatch import operation
-from ..named.reductions import not_empty
-from ..named.symbolic import aligned, arranged, axis, expr, labelled, sizes_of, token
-from ..rules import losses
+from ..named.ops.reductions import not_empty
+from ..named.tracing import aligned, arranged, axis, expr, labelled, sizes_of, token
+from ..rules import layers
 from ..rules.promotion import averaged
 from .arguments import whole, within
 
@@ -44,7 +44,7 @@ def _error(prediction: AnyTensor, target: AnyTensor) -> Expr:
 @operation
 def mse_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
-) -> Annotated[AnyTensor, losses.regression]:
+) -> Annotated[AnyTensor, layers.regression]:
     """The squared error. The two have the same dims, in any order.
 
     >>> nn.mse_loss(nt.tensor([1.0, 3.0], Batch), nt.zeros(Batch(2))).item()
@@ -57,7 +57,7 @@ def mse_loss(
 @operation
 def mae_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
-) -> Annotated[AnyTensor, losses.regression]:
+) -> Annotated[AnyTensor, layers.regression]:
     """The absolute error."""
     return _reduced(abs(_error(prediction, target)), prediction.dims, reduction)
 
@@ -65,7 +65,7 @@ def mae_loss(
 @operation(name="huber_loss")
 def _huber_loss(
     prediction: AnyTensor, target: AnyTensor, *, delta: Number, reduction: Reduction
-) -> Annotated[AnyTensor, losses.regression]:
+) -> Annotated[AnyTensor, layers.regression]:
     error = _error(prediction, target)
     each = formulas.huber(error, expr(delta, error.dtype, error.device))
     return _reduced(each, prediction.dims, reduction)
@@ -73,7 +73,7 @@ def _huber_loss(
 
 def huber_loss(
     prediction: AnyTensor, target: AnyTensor, *, delta: float = 1.0, reduction: Reduction = "mean"
-) -> Annotated[AnyTensor, losses.regression]:
+) -> Annotated[AnyTensor, layers.regression]:
     """Half the squared error up to `delta`, and a straight line beyond."""
     delta = within("huber_loss", "delta", delta, math.inf)
     return _huber_loss(prediction, target, delta=delta, reduction=reduction)
@@ -82,7 +82,7 @@ def huber_loss(
 @operation
 def binary_cross_entropy_with_logits(
     logits: AnyTensor, targets: AnyTensor, *, reduction: Reduction = "mean"
-) -> Annotated[AnyTensor, losses.binary]:
+) -> Annotated[AnyTensor, layers.binary]:
     """The cross-entropy of `logits.sigmoid()` against targets that are Bool, or from 0 to 1."""
     (scores, truth), dims = aligned(logits, targets)
     return _reduced(widen(formulas.binary_cross_entropy(scores, truth)), dims, reduction)
@@ -125,7 +125,7 @@ def _cross_entropy(
     ignore_index: int,
     smoothing: Number | None,
     reduction: Reduction,
-) -> Annotated[AnyTensor, losses.classification]:
+) -> Annotated[AnyTensor, layers.classification]:
     rows = _Rows("cross_entropy", logits, labels, over, ignore_index)
     share = None if smoothing is None else expr(smoothing, rows.logits.dtype, logits.device)
     each = formulas.cross_entropy(rows.logits, rows.labels, share, rows.axis)
@@ -140,7 +140,7 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
-) -> Annotated[AnyTensor, losses.classification]:
+) -> Annotated[AnyTensor, layers.classification]:
     """Minus the log-probability that `logits.softmax(over)` gives each label.
 
     The labels are integers, with the other dims of the logits. One that is out of range raises
@@ -169,7 +169,7 @@ def sparsemax_loss(
     over: DimLike,
     ignore_index: int = -100,
     reduction: Reduction = "mean",
-) -> Annotated[AnyTensor, losses.classification]:
+) -> Annotated[AnyTensor, layers.classification]:
     """The loss whose gradient is `logits.sparsemax(over)` less the one-hot label.
 
     It is 0 once the label leads every other class by 1 (Martins and Astudillo, 2016).

@@ -15,16 +15,32 @@ from ..core.values import Leaf
 from ..dims import is_dim, listed
 from ..dtypes import CONCRETE, HALVES, DType, Float32, Floating
 from ..errors import DTypeError
+from ..jit.api import Compiled
 from ..named.base import AnyTensor, Named, new_leaf
 from ..named.checks import naming_the_call
 from ..named.loading import Loading
-from ..named.parameters import is_parameter, is_registered, register
-from ..named.showing import VIEWS
-from ..named.state import clear_gradients, convert, refuse_if_frozen
-from ..transforms.compile import Compiled
-from .hidden import all_contents, forget
-from .holding import PLAIN, PRIVATE, PUBLIC, SEQUENCES, Found, Holder, Search, contents, members
-from .ties import admit
+from ..named.ops.interop import VIEWS
+from ..named.state import (
+    clear_gradients,
+    convert,
+    is_parameter,
+    is_registered,
+    refuse_if_frozen,
+    register,
+)
+from .hidden_parameters import all_contents, forget
+from .parameter_discovery import (
+    PLAIN,
+    PRIVATE,
+    PUBLIC,
+    SEQUENCES,
+    Found,
+    Holder,
+    Search,
+    contents,
+    members,
+)
+from .tied_parameters import admit
 
 T = TypeVar("T", bound=Named)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import rules
 from ..composites.normalization import moments, normalized
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.pointwise import sqrt
 from ..core.primitives.views import detach, reshape
@@ -16,10 +16,10 @@ from ..dtypes import Float32, Float64, Int64
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimsLike, Number
 from ..named.checks import naming_the_call
-from ..named.creation import ones, zeros
 from ..named.dispatch import in_place, operation
-from ..named.symbolic import axes, axis, expr, labelled
+from ..named.ops.creation import ones, zeros
 from ..named.tensor import NamedTensor
+from ..named.tracing import axes, axis, expr, labelled
 from ..rules import layers
 from .arguments import flag, one_sized, sized, spread_over, within
 from .module import Module, parameter
@@ -45,7 +45,7 @@ def layer_norm(
 ) -> Annotated[AnyTensor, layers.layer_norm]:
     """Bring `x` to mean 0 and variance 1 over a dim or a tuple of them, then scale and shift it.
 
-    >>> nn.layer_norm(nt.tensor([1.0, 3.0], Embed), Embed, eps=0).tolist()
+    >>> layers.layer_norm(nt.tensor([1.0, 3.0], Embed), Embed, eps=0).tolist()
     [-1.0, 1.0]
     """
     unit = normalized(expr(x), axes(x, (over,)), within(None, "eps", eps, math.inf), True)

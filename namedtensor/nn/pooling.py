@@ -5,12 +5,12 @@ from typing import Annotated, Generic
 
 from .. import rules
 from ..composites.pooling import average_pool, max_pool
-from ..core.expr import Expr, Shape
+from ..core.ir import Expr, Shape
 from ..core.primitives.convolution import Geometry
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.symbolic import expr, labelled
+from ..named.tracing import expr, labelled
 from ..rules import layers
 from .convolution import Height, Pair, Width, geometry_of, per_dim, sliding
 from .module import Module

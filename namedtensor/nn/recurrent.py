@@ -7,20 +7,20 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 from .. import rules
 from ..composites import recurrent as formulas
 from ..composites.joining import flip, stack
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
+from ..core.primitives.creation import full
 from ..core.primitives.pointwise import where
-from ..core.primitives.sources import full
 from ..core.primitives.views import expand, reshape
 from ..dims import Dim, listed
 from ..errors import SizeError
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.joining import concat
-from ..named.symbolic import arranged, expr, labelled, sizes_of
-from ..rules import sequences
-from ..rules.sequences import Cell
+from ..named.ops.joining import concat
+from ..named.tracing import arranged, expr, labelled, sizes_of
+from ..rules import layers
+from ..rules.layers import Cell
 from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, whole
 from .linear import projected
 from .module import Module
@@ -69,11 +69,11 @@ def _initial(
 
 
 def _gru_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
-    return sequences.gru(layer, x, state, mask)[1:]
+    return layers.gru(layer, x, state, mask)[1:]
 
 
 def _lstm_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
-    return sequences.lstm(layer, x, state, mask)[1]
+    return layers.lstm(layer, x, state, mask)[1]
 
 
 @operation(name="GRU")
@@ -237,8 +237,8 @@ class GRU(_Recurrent[In, Hidden, Seq]):
 
     def __call__(
         self, x: AnyTensor, state: AnyTensor | None = None, mask: AnyTensor | None = None
-    ) -> Annotated[tuple[AnyTensor, AnyTensor], sequences.gru]:
-        """The last layer's output at each step, and the final state of each `nn.Cell`.
+    ) -> Annotated[tuple[AnyTensor, AnyTensor], layers.gru]:
+        """The last layer's output at each step, and the final state of each `layers.Cell`.
 
         The state starts at zero unless one is given, which is spread over any dims that it lacks.
         Where the Bool `mask` is False, a step keeps the state and outputs zeros.
@@ -257,7 +257,7 @@ class LSTM(_Recurrent[In, Hidden, Seq]):
         x: AnyTensor,
         state: tuple[AnyTensor, AnyTensor] | None = None,
         mask: AnyTensor | None = None,
-    ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], sequences.lstm]:
-        """The last layer's output at each step, and the final `(h, c)` of each `nn.Cell`."""
+    ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], layers.lstm]:
+        """The last layer's output at each step, and the final `(h, c)` of each `layers.Cell`."""
         y, (h, c) = self._run(_start_lstm, formulas.lstm, x, state, mask)
         return y, (h, c)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from typing_extensions import override
 
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.primitives.pointwise import power, sqrt
 from .arguments import amount
 from .group import Formula

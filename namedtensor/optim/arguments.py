@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import DeviceError, GradientError
 from ..named.base import AnyTensor, Named
-from ..named.parameters import is_parameter
+from ..named.state import is_parameter
 
 
 def amount(call: str, name: str, value: object, below: float = math.inf) -> float:

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..compiler.eager import ENGINE
-from ..core.expr import SCALAR_SPECS, Expr, Spec
 from ..core.function import Function
+from ..core.ir import SCALAR_SPECS, Expr, Spec
 from ..core.primitives.casts import cast, convert, widen
 from ..core.primitives.pointwise import sqrt, where
 from ..core.primitives.reductions import total
@@ -19,8 +19,8 @@ from ..core.values import value_of, variable_of
 from ..core.writing import run_replacing
 from ..dtypes import Float32, Float64
 from ..named.base import AnyTensor, tensor_of
-from ..named.creation import zeros
-from ..named.layout import Layout, layout_of
+from ..named.ops.creation import zeros
+from ..named.spec import Layout, layout_of
 from ..named.state import with_gradients
 from ..named.tensor import NamedTensor
 from .arguments import amount, distinct_leaves, one_device

@@ -9,24 +9,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compiler.eager import ENGINE
-from ..core.expr import Expr, Spec
+from ..core.autograd.tape import next_position
 from ..core.function import Function
+from ..core.ir import Expr, Spec
 from ..core.mode import outside
 from ..core.primitives.casts import cast, widen
+from ..core.primitives.creation import constant
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, where
-from ..core.primitives.sources import constant
 from ..core.primitives.views import reshape
-from ..core.tape import next_position
 from ..core.values import Cell, Leaf
 from ..core.writing import run_replacing
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
 from ..named.base import AnyTensor, Number
-from ..named.creation import zeros
 from ..named.dispatch import in_place
+from ..named.ops.creation import zeros
 from ..named.state import clear_gradients, convert, refuse_if_frozen, with_gradients
-from ..named.symbolic import expr, labelled
+from ..named.tracing import expr, labelled
 from .arguments import amount, one_device
 
 

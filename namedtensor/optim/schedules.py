@@ -9,18 +9,17 @@ from typing import Any
 
 from typing_extensions import override
 
-from ..core.expr import Expr
+from ..core.ir import Expr
 from ..core.mode import watch
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import cos, floor, minimum, power, where
 from ..dtypes import Float64, Int64
 from ..named.base import AnyTensor
-from ..named.creation import zeros
 from ..named.dispatch import in_place
-from ..named.loading import Loading, offered
+from ..named.loading import Loading, Stateful, offered
+from ..named.ops.creation import zeros
 from ..named.state import convert
-from ..named.stateful import Stateful
-from ..named.symbolic import expr, labelled
+from ..named.tracing import expr, labelled
 from ..nn.arguments import whole
 from .arguments import amount
 from .group import Group

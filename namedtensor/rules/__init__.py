@@ -56,155 +56,7 @@ use it. Make a variable with `dim_stand_in("D", key, "variable")` or
 and returns Any. Other checkers see that; the plugin sees the real signature.
 """
 
-from .arguments import (
-    as_dim as as_dim,
-    as_dims as as_dims,
-    as_dtype as as_dtype,
-    as_operand as as_operand,
-    as_sized_dims as as_sized_dims,
-    as_tensor as as_tensor,
-    as_tensors as as_tensors,
-    dims_of as dims_of,
-    is_bare as is_bare,
-    spread as spread,
-)
-from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
-from .composition import chain as chain
-from .contraction import contracted as contracted, dot as dot, einsum as einsum
-from .creation import (
-    astype as astype,
-    backward as backward,
-    create as create,
-    expect as expect,
-    export as export,
-    from_tensor as from_tensor,
-    full as full,
-    item as item,
-    like as like,
-    nested_lists as nested_lists,
-    tensor as tensor,
-)
-from .elementwise import (
-    aligned as aligned,
-    arithmetic as arithmetic,
-    arithmetic_in_place as arithmetic_in_place,
-    bitwise as bitwise,
-    bitwise_not as bitwise_not,
-    broadcast as broadcast,
-    clip as clip,
-    compare as compare,
-    copy_in_place as copy_in_place,
-    divide as divide,
-    divide_in_place as divide_in_place,
-    logical as logical,
-    mask_fill as mask_fill,
-    multiply as multiply,
-    multiply_in_place as multiply_in_place,
-    numeric as numeric,
-    same as same,
-    to_bool as to_bool,
-    to_floating as to_floating,
-    where as where,
-)
-from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
-from .joining import concat as concat, split as split, stack as stack, unbind as unbind
-from .matrices import matmul as matmul
-from .names import (
-    broadcast_dims as broadcast_dims,
-    distinct as distinct,
-    joined as joined,
-    merge as merge,
-    related as related,
-    remove as remove,
-    replace as replace,
-    require as require,
-    require_same as require_same,
-    require_within as require_within,
-    spelled as spelled,
-    unknown as unknown,
-    without as without,
-)
-from .products import affine as affine, cdist as cdist, matmul_into as matmul_into, outer as outer
-from .promotion import (
-    accumulated as accumulated,
-    candidates as candidates,
-    floating as floating,
-    may_be as may_be,
-    over_dtypes as over_dtypes,
-    promote as promote,
-    require_dtype as require_dtype,
-    require_mask as require_mask,
-    require_numeric as require_numeric,
-    require_storable as require_storable,
-)
-from .ranges import (
-    arange as arange,
-    filled as filled,
-    filled_like as filled_like,
-    identity as identity,
-    matrix as matrix,
-    random as random,
-    random_floats as random_floats,
-    random_floats_like as random_floats_like,
-    random_integers as random_integers,
-    random_like as random_like,
-    spaced as spaced,
-)
-from .rearranging import (
-    flatten as flatten,
-    permute as permute,
-    rename as rename,
-    reshape as reshape,
-    reverse_dims as reverse_dims,
-    swap_dims as swap_dims,
-    swap_last as swap_last,
-    transpose as transpose,
-    unflatten as unflatten,
-)
-from .reductions import (
-    along as along,
-    arg_extreme as arg_extreme,
-    average as average,
-    extreme as extreme,
-    floating_along as floating_along,
-    reduced as reduced,
-    total as total,
-    truth as truth,
-)
-from .selection import (
-    argsort as argsort,
-    bincount as bincount,
-    categorical as categorical,
-    close as close,
-    identical as identical,
-    index_add as index_add,
-    nonzero as nonzero,
-    one_hot as one_hot,
-    running_total as running_total,
-    scatter as scatter,
-    statistic as statistic,
-    sum_to as sum_to,
-    topk as topk,
-)
-from .settings import (
-    activation as activation,
-    as_number as as_number,
-    require_integer as require_integer,
-    swish as swish,
-)
-from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
-from .spreading import (
-    counted_along as counted_along,
-    diagonal as diagonal,
-    expand as expand,
-    expand_as as expand_as,
-    flip as flip,
-    pad as pad,
-    squeeze as squeeze,
-    triangle as triangle,
-    unsqueeze as unsqueeze,
-)
-from .tokens import (
+from .abstract import (
     ANY_DIMS as ANY_DIMS,
     ANY_DTYPE as ANY_DTYPE,
     BOOL as BOOL,
@@ -230,3 +82,155 @@ from .tokens import (
     is_generic as is_generic,
     is_segment as is_segment,
 )
+from .activations import activation as activation, floating_along as floating_along, swish as swish
+from .arguments import (
+    as_dim as as_dim,
+    as_dims as as_dims,
+    as_dtype as as_dtype,
+    as_number as as_number,
+    as_operand as as_operand,
+    as_sized_dims as as_sized_dims,
+    as_tensor as as_tensor,
+    as_tensors as as_tensors,
+    dims_of as dims_of,
+    is_bare as is_bare,
+    spread as spread,
+)
+from .arithmetic import (
+    aligned as aligned,
+    arithmetic as arithmetic,
+    arithmetic_in_place as arithmetic_in_place,
+    copy_in_place as copy_in_place,
+    divide as divide,
+    divide_in_place as divide_in_place,
+    multiply as multiply,
+    multiply_in_place as multiply_in_place,
+)
+from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
+from .comparison import (
+    bitwise as bitwise,
+    bitwise_not as bitwise_not,
+    clip as clip,
+    close as close,
+    compare as compare,
+    identical as identical,
+    logical as logical,
+    mask_fill as mask_fill,
+    to_bool as to_bool,
+    where as where,
+)
+from .contraction import (
+    affine as affine,
+    cdist as cdist,
+    contracted as contracted,
+    dot as dot,
+    einsum as einsum,
+    matmul as matmul,
+    matmul_into as matmul_into,
+    outer as outer,
+)
+from .conversion import (
+    astype as astype,
+    expect as expect,
+    export as export,
+    item as item,
+    nested_lists as nested_lists,
+)
+from .creation import (
+    arange as arange,
+    create as create,
+    filled as filled,
+    filled_like as filled_like,
+    from_tensor as from_tensor,
+    full as full,
+    like as like,
+    spaced as spaced,
+    tensor as tensor,
+)
+from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
+from .joining import concat as concat, split as split, stack as stack, unbind as unbind
+from .math import numeric as numeric, same as same, to_floating as to_floating
+from .matrices import (
+    diagonal as diagonal,
+    identity as identity,
+    matrix as matrix,
+    triangle as triangle,
+)
+from .names import (
+    broadcast_dims as broadcast_dims,
+    distinct as distinct,
+    joined as joined,
+    merge as merge,
+    related as related,
+    remove as remove,
+    replace as replace,
+    require as require,
+    require_same as require_same,
+    require_within as require_within,
+    spelled as spelled,
+    unknown as unknown,
+    without as without,
+)
+from .promotion import (
+    accumulated as accumulated,
+    candidates as candidates,
+    floating as floating,
+    may_be as may_be,
+    over_dtypes as over_dtypes,
+    promote as promote,
+    require_dtype as require_dtype,
+    require_integer as require_integer,
+    require_mask as require_mask,
+    require_numeric as require_numeric,
+    require_storable as require_storable,
+)
+from .random import (
+    categorical as categorical,
+    random as random,
+    random_floats as random_floats,
+    random_floats_like as random_floats_like,
+    random_integers as random_integers,
+    random_like as random_like,
+)
+from .reductions import (
+    along as along,
+    arg_extreme as arg_extreme,
+    argsort as argsort,
+    average as average,
+    extreme as extreme,
+    reduced as reduced,
+    running_total as running_total,
+    statistic as statistic,
+    sum_to as sum_to,
+    topk as topk,
+    total as total,
+    truth as truth,
+)
+from .scatter import (
+    bincount as bincount,
+    index_add as index_add,
+    nonzero as nonzero,
+    one_hot as one_hot,
+    scatter as scatter,
+)
+from .shape import (
+    broadcast as broadcast,
+    counted_along as counted_along,
+    expand as expand,
+    expand_as as expand_as,
+    flatten as flatten,
+    flip as flip,
+    pad as pad,
+    permute as permute,
+    rename as rename,
+    reshape as reshape,
+    reverse_dims as reverse_dims,
+    squeeze as squeeze,
+    swap_dims as swap_dims,
+    swap_last as swap_last,
+    transpose as transpose,
+    unflatten as unflatten,
+    unsqueeze as unsqueeze,
+)
+from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
+from .transforms import backward as backward, chain as chain

@@ -6,12 +6,12 @@ from typing import Any, cast
 from ..dims import Dim, is_dim
 from ..dtypes import CONCRETE, DType, DTypeMeta, Floating, Integer
 from ..errors import DimError, DTypeError
-from .names import distinct
-from .tokens import (
+from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
     BOOL,
     INT,
+    INT_OR_FLOAT,
     UNKNOWN,
     Array,
     Dims,
@@ -23,6 +23,7 @@ from .tokens import (
     describe,
     tokenize,
 )
+from .names import distinct
 
 
 def as_dim(argument: object) -> Name:
@@ -131,3 +132,13 @@ def _not_a_tensor(expected: str, argument: object) -> DimError:
     return DimError(
         f"expected {expected}, but got {describe(token)}. {way_out} nt.tensor(data, *dims)."
     )
+
+
+def as_number(argument: object, subject: str = "the setting") -> Scalar:
+    """A Python or NumPy number."""
+    if argument is UNKNOWN:
+        return INT_OR_FLOAT
+    number = as_operand(argument) if isinstance(argument, bool | Sized) else argument
+    if not isinstance(number, Scalar):
+        raise DTypeError(f"{subject} is {describe(argument)}. Pass a plain number.")
+    return number

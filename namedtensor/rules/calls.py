@@ -9,9 +9,7 @@ from typing import Any
 from ..dims import full_name, is_dim, is_twin, root, twin
 from ..errors import DimError, DTypeError
 from ..hints import signature
-from .arguments import as_tensor
-from .names import distinct
-from .tokens import (
+from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
     OMITTED,
@@ -28,6 +26,8 @@ from .tokens import (
     map_dims,
     tokenize,
 )
+from .arguments import as_tensor
+from .names import distinct
 
 Rule = Callable[..., Any]
 

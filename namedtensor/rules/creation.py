@@ -1,29 +1,11 @@
-"""Rules for making a tensor, and for the doors between tensors and everything else."""
+"""Rules for making a tensor."""
 
-from typing import cast
-
-from ..dims import listed
-from ..dtypes import CONCRETE, Bool, DType, DTypeMeta, Float32, Floating, Integer
-from ..errors import DimError, DTypeError
-from .arguments import as_dim, as_dims, as_dtype, as_operand, as_sized_dims, as_tensor, spread
-from .names import distinct, require_same, spelled, unknown
-from .promotion import candidates, promote, require_dtype
-from .rearranging import permute
-from .tokens import (
-    ANY_DTYPE,
-    BOOL,
-    FLOAT,
-    INT,
-    UNKNOWN,
-    Array,
-    Many,
-    Scalar,
-    Sized,
-    TensorType,
-    describe,
-    is_generic,
-    is_segment,
-)
+from ..dtypes import DType, Float32, Floating
+from ..errors import DimError
+from .abstract import ANY_DTYPE, INT, UNKNOWN, Array, Many, Scalar, Sized, TensorType, describe
+from .arguments import as_dim, as_dtype, as_number, as_operand, as_sized_dims, as_tensor, spread
+from .names import distinct
+from .promotion import promote, require_dtype, require_storable
 
 
 def create(*sized_dims: object, dtype: object = Float32) -> TensorType:
@@ -75,58 +57,46 @@ def _numbers_in(data: object) -> set[object]:
     return {as_operand(data) if isinstance(data, bool | Sized) else data}
 
 
-def astype(x: TensorType, dtype: object) -> TensorType:
-    """The dims of `x`, in `dtype`."""
-    return TensorType(as_dtype(dtype), x.dims)
-
-
-def expect(x: TensorType, *dims: object, dtype: object = None) -> TensorType:
-    """Exactly `dims`. Where `x` is generic or unknown, this narrows it."""
-    expected = as_dims(dims)
-    if expected != x.dims and not any(map(is_generic, x.dims + expected)):
-        way_out = "Find where the dims went astray."
-        if set(expected) == set(x.dims):
-            way_out = f"Reorder them with permute({spelled(expected)})."
-        raise DimError(f"the tensor has {x}, not {listed(expected)}. {way_out}")
-    if dtype is None:
-        return TensorType(x.dtype, expected)
-    wanted = cast(type[DType], dtype) if isinstance(dtype, DTypeMeta) else as_dtype(dtype)
-    if not set(candidates(wanted)) & set(candidates(x.dtype)):
-        raise DTypeError(f"the tensor is {x.dtype}, not {wanted}. Convert it with astype().")
-    is_narrower = x.dtype in CONCRETE or (x.dtype is not ANY_DTYPE and issubclass(x.dtype, wanted))
-    return TensorType(x.dtype if is_narrower else wanted, expected)
-
-
-def export(x: TensorType, *dims: object) -> None:
-    """`dims`, if any are given, are an order for the dims of `x`."""
-    if dims:
-        permute(x, *dims)
-
-
-def item(x: TensorType) -> Scalar | None:
-    """The kind of Python number that an element of `x` becomes."""
-    kinds = ((Floating, FLOAT), (Integer, INT), (Bool, BOOL))
-    return next((kind for family, kind in kinds if issubclass(x.dtype, family)), None)
-
-
-def nested_lists(x: TensorType) -> Scalar | Many | None:
-    """A list for each dim of `x`, around its numbers."""
-    if any(map(is_segment, x.dims)):
-        return None
-    result: Scalar | Many | None = item(x)
-    for _ in x.dims:
-        result = Many(result)
+def filled(value: object, *dims: object, dtype: object = None) -> TensorType:
+    """Like `full`, in a dtype that can store `value`."""
+    result = full(value, *dims, dtype=dtype)
+    require_storable(as_number(value), result)
     return result
 
 
-def backward(x: TensorType, gradient: object = None) -> None:
-    """`x` is floating, and either has no dims or comes with a gradient that has the same."""
-    way_out = "Only floating tensors have gradients."
-    require_dtype(x, Floating, subject="the tensor", way_out=way_out)
-    if gradient is not None:
-        require_same(as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
-    elif x.dims and not unknown(x.dims):
-        raise DimError(
-            f"the tensor has {x}, but a loss has no dims. "
-            "Reduce it with sum() or mean(), or pass a gradient with those dims."
-        )
+def filled_like(x: object, value: object, *, dtype: object = None) -> TensorType:
+    """Like `like`, in a dtype that can store `value`."""
+    result = like(x, dtype=dtype)
+    require_storable(as_number(value, "the value"), result)
+    return result
+
+
+def arange(
+    dim: object, start: object = INT, step: object = INT, *, stop: object, dtype: object
+) -> TensorType:
+    """`dim`, which has a size or comes with a `stop`. It is Int64 unless a float is given."""
+    if stop is None:
+        as_sized_dims((dim,))
+    elif isinstance(dim, Sized) and stop is not UNKNOWN:
+        raise DimError(f"both a size and a stop were given. Pass the bare name {dim.name}.")
+    bounds = {"start": start, "step": step, "stop": INT if stop is None else stop}
+    natural = promote(INT, *(as_number(value, name) for name, value in bounds.items()))
+    result = TensorType(as_dtype(dtype, natural), (as_dim(dim),))
+    require_storable(natural, result)
+    return result
+
+
+def require_floats(result: TensorType, way_out: str) -> TensorType:
+    """The result, if its dtype is floating."""
+    require_dtype(result, Floating, subject="the dtype", way_out=way_out)
+    return result
+
+
+def spaced(
+    start: object, stop: object, dim: object, *, dtype: object, base: object = INT
+) -> TensorType:
+    """The sized `dim`, in a floating dtype."""
+    as_number(start, "start")
+    as_number(stop, "stop")
+    as_number(base, "base")
+    return require_floats(create(dim, dtype=dtype), "For integers, use nt.arange.")

@@ -5,10 +5,7 @@ from typing import Any
 from ..dims import Dim, is_dim
 from ..dtypes import Bool, Int64, Integer
 from ..errors import DimError, DTypeError
-from .arguments import as_dim, as_dims, as_operand, dims_of
-from .names import broadcast_dims, replace, require, require_within, unknown, without
-from .promotion import may_be, require_dtype, require_storable
-from .tokens import (
+from .abstract import (
     ANY_DIMS,
     SLICE,
     UNKNOWN,
@@ -20,6 +17,9 @@ from .tokens import (
     Undecidable,
     describe,
 )
+from .arguments import as_dim, as_dims, as_operand, dims_of
+from .names import broadcast_dims, replace, require, require_within, unknown, without
+from .promotion import may_be, require_dtype, require_storable
 
 
 def index_pairs(key: object) -> tuple[tuple[Name, Any], ...]:

@@ -1,11 +1,10 @@
 """Rules for joining tensors and for cutting one apart."""
 
+from .abstract import Many, TensorType
 from .arguments import as_dim, as_tensors
 from .names import remove, require, require_same
-from .promotion import promote
+from .promotion import promote, require_integer
 from .reductions import along
-from .settings import require_integer
-from .tokens import Many, TensorType
 
 
 def _alike(xs: object) -> TensorType:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..dims import lineage, listed, root, twin
 from ..errors import DimError
-from .tokens import ANY_DIMS, Dims, Name, TensorType, is_segment
+from .abstract import ANY_DIMS, Dims, Name, TensorType, is_segment
 
 _USE_A_TWIN = "A tensor holds a name once: use another dim, or Twin[{dim}]."
 

@@ -20,8 +20,14 @@ from ..dtypes import (
     UInt8,
 )
 from ..errors import DTypeError
-from .arguments import as_operand
-from .tokens import ANY_DTYPE, INT_OR_FLOAT, Scalar, TensorType
+from .abstract import (
+    ANY_DTYPE,
+    INT_OR_FLOAT,
+    Scalar,
+    TensorType,
+    describe,
+)
+from .arguments import as_number, as_operand
 
 _ABSTRACT = (Floating, Integer, DType)
 
@@ -163,4 +169,13 @@ def require_storable(value: object, x: TensorType) -> None:
         raise DTypeError(
             f"the tensor is {x.dtype}, and cannot hold {dtype} values. "
             "Convert one side with astype()."
+        )
+
+
+def require_integer(argument: object, subject: str) -> None:
+    """Refuse anything but an int."""
+    number = as_number(argument, subject)
+    if not may_be(number.dtype, Int64):
+        raise DTypeError(
+            f"{subject} is {describe(number)}, but must be an integer. Convert it with int()."
         )

@@ -1,11 +1,11 @@
-"""Rules for operations that work along dims, and keep or remove them."""
+"""Rules for reductions, running sums and sorting."""
 
 from ..dtypes import Bool, Int64
-from .arguments import as_dim, as_dims
-from .elementwise import to_floating
-from .names import remove, require
+from .abstract import Dims, TensorType
+from .arguments import as_dim, as_dims, as_number, as_sized_dims
+from .math import numeric
+from .names import remove, replace, require
 from .promotion import accumulated, averaged
-from .tokens import Dims, TensorType
 
 _WAY_OUT = "Reduce over one of those."
 
@@ -46,6 +46,30 @@ def along(x: TensorType, dim: object) -> TensorType:
     return x
 
 
-def floating_along(x: TensorType, dim: object) -> TensorType:
-    """The dims of `x`, which has `dim`. Integers give Float32."""
-    return to_floating(along(x, dim))
+def running_total(x: TensorType, dim: object) -> TensorType:
+    """The dims of `x`, which has `dim`. Bool and integers give Int64."""
+    return TensorType(accumulated(x.dtype), along(x, dim).dims)
+
+
+def argsort(x: TensorType, dim: object) -> TensorType:
+    """The dims of `x`, which has `dim`, as Int64."""
+    return TensorType(Int64, along(x, dim).dims)
+
+
+def topk(x: TensorType, dim: object, k: object) -> tuple[TensorType, TensorType]:
+    """Values and Int64 positions, each with the sized dim `k` in place of `dim`."""
+    dims = replace(x, (as_dim(dim),), as_sized_dims((k,)), "Rank along one of those.")
+    return TensorType(x.dtype, dims), TensorType(Int64, dims)
+
+
+def statistic(x: TensorType, *dims: object, **settings: object) -> TensorType:
+    """`x`, which is not Bool, without `dims`, in the dtype of a mean."""
+    for name, setting in settings.items():
+        as_number(setting, name)
+    return average(numeric(x), *dims)
+
+
+def sum_to(x: TensorType, *dims: object) -> TensorType:
+    """`dims`, which `x` has. Bool and integers give Int64."""
+    require(x, *as_dims(dims), way_out="Keep some of those.")
+    return TensorType(accumulated(x.dtype), as_dims(dims))

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
+from .abstract import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_generic, is_segment
 from .names import related, replace, unknown, without
-from .tokens import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_generic, is_segment
 
 
 class Mismatch(DimError):

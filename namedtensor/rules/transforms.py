@@ -1,4 +1,4 @@
-"""Rules for mapping and scanning a function over a dim, and for Jacobians."""
+"""Rules for gradients, and for functions that are mapped, scanned or chained."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,15 +6,12 @@ from typing import Any
 from ..dims import listed
 from ..dtypes import Floating
 from ..errors import DimError, DTypeError
-from .arguments import as_dim, as_tensor
-from .matrices import is_backward
-from .names import beside, require, require_same, unknown, without
-from .promotion import require_dtype
-from .tokens import (
+from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
     UNKNOWN,
     Function,
+    Layer,
     Many,
     Name,
     TensorType,
@@ -22,6 +19,10 @@ from .tokens import (
     describe,
     is_segment,
 )
+from .arguments import as_dim, as_tensor
+from .contraction import is_backward
+from .names import beside, require, require_same, unknown, without
+from .promotion import require_dtype
 
 
 def _each(change: Callable[[TensorType], Any], token: Any) -> Any:
@@ -121,3 +122,27 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
             f"Use nt.jacobian(y.rename({dims[-2]}, {dims[-1]}), wrt=x)."
         )
     return TensorType(x.dtype, dims)
+
+
+def chain(layers: Layer, x: object) -> Any:
+    """What comes of passing `x` through each of the receiver's type arguments in turn."""
+    for layer in layers.args:
+        if isinstance(layer, Function):
+            x = layer(x)
+        # Any number of one kind, as in `Sequential(*blocks)`, is known if each keeps the type.
+        elif not isinstance(layer, Many) or layer.item(x) != x:
+            raise Undecidable
+    return x
+
+
+def backward(x: TensorType, gradient: object = None) -> None:
+    """`x` is floating, and either has no dims or comes with a gradient that has the same."""
+    way_out = "Only floating tensors have gradients."
+    require_dtype(x, Floating, subject="the tensor", way_out=way_out)
+    if gradient is not None:
+        require_same(as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
+    elif x.dims and not unknown(x.dims):
+        raise DimError(
+            f"the tensor has {x}, but a loss has no dims. "
+            "Reduce it with sum() or mean(), or pass a gradient with those dims."
+        )

@@ -14,14 +14,14 @@ from typing import Any
 from typing_extensions import override
 
 from ..backends import backend_for
-from ..core.expr import HOST, Expr
+from ..core.autograd.tape import next_position
 from ..core.function import Function
 from ..core.interceptor import Interceptor
-from ..core.tape import next_position
+from ..core.ir import HOST, Expr
 from ..core.values import Cell, Node, Value
 from ..dtypes import Floating
 from ..errors import AnomalyError
-from .stacking import Stacked
+from .vmap import Stacked
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

@@ -6,16 +6,15 @@ import random
 import numpy as np
 
 from namedtensor.backends import backend_for, dtype_of, numpy_dtype
-from namedtensor.compiler.lowering import lower
-from namedtensor.core.expr import HOST, SCALAR_SPECS, Spec, placeholder
-from namedtensor.core.graph import Graph
+from namedtensor.compiler.pipeline import lower
 from namedtensor.core.interpreter import interpret, quiet
+from namedtensor.core.ir import HOST, SCALAR_SPECS, Graph, Spec, placeholder
 from namedtensor.core.primitives import pointwise as p, reductions as r, views as v
 from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
+from namedtensor.core.primitives.creation import full, iota
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
-from namedtensor.core.primitives.sequential import cumsum
-from namedtensor.core.primitives.sources import full, iota
+from namedtensor.core.primitives.reductions import cumsum
 from namedtensor.dtypes import CONCRETE, Bool, Float32, Float64, Floating, Int32, Int64, Integer
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import namedtensor as nt
-from namedtensor.backends import backend_for, pool
-from namedtensor.compiler import lowering
-from namedtensor.compiler.cpu import machine
-from namedtensor.compiler.lowering import lower
-from namedtensor.compiler.warming import is_exact, warming
+from namedtensor.backends import backend_for, memory_pool
+from namedtensor.compiler import pipeline
+from namedtensor.compiler.cpu import llvm
+from namedtensor.compiler.eager import is_exact, warming
+from namedtensor.compiler.pipeline import lower
 from namedtensor.core.primitives.pointwise import sqrt
-from namedtensor.core.primitives.sequential import cumsum
+from namedtensor.core.primitives.reductions import cumsum
 from tests.dims import Batch, Embed, Hidden
 
 from .graphs import RandomGraph, assert_agrees, graph_of, results
@@ -41,14 +41,14 @@ def test_new_sizes_need_no_new_code():
     def run(rows):
         for count in rows:
             (nt.ones(Batch(count), Embed(64)) @ w).gelu().softmax(Hidden).mean(Batch)
-        return len(machine._jit().addresses)
+        return len(llvm._jit().addresses)
 
     assert run(range(2000, 2012)) == run(range(2012, 2100, 7))
 
 
 def test_a_pooled_array_is_owned_only_while_nothing_else_shows_it():
     owns = backend_for("cpu").owns
-    array = pool.allocator((300, 100), np.dtype("f4"), (400, 4))()
+    array = memory_pool.allocator((300, 100), np.dtype("f4"), (400, 4))()
     assert owns(array)
     view = array.reshape(100, 300)
     assert not owns(view)
@@ -58,7 +58,7 @@ def test_a_pooled_array_is_owned_only_while_nothing_else_shows_it():
 
 
 def test_memory_is_reused_only_when_its_last_view_is_gone():
-    allocate = pool.allocator((1 << 16,), np.dtype("f4"), (4,))
+    allocate = memory_pool.allocator((1 << 16,), np.dtype("f4"), (4,))
     row = allocate()[:10]
     address = row.ctypes.data
     assert address % 64 == 0 and allocate().ctypes.data != address
@@ -67,15 +67,15 @@ def test_memory_is_reused_only_when_its_last_view_is_gone():
 
 
 def test_the_pool_stays_near_what_was_in_use(monkeypatch):
-    monkeypatch.setattr(pool, "_POOL", own := pool._Pool())
+    monkeypatch.setattr(memory_pool, "_POOL", own := memory_pool._Pool())
     for size in range(1 << 16, 1 << 22, 1 << 15):
-        pool.allocator((size,), np.dtype("u1"), (1,))()
+        memory_pool.allocator((size,), np.dtype("u1"), (1,))()
     assert 0 < own.bytes == own.idle_bytes() <= 2 << 22
 
 
 def test_the_pool_keeps_no_more_than_its_capacity(monkeypatch):
-    monkeypatch.setattr(pool, "_POOL", own := pool._Pool())
-    own.capacity, allocate = 5 << 16, pool.allocator((1 << 16,), np.dtype("u1"), (1,))
+    monkeypatch.setattr(memory_pool, "_POOL", own := memory_pool._Pool())
+    own.capacity, allocate = 5 << 16, memory_pool.allocator((1 << 16,), np.dtype("u1"), (1,))
     arrays = [allocate() for _ in range(20)]
     blocks = [weakref.ref(array.base.base) for array in arrays]
     arrays.clear()
@@ -121,7 +121,7 @@ def test_warming_changes_no_bit(seed):
 @pytest.mark.parametrize("rows", [3, 1500])
 def test_an_exact_operation_is_compiled_once_it_is_called_often(rows, monkeypatch):
     lowered = []
-    monkeypatch.setattr(lowering, "lower", lambda *args: lowered.append(args) or lower(*args))
+    monkeypatch.setattr(pipeline, "lower", lambda *args: lowered.append(args) or lower(*args))
     nt.rand(Batch(rows), Embed(11))
     assert not lowered
     for _ in range(5000):

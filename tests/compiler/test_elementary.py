@@ -7,8 +7,8 @@ import pytest
 import scipy.special
 
 from namedtensor.backends import numpy_dtype
-from namedtensor.compiler.cpu.operations import forms
-from namedtensor.compiler.lowering import lower
+from namedtensor.compiler.cpu.ops import forms
+from namedtensor.compiler.pipeline import lower
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import cast

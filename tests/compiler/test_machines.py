@@ -2,13 +2,14 @@
 
 import pytest
 
-from namedtensor.compiler.cpu import executable, machine, products, workers
+from namedtensor.compiler.cpu import executable, llvm, thread_pool
+from namedtensor.compiler.cpu.gemm import blocking
 from namedtensor.compiler.cpu.target import CpuTarget
-from namedtensor.composites.softmax import softmax
+from namedtensor.composites.activations import softmax
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import cast
 from namedtensor.core.primitives.contraction import contract
-from namedtensor.core.primitives.sequential import cumsum
+from namedtensor.core.primitives.reductions import cumsum
 from namedtensor.dtypes import BFloat16, Float16
 
 from .graphs import RandomGraph, assert_agrees, graph_of
@@ -22,9 +23,9 @@ MACHINES = {
 
 
 def like(name):
-    other = machine.machine_for(*MACHINES[name])
+    other = llvm.machine_for(*MACHINES[name])
     return CpuTarget(
-        machine.host()._replace(vector_bytes=other.vector_bytes, registers=other.registers)
+        llvm.host()._replace(vector_bytes=other.vector_bytes, registers=other.registers)
     )
 
 
@@ -52,17 +53,17 @@ def test_random_graph_at_another_width(name, seed):
     ],
 )
 def test_code_is_right_at_that_width_and_assembles_for_it(name, instruction, dtype, monkeypatch):
-    other = machine.machine_for(*MACHINES[name])
-    sources = {workers.walk_source(other), workers.worker_source(other)}
+    other = llvm.machine_for(*MACHINES[name])
+    sources = {thread_pool.walk_source(other), thread_pool.worker_source(other)}
 
     def noting(source):
         sources.add(source)
-        return machine.compiled(source)
+        return llvm.compiled(source)
 
-    for module in (executable, products):
+    for module in (executable, blocking):
         monkeypatch.setattr(module, "compiled", noting)
     arrays = [normal(131, 75, dtype=dtype), normal(128, 75, dtype=dtype) / 30]
     assert_agrees(graph_of(attention, *arrays), arrays, 1e-5, target=like(name))
-    generator = machine.code_generator(other)
-    listings = [generator.emit_assembly(machine.parsed(x, generator)) for x in sources]
+    generator = llvm.code_generator(other)
+    listings = [generator.emit_assembly(llvm.parsed(x, generator)) for x in sources]
     assert sum(instruction in listing for listing in listings) >= 3

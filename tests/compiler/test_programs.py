@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from namedtensor.backends import backend_for
-from namedtensor.compiler.lowering import lower
+from namedtensor.compiler.pipeline import lower
+from namedtensor.composites.activations import softmax
 from namedtensor.composites.normalization import normalized
-from namedtensor.composites.softmax import softmax
-from namedtensor.core.expr import Expr, Primitive
+from namedtensor.core.ir import Expr, Primitive
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import convert
 from namedtensor.core.primitives.contraction import contract

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from namedtensor.compiler.lowering import lower
+from namedtensor.compiler.pipeline import lower
 
 from .graphs import graph_of
 from .test_machines import attention

@@ -16,11 +16,11 @@ import namedtensor as nt
 from namedtensor import nn
 from namedtensor.backends import numpy_dtype
 from namedtensor.backends.cpu import Cpu
-from namedtensor.compiler.cuda import device, staging
-from namedtensor.compiler.cuda.planning import plan
-from namedtensor.compiler.cuda.running import is_laid_out
+from namedtensor.compiler.cuda import device, graphs
+from namedtensor.compiler.cuda.launches import plan
+from namedtensor.compiler.cuda.runtime import is_laid_out
 from namedtensor.compiler.cuda.target import CudaTarget
-from namedtensor.compiler.indices import picked
+from namedtensor.compiler.ir.index import picked
 from namedtensor.core.primitives.views import inverse
 from namedtensor.dtypes import CONCRETE
 
@@ -28,7 +28,7 @@ from ..cases import CASES
 from ..cases.table import SMALL
 from ..test_operations import LARGE, a_dtype_of, with_gradients
 
-sources = {staging.fetching([], 0).source, staging.delivery(0).source}
+sources = {graphs.fetching([], 0).source, graphs.delivery(0).source}
 
 
 class Absent(Cpu):

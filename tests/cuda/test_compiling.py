@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from namedtensor.backends import cuda_nvrtc
-from namedtensor.compiler.cpu.operations import forms
-from namedtensor.compiler.cuda import scalars
+from namedtensor.compiler.cpu.ops import forms
+from namedtensor.compiler.cuda import ops
 from namedtensor.compiler.cuda.device import PRELUDE
-from namedtensor.compiler.cuda.staging import delivery
+from namedtensor.compiler.cuda.graphs import delivery
 from namedtensor.dtypes import Float32, Float64
 
 pytest.importorskip("cuda.pathfinder")
@@ -37,9 +37,9 @@ def test_every_kernel_compiles(what, architectures, fewest):
 
 @pytest.mark.parametrize("dtype", [Float32, Float64], ids=str)
 def test_every_floating_form_compiles(dtype):
-    operands, kind = ["x[0]", "x[1]", "x[2]"], scalars.c_type(dtype)
+    operands, kind = ["x[0]", "x[1]", "x[2]"], ops.c_type(dtype)
     names = [primitive.name for primitive in forms(dtype)]
-    lines = [f"x[{i}] = {scalars.applied(name, dtype, operands)};" for i, name in enumerate(names)]
+    lines = [f"x[{i}] = {ops.applied(name, dtype, operands)};" for i, name in enumerate(names)]
     source = f"__global__ void f({kind} *x) {{ {' '.join(lines)} }}"
     assert cuda_nvrtc.compiled(PRELUDE + source, 90).startswith(b"\x7fELF")
 

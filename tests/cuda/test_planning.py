@@ -7,28 +7,28 @@ import numpy as np
 import pytest
 
 import namedtensor as nt
-from namedtensor.backends.cuda_libraries import library
-from namedtensor.compiler.cuda.dependencies import (
+from namedtensor.backends.cuda_driver import library
+from namedtensor.compiler.cuda.codegen import FAILED
+from namedtensor.compiler.cuda.kernels import tiling_of
+from namedtensor.compiler.cuda.launches import (
     Access,
+    LibraryCall,
     access_of,
     graph_order,
+    plan,
     predecessors,
     with_ancestors,
 )
-from namedtensor.compiler.cuda.planning import LibraryCall, plan
-from namedtensor.compiler.cuda.running import extent
+from namedtensor.compiler.cuda.runtime import extent
 from namedtensor.compiler.cuda.target import CudaTarget
-from namedtensor.compiler.cuda.tiling import tiling_of
-from namedtensor.compiler.cuda.writing import FAILED
-from namedtensor.compiler.indices import row_major
-from namedtensor.compiler.scheduling import schedule
-from namedtensor.compiler.simplify import simplify
-from namedtensor.compiler.steps import Area, Check, Kernel, View
-from namedtensor.compiler.terms import Buffer
+from namedtensor.compiler.ir.index import row_major
+from namedtensor.compiler.ir.scalar import Buffer
+from namedtensor.compiler.ir.schedule import Area, Check, Kernel, View
+from namedtensor.compiler.passes.simplify import simplify
+from namedtensor.compiler.pipeline import schedule
+from namedtensor.composites.activations import softmax
 from namedtensor.composites.joining import concat, split
-from namedtensor.composites.softmax import softmax
-from namedtensor.core.expr import HOST, Spec, placeholder
-from namedtensor.core.graph import Graph
+from namedtensor.core.ir import HOST, Graph, Spec, placeholder
 from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window

@@ -10,7 +10,7 @@ import namedtensor as nt
 from namedtensor import nn
 from namedtensor.backends import backend_for, numpy_dtype
 from namedtensor.compiler.cuda import device as devices
-from namedtensor.compiler.lowering import lower
+from namedtensor.compiler.pipeline import lower
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise, reductions
 from namedtensor.core.primitives.casts import cast

@@ -8,13 +8,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ...core.expr import Expr, Shape, Spec
+from ...core.ir import Expr, Shape, Spec
 from ...core.primitives.contraction import contract
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
+from ...core.primitives.creation import constant, full
 from ...core.primitives.indexing import Window, update, window
-from ...core.primitives.sources import constant, full
 from ...core.primitives.views import move_axis, reshape
-from ..strided import strided
+from ..ir.index import strided
 
 
 def _channels_last(x: Expr, before: Sequence[int], sizes: Sequence[int]) -> Expr:

@@ -11,21 +11,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...backends import Array, backend_for, numpy_dtype
-from ...backends.pool import allocator
+from ...backends.memory_pool import allocator
 from ...core.interpreter import quiet
-from ...core.primitives.sequential import CUMSUM
+from ...core.primitives.reductions import CUMSUM
 from ...core.primitives.views import inverse
-from ..indices import picked
-from ..steps import Area, Call, Check, Place, Schedule, Step, View
-from ..terms import Buffer
-from . import kernels, products, running_sums, transposing
+from ..ir.index import picked
+from ..ir.scalar import Buffer
+from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
+from . import cumsum, kernels, transpose
 from .builder import Variable
-from .interleaving import interleaved
-from .kernels import Launch
-from .machine import Machine, compiled
-from .nests import step_function
+from .codegen import step_function
+from .gemm import blocking
+from .kernels import Launch, interleaved
+from .llvm import Machine, compiled
 from .templates import Locator
-from .workers import MISMATCH, STEP_WORDS, team, this_thread, thread_count
+from .thread_pool import MISMATCH, STEP_WORDS, team, this_thread, thread_count
 
 _CYCLES_TO_SHARE = 30_000
 """The least work that repays moving a step's operands between the caches of cores."""
@@ -137,9 +137,9 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
         count, limit = step.values.buffer.size, step.node.params[0]
         return Launch(_check_source(), [*locate(step.values.buffer), limit], count, 0)
     if isinstance(step, Call):
-        planner = running_sums.launch if step.node.primitive is CUMSUM else products.launch
+        planner = cumsum.launch if step.node.primitive is CUMSUM else blocking.launch
         return planner(step, machine, locate, threads)
-    return transposing.launch(step, machine, locate) or kernels.launch(step, machine, locate)
+    return transpose.launch(step, machine, locate) or kernels.launch(step, machine, locate)
 
 
 def _tabulated(slots: list[int], launches: list[Launch], threads: int) -> np.ndarray[Any, Any]:

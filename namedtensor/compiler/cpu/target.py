@@ -5,21 +5,21 @@ from typing import Any
 
 from typing_extensions import override
 
-from ...core.expr import Expr, Shape
+from ...core.ir import Expr, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT, extents
-from ...core.primitives.sequential import CUMSUM
+from ...core.primitives.reductions import CUMSUM
 from ...dtypes import HALVES, Float16, Float32, Float64, Int64
-from ..indices import dense_strides, identity
-from ..steps import Call, Kernel, Schedule, View
+from ..ir.index import dense_strides, identity
+from ..ir.scalar import Buffer
+from ..ir.schedule import Call, Kernel, Schedule, View
 from ..target import Target
-from ..terms import Buffer
+from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
 from .executable import Executable
-from .machine import Machine
-from .matrices import in_parts, matrices
-from .nests import LONGEST_ROW
-from .operations import COMBINERS, forms
+from .gemm.layout import in_parts, matrices
+from .llvm import Machine
+from .ops import COMBINERS, forms
 
 _MOST_STREAMS = 4
 _SHARED_BY = 4

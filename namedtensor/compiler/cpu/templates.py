@@ -9,14 +9,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...backends import numpy_dtype
-from ...core.expr import Primitive, Shape
 from ...core.interpreter import quiet
+from ...core.ir import Primitive, Shape
+from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.pointwise import floor_div, fmod, remainder, shift_right
-from ...core.primitives.sources import FULL, IOTA
 from ...dtypes import HALVES, DType, Integer
-from ..indices import Index
-from ..steps import Kernel
-from ..terms import LOAD, Address, Buffer, Term
+from ..ir.index import Index
+from ..ir.scalar import LOAD, Address, Buffer, Term
+from ..ir.schedule import Kernel
 
 Locator: TypeAlias = Callable[[Buffer], tuple[int, int]]
 """Gives a buffer's slot in the run's list of pointers, and its offset in bytes from there."""

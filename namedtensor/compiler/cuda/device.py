@@ -15,11 +15,10 @@ from typing import Any, Protocol
 from ...backends import backend_for, cuda_nvrtc
 from ...backends.cuda_blas import Blas, Product
 from ...backends.cuda_dnn import Dnn, Operation
-from ...backends.cuda_driver import Driver
-from ...backends.cuda_libraries import Queue, Routine
+from ...backends.cuda_driver import Driver, Queue, Routine
+from ...cache import remembered
 from ...errors import DeviceError
-from ...remembering import remembered
-from .writing import Launch
+from .codegen import Launch
 
 PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
 

@@ -6,18 +6,17 @@ from typing import Any
 from typing_extensions import override
 
 from ...backends import backend_for
-from ...core.expr import Expr, Shape
+from ...core.ir import Expr, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
-from ..steps import Call, Kernel, Schedule, View
+from ..ir.scalar import Buffer
+from ..ir.schedule import Call, Kernel, Schedule, View
 from ..target import Target
-from ..terms import Buffer
-from . import networks, products, tiling
-from .dependencies import LARGE
-from .planning import plan
-from .replaying import Replayer
-from .running import Runner
-from .scalars import has_form
+from . import cublas, cudnn, kernels
+from .graphs import Replayer
+from .launches import LARGE, plan
+from .ops import has_form
+from .runtime import Runner
 
 _BRANCH_LENGTH = 8
 
@@ -37,29 +36,29 @@ class CudaTarget(Target):
 
     @override
     def calls(self, node: Expr) -> bool:
-        if node.primitive in networks.CONVOLUTIONS:
-            return networks.convolves(node)
+        if node.primitive in cudnn.CONVOLUTIONS:
+            return cudnn.convolves(node)
         if node.primitive is CONTRACT:
-            return products.is_matrix_product(node)
-        return node.primitive in networks.ATTENTIONS
+            return cublas.is_matrix_product(node)
+        return node.primitive in cudnn.ATTENTIONS
 
     @override
     def operand_orders(
         self, node: Expr, operands: Sequence[View], uses: Sequence[int]
     ) -> Sequence[Shape | None]:
         if node.primitive is CONTRACT:
-            return products.operand_orders(node, operands)
-        return networks.operand_orders(node, operands)
+            return cublas.operand_orders(node, operands)
+        return cudnn.operand_orders(node, operands)
 
     @override
     def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
         if node.primitive is CONTRACT:
-            return products.result_order(node, operands, wanted)
-        return networks.order_for(node, node.rank)
+            return cublas.result_order(node, operands, wanted)
+        return cudnn.order_for(node, node.rank)
 
     @override
     def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
-        return call.node.primitive is CONTRACT and products.bias_of(call, epilogue) is not None
+        return call.node.primitive is CONTRACT and cublas.bias_of(call, epilogue) is not None
 
     @override
     def rest(self, buffer: Buffer) -> int:
@@ -68,7 +67,7 @@ class CudaTarget(Target):
 
     @override
     def part_length(self, kernel: Kernel) -> int:
-        return tiling.part_length(kernel)
+        return kernels.part_length(kernel)
 
     @override
     def build(self, schedule: Schedule) -> Callable[..., Any]:

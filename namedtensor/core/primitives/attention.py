@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from ...backends import Backend
 from ...errors import DeviceError
-from ..expr import Expr, Primitive, Shape
+from ..ir import Expr, Primitive, Shape
 from .indexing import Window, window
 from .views import permute, reshape
 

@@ -4,8 +4,8 @@ import operator
 
 from ...backends import Backend, backend_for, numpy_dtype
 from ...dtypes import HALVES, DType, Float32
-from ..expr import HOST, Expr, Kernel, Primitive, Spec
-from .sources import FULL, full
+from ..ir import HOST, Expr, Kernel, Primitive, Spec
+from .creation import FULL, full
 
 
 def _cast(backend: Backend, expr: Expr) -> Kernel:

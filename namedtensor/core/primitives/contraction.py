@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backends import Array, Backend
 from ...dtypes import Floating
-from ..expr import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import narrow, widen
 
 Labels: TypeAlias = tuple[int, ...]

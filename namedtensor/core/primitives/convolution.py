@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import HALVES
-from ..expr import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import narrow, widen
 from .indexing import Window
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ...backends import Array, Backend
 from ...dtypes import Int64
-from ..expr import Expr, Kernel, Primitive, Spec
+from ..ir import Expr, Kernel, Primitive, Spec
 from .casts import narrow, widen
+from .creation import full, iota, is_zero
 from .pointwise import broadcast_shape, equal, where
-from .sources import full, iota, is_zero
 from .views import PERMUTE, inverse, permute, reshape
 
 
@@ -189,3 +191,28 @@ def added_into(running: Expr, sparse: Expr) -> Expr | None:
     if sparse.primitive.in_place and sparse.params[-1] and is_zero(sparse.operands[0]):
         return sparse.with_operands((running, *sparse.operands[1:]))
     return None
+
+
+def _roll(backend: Backend, expr: Expr) -> Kernel:
+    (axis,), xp = expr.params, backend.xp
+    size = expr.shape[axis]
+
+    def by_copying(x: Array, shift: Array) -> Array:
+        rolled, cut = np.empty_like(x), int(shift) % size
+        source, target = x.swapaxes(0, axis), rolled.swapaxes(0, axis)
+        target[cut:], target[:cut] = source[: size - cut], source[size - cut :]
+        return rolled
+
+    def without_reading(x: Array, shift: Array) -> Array:
+        return x.take((xp.arange(size) - shift % size) % size, axis)
+
+    return by_copying if expr.device == "cpu" else without_reading
+
+
+ROLL = Primitive("roll", _roll, lambda grad, out, x, shift: roll(grad, out.params[0], -shift))
+"""operands: the array, and an Int64 shift of rank 0. params: the axis."""
+
+
+def roll(x: Expr, axis: int, shift: Expr) -> Expr:
+    """`x` moved `shift` places on along `axis`, wrapping round. A gather is four times slower."""
+    return Expr(ROLL, (x, shift), (axis,), *x.spec) if x.size else x

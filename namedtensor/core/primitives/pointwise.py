@@ -10,9 +10,9 @@ import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, Int64
-from ..expr import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
-from .sources import FULL, constant, full, is_zero
+from .creation import FULL, constant, full, is_zero
 from .views import differentiated
 
 _OPERATORS: dict[str, Kernel] = {

@@ -1,4 +1,4 @@
-"""Primitives that combine the elements along axes."""
+"""Primitives that combine the elements along axes: reductions and running sums."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64
-from ..expr import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
 from .pointwise import equal, not_equal, where
 from .views import expand, reshape
@@ -106,3 +106,35 @@ class ArgReduction(Primitive):
 
 argmax = ArgReduction("argmax")
 argmin = ArgReduction("argmin")
+
+
+# A longer running sum in Float32 drifts by more than a few units in the last place.
+_LONGEST_FLOAT32_SUM = 1024
+
+
+def carried_in(running_sum: Expr) -> type[DType]:
+    """The dtype in which a running sum is kept as it goes."""
+    is_long = running_sum.shape[running_sum.params[0]] > _LONGEST_FLOAT32_SUM
+    return Float64 if running_sum.dtype is Float32 and is_long else running_sum.dtype
+
+
+def _cumsum(backend: Backend, expr: Expr) -> Kernel:
+    (axis, backwards), dtype, xp = expr.params, numpy_dtype(expr.dtype), backend.xp
+    carried = numpy_dtype(carried_in(expr))
+
+    def run(x: Array) -> Array:
+        return x.cumsum(axis, carried).astype(dtype, copy=False)
+
+    return (lambda x: xp.flip(run(xp.flip(x, axis)), axis)) if backwards else run
+
+
+CUMSUM = Primitive(
+    "cumsum", _cumsum, lambda grad, out, x: cumsum(grad, out.params[0], not out.params[1])
+)
+"""params: the axis, and whether the sum runs backwards."""
+
+
+def cumsum(x: Expr, axis: int, backwards: bool = False) -> Expr:
+    """The running sum along `axis`, from its start or from its end."""
+    wide = widen(x)
+    return narrow(Expr(CUMSUM, (wide,), (axis, backwards), *wide.spec), x.dtype)

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...backends import Array, Backend
 from ...dtypes import Int64
-from ..expr import Expr, Kernel, Primitive
+from ..ir import Expr, Kernel, Primitive
 from .casts import narrow, widen
+from .creation import full, positions
 from .indexing import scatter
-from .sources import full, positions
 
 # Below this many elements, the way to a quicker sort costs more than it saves.
 _FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048

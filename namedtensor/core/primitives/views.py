@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends import Backend, numpy_dtype
 from ...dtypes import BFloat16
-from ..expr import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import narrow, widen
 
 P = ParamSpec("P")
@@ -56,7 +56,7 @@ CONTIGUOUS = Primitive(
     view=True,
 )
 
-DETACH = Primitive("detach", _identity, view=True)
+DETACH = Primitive("detach", _identity, view=True, is_marker=True)
 
 
 def _custom_gradient(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tuple[Any, ...]:
@@ -65,11 +65,10 @@ def _custom_gradient(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tup
     return (None, *grads) if isinstance(grads, tuple) else (None, grads)
 
 
-CUSTOM_GRADIENT = Primitive("custom_gradient", _identity, _custom_gradient, view=True)
+CUSTOM_GRADIENT = Primitive(
+    "custom_gradient", _identity, _custom_gradient, view=True, is_marker=True
+)
 """Its first operand's value, with a gradient that goes straight to the other operands."""
-
-MARKERS = (DETACH, CUSTOM_GRADIENT)
-"""Primitives that mean something to differentiation only, and are dropped before running."""
 
 
 def viewed(x: Expr) -> list[Expr]:

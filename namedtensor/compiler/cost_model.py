@@ -1,0 +1,89 @@
+"""About how long NumPy takes over a graph, counted in additions of one element."""
+
+import math
+
+from ..core.ir import Expr, Graph
+from ..core.primitives.casts import CAST
+from ..core.primitives.contraction import CONTRACT, extents
+from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
+from ..core.primitives.creation import FULL, is_zero
+from ..core.primitives.indexing import GATHER, SCATTER
+from ..core.primitives.pointwise import BOUNDED, CHAIN, CHAIN_DIV, WHERE, Pointwise
+from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
+from ..dtypes import HALVES, Bool
+
+LARGE = 1 << 17
+"""Work that takes NumPy several times as long as our call does."""
+
+TO_SCHEDULE = 1 << 23
+"""The work that NumPy does in the time that scheduling a large operation takes."""
+
+_EACH_CALL = 400
+"""Only the longest graphs, such as a recurrent layer's, are large by their count of nodes."""
+
+# Where NumPy is slower than the arithmetic suggests.
+_WEIGHTS = {"erf": 256, "erfc": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
+_WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
+_SLOW_CALLS = {WHERE: 2, CHAIN: 2, CHAIN_DIV: 2, BOUNDED: 4, GATHER: 2, SCATTER: 8}
+_EACH_ROW = 128
+_SMALL_WRITE = 1 << 14
+_WAKES_BLAS = 1 << 18
+"""The multiply-adds from which a product would wake BLAS's threads, to fight with ours."""
+
+
+def work_of(graph: Graph) -> int:
+    """The work of all the nodes."""
+    return sum(map(_work, graph.nodes))
+
+
+def calls_of(graph: Graph) -> int:
+    """What a small graph costs, in simple calls into NumPy. Constants and scalars are free."""
+    known: set[Expr] = set()
+    calls = 0
+    for node in graph.nodes:
+        if known.issuperset(node.operands):
+            known.add(node)
+        elif node.primitive in _SLOW_CALLS:
+            calls += _SLOW_CALLS[node.primitive]
+        elif isinstance(node.primitive, Pointwise):
+            calls += bool(node.shape)
+        elif not node.primitive.view:
+            calls += 2 if isinstance(node.primitive, Reduction) else 1
+    return calls
+
+
+def _work(node: Expr) -> int:
+    primitive = node.primitive
+    if primitive.view:
+        return 0
+    if isinstance(primitive, Pointwise) or primitive is CAST:
+        halves = node.dtype in HALVES or node.operands[0].dtype in HALVES
+        return _EACH_CALL + node.size * (8 if halves else _WEIGHTS.get(primitive.name, 1))
+    if isinstance(primitive, Reduction) and node.dtype is Bool:
+        return _EACH_CALL
+    if isinstance(primitive, Reduction | ArgReduction):
+        return _EACH_CALL + node.operands[0].size + node.size * _EACH_ROW
+    if primitive is CONTRACT:
+        return _EACH_CALL + _product_work(node)
+    if primitive in (CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT):
+        return 16 * sum(x.size for x in (node, *node.operands))
+    if primitive is SCATTER:
+        return 8 * max(x.size for x in node.operands[1:])
+    if primitive is CUMSUM:
+        return 8 * node.size
+    if primitive is GATHER:
+        # NumPy is as quick as we are to take whole rows.
+        return 8 * node.size * (len(node.operands) > 2)
+    if primitive is FULL:
+        return 0 if is_zero(node) else node.size // 2
+    # A small write gains nothing, however many of them a graph has.
+    return max(node.operands[1].size - _SMALL_WRITE, 0) if primitive.in_place else 0
+
+
+def _product_work(node: Expr) -> int:
+    batch, *matrix = extents(node)
+    each = math.prod(matrix)
+    # These are one query's attention to a cache, which may well have a new length next time.
+    if batch > 1 and min(matrix[:2]) == 1 and each < _WAKES_BLAS:
+        return batch * each // 16 + batch * _EACH_ROW
+    return batch * each // 2

@@ -1,0 +1,1 @@
+"""Matrix products, generated: their layout, blocking, packing and microkernel."""

@@ -1,0 +1,193 @@
+"""A contraction as a GEMM, in blocks that fit the caches and keep every thread busy."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ...ir.scalar import RESULT, cost
+from ...ir.schedule import Call
+from ...passes.fusion import plain_epilogue
+from ..builder import BYTES, Code, Variable
+from ..codegen import Evaluation
+from ..kernels import Launch, vector_widths
+from ..llvm import Machine, compiled
+from ..ops import stored_kind
+from ..templates import Locator, Template, abstract
+from . import microkernel, pack
+from .layout import Matrices, count, matrices, offsets
+from .microkernel import Plan
+from .pack import DEEPEST_PACKED, STRIP, STRIP_PITCH
+
+DEEPEST = 512
+_STRIP_BYTES = 24 << 10
+"""For a strip's sums, in the first-level cache."""
+_PACKED_BYTES, _SUMS_BYTES = 192 << 10, 256 << 10
+"""For a block of the right operand, and for unfinished sums, in the second-level cache."""
+_ROWS_TO_REPAY_PACKING = 192
+_UNITS_EACH = 8
+
+
+def _share(total: int, pieces: int, multiple: int = 1) -> int:
+    """The size of each of `pieces`, rounded up to a multiple of something."""
+    return -(-total // (pieces * multiple)) * multiple
+
+
+class Blocking:
+    """The sizes that `tiles.Plan` describes. Sums are the same for any number of `threads`."""
+
+    def __init__(self, shape: Matrices, size: int, machine: Machine, threads: int) -> None:
+        self.batch, self.rows, self.depth = map(count, (shape.batch, shape.rows, shape.depth))
+        self.columns = columns = shape.columns.size
+        self.lanes = lanes = machine.vector_bytes // size
+        vectors = _share(columns, lanes)
+        self.registers = min(machine.registers // 8, 1 << (vectors - 1).bit_length())
+        self.edge = vectors % self.registers
+        self.panel = self.registers * lanes
+        self._choose_packing(shape, size)
+        self._choose_columns(size, threads)
+        if self.depth_block < self.depth:
+            blocks = _share(self.rows * self.widest * size, self.parts * _SUMS_BYTES)
+        else:
+            blocks = _share(_UNITS_EACH * threads, self.batch * self.parts * self.column_blocks)
+        self.row_blocks = max(1, min(blocks, self.rows // (self.parts * STRIP)))
+
+    def _choose_packing(self, shape: Matrices, size: int) -> None:
+        *outer_rows, rows = shape.rows
+        adjacent = rows.left == 1 and (not outer_rows or rows.size % STRIP == 0)
+        scattered = abs(shape.depth[-1].left) * size >= 256
+        self.packs_left = adjacent and scattered and self.columns > 2 * self.panel
+
+        # With few rows the cost is fetching the right operand, best done a whole row at a time.
+        in_order, pitch = shape.columns.right == 1, abs(shape.depth[0].right) * size
+        large = self.columns >= 256 and self.depth * self.columns > 1 << 18
+        streamed = in_order and large and self.rows <= 32
+        deepest = 32 if streamed else DEEPEST_PACKED if self.packs_left else DEEPEST
+        self.depth_block = _share(self.depth, _share(self.depth, deepest), 8)
+
+        readable = in_order and len(shape.depth) == 1 and self.columns % self.panel == 0
+        compact = pitch * self.depth <= 64 << 10 or self.columns * size == pitch <= 256
+        read_once = self.rows <= STRIP and not streamed
+        self.packs_right = not (readable and (compact or read_once))
+
+    def _choose_columns(self, size: int, threads: int) -> None:
+        width = self.columns * size
+        blocks = max(
+            _share(width * self.depth_block, _PACKED_BYTES), _share(width * STRIP, _STRIP_BYTES)
+        )
+        self.parts = 1
+        if self.batch < 4 * threads and self.batch % threads:
+            # Each part of the rows packs the same columns again.
+            cheap = not self.packs_right or self.rows >= _ROWS_TO_REPAY_PACKING * threads
+            if (cheap or self.columns < 2 * threads * self.panel) and self.rows >= threads * STRIP:
+                self.parts = threads
+            else:
+                blocks = _share(blocks, 1, threads)
+        # Wider granules let an epilogue take more vectors at a time.
+        wide = 4 * self.lanes
+        self.granule = wide if self.columns % (wide * threads) == 0 else self.panel
+        self.column_blocks = min(blocks, _share(self.columns, self.granule))
+        self.widest = _share(self.columns, self.column_blocks, self.granule)
+
+
+def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launch:
+    """Plan a product."""
+    epilogue, kind = call.epilogue or plain_epilogue(call), stored_kind(call.node.dtype)
+    shape, size = matrices(call.node, call.operands, call.result, epilogue.indices), BYTES[kind]
+    cut = Blocking(shape, size, machine, threads)
+    loops = [*shape.batch, *shape.rows, shape.columns]
+    sizes, periods = tuple(x.size for x in loops), [x.result for x in loops]
+    template, own = abstract(epilogue, sizes, periods, locate)
+    run = cut.columns if cut.columns % cut.lanes else math.gcd(cut.columns, cut.granule)
+    widths = vector_widths(epilogue, run, cut.lanes)
+    direct = call.epilogue is None and len(shape.rows) == 1 and cut.columns % cut.panel == 0
+    functions = {
+        "pack": _packing(shape, kind, cut) if cut.packs_right else None,
+        "pack_strips": pack.pack_strips(kind) if cut.packs_left else None,
+        "whole_strip": microkernel.strip(
+            kind, cut.lanes, min(cut.rows, STRIP), cut.registers, cut.edge
+        ),
+        "last_strip": microkernel.strip(
+            kind, cut.lanes, cut.rows % STRIP or STRIP, cut.registers, cut.edge
+        ),
+        "epilogue": None if direct else _epilogue(template, len(loops), widths),
+    }
+    tables = {
+        "left_batches": offsets(tuple((x.size, x.left * size) for x in shape.batch)),
+        "right_batches": offsets(tuple((x.size, x.right * size) for x in shape.batch)),
+        "result_batches": offsets(tuple((x.size, x.result * size) for x in shape.batch)),
+        "left_rows": offsets(tuple((x.size, x.left * size) for x in shape.rows)),
+        "left_depths": offsets(tuple((x.size, x.left * size) for x in shape.depth)),
+        "right_depths": offsets(tuple((x.size, x.right * size) for x in shape.depth)),
+        "strip_offsets": _strip_offsets(size),
+    }
+    plan = {name: value for name, value in vars(cut).items() if name in Plan._fields}
+    plan |= {name: compiled(source) if source else 0 for name, source in functions.items()}
+    plan |= {name: table.ctypes.data for name, table in tables.items()}
+    result = call.result._replace(buffer=epilogue.writes[0])
+    for name, view in (("left", shape.left), ("right", shape.right), ("result", result)):
+        plan[f"{name}_slot"], start = locate(view.buffer)
+        plan[f"{name}_offset"] = start + view.offset * size
+    plan["column_stride"], plan["depth_stride"] = (
+        shape.columns.right * size,
+        shape.depth[0].right * size,
+    )
+    plan["result_stride"] = shape.rows[0].result * size
+
+    units = cut.batch * cut.parts * cut.column_blocks * cut.row_blocks
+    vectors = cut.batch * cut.rows * -(-cut.columns // cut.lanes)
+    cycles = vectors * (cut.depth + 8 + cost(epilogue.terms)) // 2
+    return Launch(microkernel.product(kind), [*Plan(**plan), *own], units, cycles, tables)
+
+
+def _packing(shape: Matrices, kind: str, cut: Blocking) -> str:
+    if shape.columns.right == 1:
+        return pack.pack_rows(kind, cut.panel)
+    (*outer, inner), side = shape.depth, min(cut.lanes, 32 // BYTES[kind])
+    runs = inner.right == 1 and (not outer or inner.size % side == 0)
+    return pack.pack_columns(kind, cut.panel, side, runs)
+
+
+@functools.cache
+def _strip_offsets(size: int) -> np.ndarray[Any, Any]:
+    return np.append(np.arange(STRIP), np.arange(DEEPEST) * STRIP_PITCH) * size
+
+
+@functools.lru_cache(4096)
+def _epilogue(template: Template, loops: int, widths: tuple[int, int]) -> str:
+    """Stores rows `top` to `bottom`, counted through the whole batch, from the sums in `sums`."""
+    code = Code("ptr", "ptr", "i64", "i64", "i64", "i64", "ptr", "i64")
+    top, bottom, left, right, sums, sum_stride = code.parameters[2:]
+    along, down = loops - 1, loops - 2
+    state = Evaluation(code, template, along, lambda x: {*range(loops)} if x.op is RESULT else None)
+    everything = range(len(template.nodes))
+    state.hoist(everything)
+    row = Variable(top)
+    with code.forever() as done:
+        # Dividing is slow, so it is done once for each run of rows along the innermost axis.
+        first, counters = row.get(), {}
+        rest = first
+        for loop in range(down, 0, -1):
+            counters[loop], rest = rest % state.argument(loop), rest // state.argument(loop)
+        counters[0] = rest
+        start = counters.pop(down)
+        count = code.intrinsic("smin", bottom - first, state.argument(down) - start)
+        with code.loop(0, count) as i, state.inside(counters | {down: start + i}):
+            state.hoist(everything)
+            line = sums.at((first - top + i) * sum_stride, "i8")
+
+            def body() -> None:
+                for j, node in enumerate(template.nodes):
+                    if node.op is RESULT:
+                        kind = stored_kind(node.dtype)
+                        place = line.at(state.counters[along] - left, kind)
+                        state.values[j] = place.load(kind, state.lanes)
+                state.store(template.stores)
+
+            state.each_vector(left, right, widths, body)
+        row.set(first + count)
+        code.leave(done, row.get() >= bottom)
+    return code.source()

@@ -1,0 +1,244 @@
+"""The threads that share each step, and the native loop that walks a table of steps.
+
+The calling thread leads. For each step it gives every thread a queue, which is just a count of
+tasks. A thread empties its own queue and then the others', so a worker that is asleep or has lost
+its core delays nothing. Workers are native threads, which never need the interpreter's lock.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+
+from .builder import Code, Operand, Value, Variable
+from .llvm import Machine, compiled, host, keep_forever
+
+SCRATCH_BYTES = 1 << 20
+"""Each thread's own memory. Steps may use all but the first 64 bytes."""
+
+STEP_WORDS = 4
+"""A step in a table: its function, its arguments, its units, and how many tasks they make."""
+
+MISMATCH = -1
+"""What a walk returns for arrays that it was not built for. A failed check gives its step + 1."""
+
+# The team is words of shared memory, with those that change apart from each other in the cache.
+_LINE = 16
+_THREADS, _STEP, _SLOTS, _SERIAL, _DONE, _BUSY, _MEMBERS = 0, 1, 2, 3, _LINE, 2 * _LINE, 3 * _LINE
+_QUEUE, _ASLEEP, _LOCK, _SCRATCH, _TEAM, _RANK = (
+    0,
+    _LINE,
+    _LINE + 1,
+    _LINE + 2,
+    _LINE + 3,
+    _LINE + 4,
+)
+_MEMBER = 2 * _LINE
+
+_SPINS_BEFORE_YIELDING = 1 << 10
+_SPINS_BEFORE_SLEEPING = 1 << 15
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
+
+
+def _read(place: Value) -> Value:
+    return place.code.emit(f"load atomic i64, {place} acquire, align 8", "i64")
+
+
+def _write(place: Value, value: Operand) -> None:
+    place.code.say(f"store atomic {place.code.alike(value)[0]}, {place} release, align 8")
+
+
+def _change(how: str, place: Value, value: int) -> Value:
+    return place.code.emit(f"atomicrmw {how} {place}, i64 {value} acq_rel", "i64")
+
+
+def _python(code: Code, name: str) -> Value:
+    """One of the interpreter's portable thread functions."""
+    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+    return code.constant(address or 0).to("ptr", "inttoptr")
+
+
+def _wait(code: Code, machine: Machine, spins: Variable) -> None:
+    if machine.is_x86:
+        code.call("llvm.x86.sse2.pause", [])
+    elif machine.triple.startswith(("aarch64", "arm64")):
+        code.call("llvm.aarch64.isb", [code.constant(15, "i32")])
+    spins.set(spins.get() + 1)
+    with code.when((spins.get() % _SPINS_BEFORE_YIELDING).equals(0)):
+        code.call(_YIELD, [], "i32")
+
+
+def _call_step(step: Value, slots: Value, first: Operand, last: Value, scratch: Value) -> Value:
+    arguments = [step.at(1).load("ptr"), slots, first, last, scratch]
+    return step.code.call(step.load("ptr"), arguments, "i64")
+
+
+def _take_tasks(code: Code, team: Value, rank: Value, scratch: Value) -> None:
+    threads = team.at(_THREADS).load()
+    with code.loop(rank, rank + threads) as turn:
+        owner = code.select(turn < threads, turn, turn - threads)
+        queue = team.at(owner * _MEMBER + (_MEMBERS + _QUEUE))
+        with code.forever() as empty:
+            code.leave(empty, _read(queue) <= 0)
+            left = _change("sub", queue, 1)
+            code.leave(empty, left <= 0)
+            # A step cannot end while one of its tasks is held, so these words are steady now.
+            step, serial = team.at(_STEP).load("ptr"), team.at(_SERIAL).load()
+            with code.when(scratch.at(1).load().differs(serial)):
+                scratch.store(0)
+                scratch.at(1).store(serial)
+            units, tasks = step.at(2).load(), step.at(3).load()
+            task = tasks * (owner + 1) // threads - left
+            first, last = units * task // tasks, units * (task + 1) // tasks
+            _call_step(step, team.at(_SLOTS).load("ptr"), first, last, scratch)
+            _change("add", team.at(_DONE), 1)
+
+
+def worker_source(machine: Machine) -> str:
+    """A worker's whole life."""
+    code = Code("ptr")
+    (member,) = code.parameters
+    team, scratch = (member.at(word).load("ptr") for word in (_TEAM, _SCRATCH))
+    spins = Variable(code.constant(0))
+    with code.forever():
+        with code.when(_read(member.at(_QUEUE)) > 0):
+            _take_tasks(code, team, member.at(_RANK).load(), scratch)
+            spins.set(0)
+        _wait(code, machine, spins)
+        with code.when(spins.get() > _SPINS_BEFORE_SLEEPING):
+            _write(member.at(_ASLEEP), 1)
+            lock, wait = member.at(_LOCK).load("ptr"), code.constant(1, "i32")
+            code.call(_python(code, "PyThread_acquire_lock"), [lock, wait], "i32")
+            spins.set(0)
+    return code.source()
+
+
+def _share(code: Code, machine: Machine, team: Value, step: Value, scratch: Value) -> None:
+    threads, tasks = team.at(_THREADS).load(), step.at(3).load()
+    team.at(_STEP).store(step)
+    team.at(_SERIAL).store(team.at(_SERIAL).load() + 1)
+    _write(team.at(_DONE), 0)
+    with code.loop(0, threads) as rank:
+        member = team.at(rank * _MEMBER + _MEMBERS)
+        count = tasks * (rank + 1) // threads - tasks * rank // threads
+        _write(member.at(_QUEUE), count)
+        with code.when((count > 0) & _read(member.at(_ASLEEP)).differs(0)):
+            _write(member.at(_ASLEEP), 0)
+            code.call(_python(code, "PyThread_release_lock"), [member.at(_LOCK).load("ptr")])
+    _take_tasks(code, team, code.constant(0), scratch)
+    spins = Variable(code.constant(0))
+    with code.forever() as finished:
+        code.leave(finished, _read(team.at(_DONE)).equals(tasks))
+        _wait(code, machine, spins)
+
+
+def _find_slots(code: Code, table: Value, arrays: Value, slots: Value) -> Value:
+    """Read each array's address from the object itself, and give the rest of the table.
+
+    Python takes a microsecond to tell an address. NumPy's binary interface fixes these offsets.
+    """
+    items, data = arrays.at(tuple.__basicsize__, "i8"), object.__basicsize__
+    cursor = Variable(table.at(1))
+    with code.loop(0, table.load()) as slot:
+        entry = cursor.get()
+        array, axes = items.at(entry.load()).load("ptr"), entry.at(1).load()
+        code.leave(MISMATCH, array.at(data - 8, "i8").load().differs(id(np.ndarray)))
+        slots.at(slot).store(array.at(data, "i8").load("ptr"))
+        with code.loop(0, axes) as i:
+            axis, stride = (entry.at(i * 2 + word).load() for word in (2, 3))
+            actual = array.at(data + 24, "i8").load("ptr").at(axis).load()
+            code.leave(MISMATCH, actual.differs(stride))
+        cursor.set(entry.at(axes * 2 + 2))
+    return cursor.get()
+
+
+def walk_source(machine: Machine) -> str:
+    """Runs a table on a tuple of arrays.
+
+    The table has a count of slots; for each, its position in the tuple, a count of axes, and each
+    axis with its stride; then a count of steps, and the steps.
+    """
+    code = Code("ptr", "ptr", "ptr", "ptr")
+    team, table, arrays, scratch = code.parameters
+    slots = code.emit(f"alloca ptr, {table.load()}", "ptr")
+    steps = _find_slots(code, table, arrays, slots)
+    # If another thread has the team, this one works alone.
+    leads = _change("xchg", team.at(_BUSY), 1).equals(0)
+    failed = Variable(code.constant(0))
+    with code.when(leads):
+        team.at(_SLOTS).store(slots)
+    with code.loop(0, steps.load()) as i, code.when(failed.get().equals(0)):
+        step = steps.at(i * STEP_WORDS + 1)
+        shared = leads & (step.at(3).load() > 1)
+        scratch.store(0)
+        with code.when(shared):
+            _share(code, machine, team, step, scratch)
+        with code.when(~shared):
+            outcome = _call_step(step, slots, 0, step.at(2).load(), scratch)
+            failed.set(code.select(outcome.differs(0), i + 1, 0))
+    with code.when(leads):
+        _write(team.at(_BUSY), 0)
+    code.leave(failed.get())
+    return code.source()
+
+
+def _aligned(count: int) -> np.ndarray[Any, Any]:
+    words = np.zeros(count + _LINE, np.int64)
+    return words[-words.ctypes.data // 8 % _LINE :][:count]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        memory = _aligned(SCRATCH_BYTES // 8)
+        self.scratch = memory.ctypes.data, memory
+
+
+this_thread = _Thread()
+"""Its `scratch` is the address of the calling thread's scratch memory, and that memory."""
+
+
+class Team:
+    """The process's workers. A forked child has none of its parent's, and starts its own."""
+
+    def __init__(self) -> None:
+        pointer = ctypes.c_void_p
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, ctypes.py_object, pointer)
+        self.walk = signature(compiled(walk_source(host())))
+        self.threads = thread_count()
+        words = _aligned(_MEMBERS + self.threads * _MEMBER)
+        self.address, words[_THREADS] = words.ctypes.data, self.threads
+        keep_forever(words)
+        for rank in range(1, self.threads):
+            self._start(words[_MEMBERS + rank * _MEMBER :], rank)
+
+    def _start(self, member: np.ndarray[Any, Any], rank: int) -> None:
+        pointer, api = ctypes.c_void_p, ctypes.pythonapi
+        lock = ctypes.PYFUNCTYPE(pointer)(("PyThread_allocate_lock", api))()
+        ctypes.PYFUNCTYPE(ctypes.c_int, pointer, ctypes.c_int)(("PyThread_acquire_lock", api))(
+            lock, 1
+        )
+        scratch = _aligned(SCRATCH_BYTES // 8)
+        keep_forever(scratch)
+        member[[_LOCK, _SCRATCH, _TEAM, _RANK]] = lock, scratch.ctypes.data, self.address, rank
+        start = ctypes.PYFUNCTYPE(pointer, pointer, pointer)(("PyThread_start_new_thread", api))
+        start(compiled(worker_source(host())), member.ctypes.data)
+
+
+team = functools.cache(Team)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=team.cache_clear)

@@ -1,0 +1,1 @@
+"""The compiler's own IR: scalar terms, indices, and the schedule that a target builds."""

@@ -1,0 +1,1 @@
+"""The passes that every device shares. `pipeline` runs them in order."""

@@ -1,0 +1,235 @@
+"""Putting tasks in a good order, and merging neighbours into larger kernels."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+from ..ir.index import boundaries, identity, picked, strides_over
+from ..ir.scalar import LOAD, RESULT, Address, Buffer, InexpressibleError, rewriter, term
+from ..ir.schedule import Call, Check, Kernel, Step, Store
+from ..target import Target
+from .inline import Task
+
+_MOST_TERMS = 200
+_MOST_ACCESSES = 28
+_LONGEST_STRIDED_ROW = 64
+_NEARBY = 6
+
+
+def ordered(tasks: Sequence[Task], goals: Iterable[Task]) -> list[Task]:
+    """The tasks that the goals need, in an order that keeps few values alive.
+
+    A task runs as soon as it can, while its operands are in cache, unless it takes more memory
+    than it could free: then it waits until it is needed.
+    """
+    live = set(goals)
+    for task in reversed(tasks):
+        if task in live:
+            live.update(task.needs)
+    tasks = [task for task in tasks if task in live]
+    time: dict[Task, float] = {}
+    for task in tasks:
+        time[task] = 1 + max([time[need] for need in task.needs], default=0)
+    written = {buffer for task in tasks for buffer in task.step.writes}
+    needed_at: dict[Task, float] = {}
+    for task in reversed(tasks):
+        freed = sum(buffer.nbytes for buffer in written.intersection(task.step.reads))
+        grows = sum(buffer.nbytes for buffer in task.step.writes) > freed
+        if task in needed_at and (grows or is_copy(task.step)):
+            time[task] = needed_at[task]
+        for need in task.needs:
+            needed_at[need] = min(needed_at.get(need, time[task]), time[task])
+    return sorted(tasks, key=time.__getitem__)
+
+
+def is_copy(step: Step) -> bool:
+    """Whether a step only duplicates a buffer, so that it vanishes if the two share memory."""
+    if not isinstance(step, Kernel) or len(step.stores) > 1:
+        return False
+    address, value, _, _ = step.stores[0]
+    if value.op is not LOAD or value.operands or address.jumps:
+        return False
+    source: Address = value.params
+    whole = address.buffer.size == source.buffer.size == step.size
+    return whole and address.at == source.at == identity(step.size)
+
+
+class _Group:
+    """Tasks that have become one step, and its place in the line."""
+
+    def __init__(self, step: Step, needs: Iterable[_Group], position: int) -> None:
+        self.step = step
+        self.needs = set(needs)
+        self.users: set[_Group] = set()
+        self.position = position
+        self.merged_into: _Group | None = None
+        for need in self.needs:
+            need.users.add(self)
+
+    def current(self) -> _Group:
+        group = self
+        while group.merged_into is not None:
+            group = group.merged_into
+        return group
+
+    def absorb(self, earlier: _Group, step: Step) -> None:
+        self.step, earlier.merged_into = step, self
+        for need in earlier.needs:
+            need.users = need.users - {earlier} | {self}
+        for user in earlier.users:
+            user.needs = user.needs - {earlier} | {self}
+        self.needs = (self.needs | earlier.needs) - {self, earlier}
+        self.users = (self.users | earlier.users) - {self}
+
+
+def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> list[Step]:
+    """The steps of tasks that are in order, each merged with what it reads or reads alongside.
+
+    A result with several readers gets its epilogue only once they have merged with one another,
+    or else the call would take the first and part it from the rest.
+    """
+    patched = _patched(tasks)
+    readers = collections.Counter(x for task in tasks for x in set(task.step.reads))
+
+    def early(a: Step, b: Step) -> Step | None:
+        if any(isinstance(x, Call) and readers[x.writes[-1]] > 1 for x in (a, b)):
+            return None
+        return _merged(a, b, patched, target)
+
+    def late(a: Step, b: Step) -> Step | None:
+        return _merged(a, b, patched, target) if Call in (type(a), type(b)) else None
+
+    steps = [task.step for task in _grouped(_grouped(tasks, early), late)]
+    read = {buffer for step in steps for buffer in step.reads}.union(outputs)
+    return [_storing_only(step, read) for step in steps]
+
+
+def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None]) -> list[Task]:
+    """Merge tasks, by sinking one that nothing has used yet, or hoisting one that is ready."""
+    groups: dict[Task, _Group] = {}
+    line: list[_Group] = []
+    for position, task in enumerate(tasks):
+        needs = (groups[x].current() for x in task.needs)
+        group = groups[task] = _Group(task.step, needs, position)
+        candidates = {*group.needs, *(x for x in line[-_NEARBY:] if _share_a_load(x, group))}
+        for other in sorted(candidates, key=lambda x: -x.position):
+            if other.merged_into is not None:
+                continue
+            sinks = other.users <= {group}
+            if not sinks and any(need.position > other.position for need in group.needs):
+                continue
+            step = merged(other.step, group.step)
+            if step is not None:
+                group.absorb(other, step)
+                if not sinks:
+                    group.position = other.position
+                    break
+        line.append(group)
+    found: dict[_Group, Task] = {}
+    for group in sorted((x for x in line if x.merged_into is None), key=lambda x: x.position):
+        found[group] = Task(group.step, (found[need] for need in group.needs))
+    return list(found.values())
+
+
+def _patched(tasks: Sequence[Task]) -> dict[Buffer, bool]:
+    """The buffers with several writers, and for each whether their order matters."""
+    seen: set[Buffer] = set()
+    found: dict[Buffer, bool] = {}
+    for task in tasks:
+        for buffer in task.step.writes:
+            if buffer in seen:
+                follows = any(buffer in need.step.writes for need in task.needs)
+                found[buffer] = follows or found.get(buffer, False)
+            seen.add(buffer)
+    return found
+
+
+def _share_a_load(a: _Group, b: _Group) -> bool:
+    first, second = a.step, b.step
+    if not isinstance(first, Kernel) or not isinstance(second, Kernel):
+        return False
+    shared = set(first.loads).intersection(second.loads) if first.size == second.size else ()
+    return any(x.params.at.reach == first.size for x in shared)
+
+
+def _merged(a: Step, b: Step, patched: dict[Buffer, bool], target: Target) -> Step | None:
+    """One step that does `a` and then `b`, if there is a good one."""
+    if (
+        isinstance(a, Check)
+        or isinstance(b, Check)
+        or (isinstance(a, Call) and isinstance(b, Call))
+    ):
+        return None
+    if any(is_copy(x) and x.writes[0] in patched for x in (a, b)):
+        return None
+    if any(patched.get(buffer) for buffer in set(a.writes).intersection(b.writes)):
+        return None
+    if any(buffer in patched for buffer in set(a.writes).intersection(b.reads)):
+        return None
+    if isinstance(b, Call) and not set(a.writes).isdisjoint(x.buffer for x in b.operands):
+        return None
+    call = a if isinstance(a, Call) else b if isinstance(b, Call) else None
+    kernel = _joined(_as_kernel(a), _as_kernel(b))
+    if kernel is None:
+        return None
+    if call is not None:
+        shape = picked(call.result.shape, call.result.order)
+        fits = kernel.rows is None and all(
+            strides_over(x, shape) is not None for x in kernel.indices
+        )
+        if not fits or not target.takes_epilogue(call, kernel):
+            return None
+        return dataclasses.replace(call, epilogue=kernel)
+    return kernel if not kernel.revisits or _row_stays_in_cache(kernel, target) else None
+
+
+def _row_stays_in_cache(kernel: Kernel, target: Target) -> bool:
+    reduced = [loop.reduced for loop in kernel.loops]
+    compact = reduced == sorted(reduced) or kernel.size <= target.longest_row
+    return kernel.row_length <= (target.longest_row if compact else _LONGEST_STRIDED_ROW)
+
+
+def _as_kernel(step: Kernel | Call) -> Kernel:
+    return step if isinstance(step, Kernel) else step.epilogue or plain_epilogue(step)
+
+
+def plain_epilogue(call: Call) -> Kernel:
+    """The epilogue that only stores a call's result."""
+    buffer = call.result.buffer
+    address = Address(buffer, identity(buffer.size))
+    return Kernel(buffer.size, (Store(address, term(RESULT, buffer.dtype)),))
+
+
+def _joined(a: Kernel, b: Kernel) -> Kernel | None:
+    if any(store.address.jumps for store in a.stores + b.stores):
+        return None
+    if a.rows is not None and b.rows is None and b.size == a.rows.reach != a.size:
+        if any(x.op is RESULT for x in b.terms):
+            return None
+        try:
+            lift = rewriter({}, a.rows)
+            b = Kernel(a.size, tuple(store.rewritten(lift, a.rows) for store in b.stores))
+        except InexpressibleError:
+            return None
+    if a.size != b.size or len({a.rows, b.rows} - {None}) > 1:
+        return None
+    stored, written = {store.address: store.value for store in a.stores}, set(a.writes)
+    passed = [x for x in b.loads if x.params.buffer in written]
+    if any(x.params not in stored for x in passed):
+        return None
+    forward = rewriter({x: stored[x.params] for x in passed})
+    stores = a.stores + tuple(store.rewritten(forward) for store in b.stores)
+    kernel = Kernel(a.size, stores, b.rows if a.rows is None else a.rows)
+    small = len(kernel.terms) <= _MOST_TERMS and len(kernel.loads) + len(stores) <= _MOST_ACCESSES
+    return kernel if small and boundaries(kernel.indices, kernel.size) else None
+
+
+def _storing_only(step: Step, read: set[Buffer]) -> Step:
+    kernel = step.epilogue if isinstance(step, Call) else step
+    if not isinstance(kernel, Kernel) or read.issuperset(kernel.writes):
+        return step
+    stores = tuple(store for store in kernel.stores if store.address.buffer in read)
+    kernel = Kernel(kernel.size, stores, kernel.rows)
+    return dataclasses.replace(step, epilogue=kernel) if isinstance(step, Call) else kernel

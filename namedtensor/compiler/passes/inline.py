@@ -1,0 +1,209 @@
+"""Which values get a buffer, and which are computed inline where they are read."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ...core.ir import Expr, Graph, Shape
+from ...core.primitives.casts import CAST
+from ...core.primitives.indexing import GATHER
+from ...core.primitives.pointwise import BOUNDED, Pointwise
+from ...core.primitives.views import CONTIGUOUS, PERMUTE, RESHAPE, inverse
+from ..ir.index import boundaries, each_axis, identity, picked, row_major
+from ..ir.scalar import Address, Buffer, InexpressibleError, Term, cost, load, rewriter
+from ..ir.schedule import Kernel, Step, Store, View, fresh
+from ..target import Target
+
+
+class Demands:
+    """How often each node is read, whether it must be in memory, and in what order.
+
+    Reading a view counts as reading what it is a view of.
+    """
+
+    def __init__(self, graph: Graph, orders: Mapping[Expr, Shape], target: Target) -> None:
+        self.uses = collections.Counter(graph.outputs)
+        self.calls: collections.Counter[Expr] = collections.Counter()
+        """How many calls read each node."""
+        self.stored = set(graph.outputs)
+        self.wanted: dict[Expr, Shape] = {}
+        for node in reversed(graph.nodes):
+            if node.primitive.view:
+                self._through_view(node)
+            else:
+                for operand in set(node.operands):
+                    self.uses[operand] += 1
+            if node.primitive is GATHER or node.primitive is BOUNDED:
+                self.stored.add(node.operands[0])
+            elif isinstance(node.primitive, Pointwise) or node.primitive is CAST:
+                self._through_pointwise(node, orders)
+            elif target.calls(node):
+                self.stored.update(node.operands)
+                self.calls.update(node.operands)
+
+    def _through_view(self, node: Expr) -> None:
+        source, wanted = node.operands[0], self.wanted.get(node)
+        self.uses[source] += self.uses[node]
+        if node in self.stored:
+            self.stored.add(source)
+        if node.primitive is PERMUTE and wanted is not None:
+            self.wanted.setdefault(source, picked(node.params, wanted))
+        elif node.primitive is CONTIGUOUS or (node.primitive is RESHAPE and _merges_axes(node)):
+            self.wanted.setdefault(source, tuple(range(source.rank)))
+
+    def _through_pointwise(self, node: Expr, orders: Mapping[Expr, Shape]) -> None:
+        """An input cannot choose its order, so what is computed beside it follows suit."""
+        whole = [x for x in node.operands if x.shape == node.shape]
+        given = [order for x in whole if (order := _given_order(x, orders)) is not None]
+        wanted = given[0] if given else self.wanted.get(node)
+        if wanted is not None:
+            for x in (node, *whole):
+                self.wanted.setdefault(x, wanted)
+
+
+def _merges_axes(reshape: Expr) -> bool:
+    return not {*row_major(reshape.operands[0].shape)} <= {*row_major(reshape.shape), reshape.size}
+
+
+def _given_order(x: Expr, orders: Mapping[Expr, Shape]) -> Shape | None:
+    if x.primitive is PERMUTE and x.operands[0] in orders:
+        return picked(inverse(x.params), orders[x.operands[0]])
+    return orders.get(x)
+
+
+_FREE = 3
+"""The cost of a term that is quicker to compute, even repeatedly, than to load."""
+_WORTH_REPEATING = 48
+_MOST_TERMS = 64
+
+
+class Task:
+    """A step, and the tasks that must come before it."""
+
+    __slots__ = ("needs", "step")
+
+    def __init__(self, step: Step, needs: Iterable[Task]) -> None:
+        self.step = step
+        self.needs = dict.fromkeys(needs)
+
+
+class _Formula(NamedTuple):
+    """The kernel that fills a buffer, for readers to use in place of the buffer."""
+
+    kernel: Kernel
+    bears_broadcasting: bool
+
+
+class Tasks:
+    """A growing list of tasks, and the ways to add to it that every primitive shares."""
+
+    def __init__(self, demands: Demands) -> None:
+        self.tasks: list[Task] = []
+        self._demands = demands
+        self._writers: dict[Buffer, list[Task]] = {}
+        self._formulas: dict[Buffer, _Formula] = {}
+        self._for_copies: dict[Buffer, _Formula] = {}
+        """Cheap formulas of buffers that a call may want in another order, and so never read."""
+        self._copies: dict[tuple[View, Shape], View] = {}
+        self._called: set[Buffer] = set()
+
+    def _writing(self, buffers: Iterable[Buffer]) -> list[Task]:
+        return [task for buffer in buffers for task in self._writers.get(buffer, ())]
+
+    def _add(self, step: Step, after: Iterable[Task] = ()) -> Task:
+        task = Task(step, [*self._writing(step.reads), *after])
+        self.tasks.append(task)
+        self._writers.update({buffer: [task] for buffer in step.writes})
+        return task
+
+    def _order_for(self, node: Expr, operands: Sequence[View]) -> Shape:
+        """The order of the operand that has most to gain from being read in order."""
+        if node.rank < 2:
+            return tuple(range(node.rank))
+
+        def weight(view: View) -> int:
+            formula = self._formulas.get(view.buffer)
+            if formula is None:
+                return view.reach
+            loaded = sum([x.params.at.reach for x in formula.kernel.loads])
+            return min(loaded, 2 * formula.kernel.size) * view.reach // formula.kernel.size
+
+        weights = list(map(weight, operands))
+        most, wanted = max(weights), self._demands.wanted.get(node)
+        heavy = [x for x, load in zip(operands, weights, strict=True) if 2 * load >= most]
+        if wanted and (16 * most < node.size or any(_is_in(wanted, x) for x in heavy)):
+            return wanted
+        return operands[weights.index(most)].order
+
+    def _read(self, views: Sequence[View], order: Shape, copying: bool = False) -> list[Term]:
+        """The elements of views of one shape, for a kernel that nests their axes in `order`."""
+        size = math.prod(views[0].shape)
+        indices = {*each_axis(picked(views[0].shape, order))}
+        found = []
+        for view in views:
+            position, formula = view.walked(order), self._formulas.get(view.buffer)
+            formula = self._for_copies.get(view.buffer, formula) if copying else formula
+            value = load(Address(view.buffer, position))
+            if formula and (formula.bears_broadcasting or position.reach == size):
+                kernel = formula.kernel
+                with contextlib.suppress(InexpressibleError):
+                    if (position, size) != (identity(kernel.size), kernel.size):
+                        store = kernel.stores[0].rewritten(rewriter({}, position), position)
+                        kernel = Kernel(size, (store,))
+                    if boundaries([*indices, *kernel.indices], size):
+                        indices |= kernel.indices
+                        value = kernel.stores[0].value
+            found.append(value)
+        return found
+
+    def _fill(self, shape: Shape, order: Shape, value: Term) -> tuple[View, Kernel]:
+        view = fresh(shape, value.dtype, order)
+        size = view.buffer.size
+        kernel = Kernel(size, (Store(Address(view.buffer, identity(size)), value),))
+        self._add(kernel)
+        return view, kernel
+
+    def _define(self, node: Expr, order: Shape, value: Term) -> View:
+        """A buffer that holds `value`, and the decision whether its readers should load it."""
+        view, kernel = self._fill(node.shape, order, value)
+        work = cost(kernel.terms)
+        streams = [x.params for x in kernel.loads if x.operands or x.params.at.reach == node.size]
+        if node.size == 1:
+            inline = work <= 4 * _WORTH_REPEATING and node not in self._demands.stored
+        elif not streams and work <= _FREE:
+            inline = True
+        elif node in self._demands.stored:
+            inline = False
+            if len(streams) <= 1 and work <= _FREE:
+                self._for_copies[view.buffer] = _Formula(kernel, False)
+        elif self._demands.uses[node] > 1:
+            inline = len(streams) <= 1 and work <= _WORTH_REPEATING
+        else:
+            # Combining a call's result at once lets the call do it, and frees memory early.
+            inline = len(streams) <= 1 or self._called.isdisjoint(x.buffer for x in streams)
+        if not value.operands or (inline and len(kernel.terms) <= _MOST_TERMS):
+            cheap = work <= _FREE and not any(x.operands for x in kernel.loads)
+            self._formulas[view.buffer] = _Formula(kernel, cheap or node.size == 1)
+        return view
+
+    def _copy(self, view: View, order: Shape) -> View:
+        if (view, order) not in self._copies:
+            (value,) = self._read([view], order, copying=True)
+            self._copies[view, order] = self._fill(view.shape, order, value)[0]
+        return self._copies[view, order]
+
+    def _dense(self, view: View, order: Shape | None = None) -> View:
+        """`view`, or a copy, so as to fill a buffer."""
+        order = view.order if order is None else order
+        size = math.prod(view.shape)
+        fills = size == view.buffer.size and view.walked(order) == identity(size)
+        return view if fills or not size else self._copy(view, order)
+
+
+def _is_in(order: Shape, view: View) -> bool:
+    """Whether a view reads every one of its elements once, going through memory in `order`."""
+    return view.reach == math.prod(view.shape) and view.walked(order) == view.walked(view.order)

@@ -1,0 +1,251 @@
+"""Lowering a graph to tasks: what each primitive becomes. A view becomes only an index."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...core.ir import HOST, Expr, Graph, Shape
+from ...core.primitives.casts import CAST
+from ...core.primitives.creation import FULL, IOTA, is_zero
+from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
+from ...core.primitives.pointwise import BOUNDED, add, broadcast_shape
+from ...core.primitives.reductions import Reduction
+from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
+from ...dtypes import DType, Int64
+from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_over
+from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
+from ..ir.schedule import Call, Check, Kernel, Store, View, fresh
+from ..target import Target
+from .inline import Demands, Task, Tasks
+
+
+class _Patches:
+    """A buffer that is being written window by window."""
+
+    def __init__(self, fill: Task, zero: bool) -> None:
+        self.fill, self.zero = fill, zero
+        self.tasks: list[Task] = []
+        self.box: list[tuple[int, int]] = []
+        self.covered = 0
+        self.sources: set[Buffer | None] = set()
+        """For each write, the buffer that has its values at the same positions, if one does."""
+
+    def claim(self, windows: Sequence[Window]) -> bool:
+        """Note a write, if it surely overlaps no earlier one."""
+        spans = [(w.start, w.start + w.size) for w in windows if isinstance(w.start, int)]
+        if len(spans) < len(windows) or any(w.step != 1 for w in windows):
+            return False
+        pairs = list(zip(spans, self.box or spans, strict=True))
+        if self.covered and all(a < d and c < b for (a, b), (c, d) in pairs):
+            return False
+        self.box = [(min(a, c), max(b, d)) for (a, b), (c, d) in pairs]
+        self.covered += math.prod(w.size for w in windows)
+        return True
+
+
+class Translation(Tasks):
+    """The tasks of a graph whose array inputs have these strides."""
+
+    def __init__(self, graph: Graph, strides: Sequence[Shape | None], target: Target) -> None:
+        self.target = target
+        self.inputs = [
+            None if steps is None else View(Buffer(x.size, x.dtype), x.shape, steps)
+            for x, steps in zip(graph.inputs, strides, strict=True)
+        ]
+        self.numbers: dict[tuple[int, type[DType]], Buffer] = {}
+        self._positions = {x: i for i, x in enumerate(graph.inputs)}
+        self._views = {x: v for x, v in zip(graph.inputs, self.inputs, strict=True) if v}
+        self._patches: dict[Buffer, _Patches] = {}
+        orders = {x: v.order for x, v in self._views.items() if v.reach == x.size}
+        super().__init__(Demands(graph, orders, target))
+        for node in graph.nodes:
+            self._views[node] = self._translated(node)
+        self.outputs = [self._dense(self._views[x]) for x in graph.outputs]
+        for i, view in enumerate(self.outputs):
+            if view.buffer in self.numbers.values():  # Their memory lasts for one run only.
+                self.outputs[i] = self._copy(view, view.order)
+        checks = [task for task in self.tasks if isinstance(task.step, Check)]
+        self.goals = checks + self._writing(view.buffer for view in self.outputs)
+        """The tasks that matter for their own sake."""
+
+    def _translated(self, node: Expr) -> View:
+        primitive = node.primitive
+        if 0 in node.shape:
+            return fresh(node.shape, node.dtype, tuple(range(node.rank)))
+        if primitive.view:
+            return self._viewed(node, self._views[node.operands[0]])
+        if primitive is CAST and node.operands[0].device == HOST:
+            return self._number(node.operands[0], node.dtype)
+        if primitive is FULL or primitive is IOTA:
+            value = term(primitive, node.dtype, (), node.params or identity(node.size))
+            return self._define(node, tuple(range(node.rank)), value)
+        if primitive is GATHER:
+            return self._gather(node)
+        if primitive is UPDATE or primitive is SCATTER:
+            return self._written(node)
+        if self.target.calls(node):
+            return self._call(node)
+        if isinstance(primitive, Reduction):
+            return self._reduction(node)
+        operands = [self._views[x].broadcast(node.shape) for x in node.operands]
+        order = self._order_for(node, operands)
+        values = tuple(self._read(operands, order))
+        return self._define(node, order, term(primitive, node.dtype, values, node.params))
+
+    def _number(self, x: Expr, dtype: type[DType]) -> View:
+        if x not in self._positions:
+            return self._fill((), (), term(CAST, dtype, (*self._read([self._views[x]], ()),)))[0]
+        return View(self.numbers.setdefault((self._positions[x], dtype), Buffer(1, dtype)), (), ())
+
+    def _viewed(self, node: Expr, view: View) -> View:
+        primitive, natural = node.primitive, tuple(range(len(view.shape)))
+        if primitive is PERMUTE:
+            return view._replace(shape=node.shape, strides=picked(view.strides, node.params))
+        if primitive is EXPAND:
+            return view.broadcast(node.shape)
+        if primitive is CONTIGUOUS:
+            return self._dense(view, natural)
+        if primitive is RESHAPE:
+            strides = strides_over(view.walked(natural), node.shape)
+            if strides is not None:
+                return view._replace(shape=node.shape, strides=strides)
+            whole = self._define(node.operands[0], natural, *self._read([view], natural))
+            return View(whole.buffer, node.shape, row_major(node.shape))
+        if primitive is STRIDED:
+            starts, moves = node.params
+            offset, *strides_found = (
+                sum(a * b for a, b in zip(move, view.strides, strict=True))
+                for move in (starts, *moves)
+            )
+            return View(view.buffer, node.shape, tuple(strides_found), view.offset + offset)
+        if primitive is BOUNDED:
+            self._add(Check(node, self._dense(view)))
+            return view
+        assert primitive is SLICE
+        part, jumps, amounts = self._window(view, node.params, node.operands[1:])
+        if not jumps:
+            return part
+        address = Address(part.buffer, part.walked(part.order), jumps)
+        return self._define(node, part.order, load(address, amounts))
+
+    def _window(
+        self, view: View, windows: Sequence[Window], starts: Sequence[Expr]
+    ) -> tuple[View, tuple[Jump, ...], tuple[Term, ...]]:
+        offset, jumps, amounts, given = view.offset, [], [], iter(starts)
+        for (start, size, step), length, stride in zip(
+            windows, view.shape, view.strides, strict=True
+        ):
+            if isinstance(start, int):
+                offset += start * stride
+                continue
+            x, lowest = next(given), max(0, -step * (size - 1))
+            number = self._number(x, Int64) if x.device == HOST else self._views[x]
+            amount = self._read([number], ())[0]
+            if lowest:
+                amount = term(add, Int64, (amount, term(FULL, Int64, (), (-lowest, -1))))
+            offset += lowest * stride
+            jumps.append(Jump(stride, length - 1 - abs(step) * (size - 1)))
+            amounts.append(amount)
+        shape = tuple(w.size for w in windows)
+        strides = tuple(w.step * stride for w, stride in zip(windows, view.strides, strict=True))
+        return View(view.buffer, shape, strides, offset), tuple(jumps), tuple(amounts)
+
+    def _picks(
+        self, table: View, indices: Sequence[Expr]
+    ) -> tuple[View, tuple[Jump, ...], list[View], Shape]:
+        """`table[*indices]` as a view and jumps, the jumps' amounts, and the order to walk in."""
+        count = len(indices)
+        grid, rest = broadcast_shape(*indices), table.shape[count:]
+        amounts = [
+            View(x.buffer, grid + rest, x.strides + (0,) * len(rest), x.offset)
+            for x in (self._views[index].broadcast(grid) for index in indices)
+        ]
+        jumps = tuple(Jump(table.strides[i], table.shape[i] - 1) for i in range(count))
+        strides = (0,) * len(grid) + table.strides[count:]
+        part = View(table.buffer, grid + rest, strides, table.offset)
+        return part, jumps, amounts, part.order
+
+    def _gather(self, node: Expr) -> View:
+        part, jumps, amounts, order = self._picks(self._views[node.operands[0]], node.operands[1:])
+        address = Address(part.buffer, part.walked(order), jumps)
+        return self._define(node, order, load(address, tuple(self._read(amounts, order))))
+
+    def _writable(self, node: Expr) -> View:
+        """Memory that holds the first operand, and that nothing else will read."""
+        base = node.operands[0]
+        view = self._views[base]
+        written = base.primitive.in_place and view.buffer not in self._called
+        if written and self._demands.uses[base] == node.operands.count(base) == 1:
+            return view
+        order = view.order
+        if base.primitive is FULL and node.primitive is UPDATE:
+            values = self._views[node.operands[1]]
+            order = values.order if len(values.shape) == node.rank else order
+        view = self._fill(view.shape, order, *self._read([view], order))[0]
+        self._patches[view.buffer] = _Patches(self.tasks[-1], is_zero(base))
+        return view
+
+    def _written(self, node: Expr) -> View:
+        whole, adds = self._writable(node), node.params[-1]
+        buffer, values = whole.buffer, self._views[node.operands[1]]
+        patches = self._patches.pop(buffer, None)
+        if node.primitive is SCATTER:
+            part, jumps, indices, order = self._picks(whole, node.operands[2:])
+            value, *amounts = self._read([values.broadcast(part.shape), *indices], order)
+            address, size = Address(buffer, part.walked(order), jumps), math.prod(part.shape)
+            row = address.at.reach
+            store = Store(address, value, tuple(amounts), adds)
+            rows = index_of((size // row, row), (0, 1))
+            self._add(Kernel(size, (store,), rows), self._writers[buffer])
+            return whole
+        part, jumps, starts = self._window(whole, node.params[0], node.operands[2:])
+        address = Address(buffer, part.walked(part.order), jumps)
+        (value,) = self._read([values.broadcast(part.shape)], part.order)
+        if patches and not ((patches.zero or not adds) and patches.claim(node.params[0])):
+            patches = None
+        if patches:
+            in_place = value.op is LOAD and value.params[1:] == (address.at, ())
+            patches.sources.add(value.params.buffer if in_place else None)
+        if adds:
+            before = term(FULL, node.dtype, (), (0, 1)) if patches else load(address, starts)
+            value = term(add, node.dtype, (before, value))
+        kernel = Kernel(math.prod(part.shape), (Store(address, value, starts),))
+        if patches is None:
+            self._add(kernel, self._writers[buffer])
+            return whole
+        patches.tasks.append(self._add(kernel, [patches.fill]))
+        self._writers[buffer], self._patches[buffer] = patches.tasks, patches
+        if patches.covered == buffer.size:
+            source, *others = patches.sources
+            if source and source in self._called and source.size == buffer.size and not others:
+                return whole._replace(buffer=source)  # Its parts were put back as they lay.
+            for task in patches.tasks:
+                del task.needs[patches.fill]
+        return whole
+
+    def _reduction(self, node: Expr) -> View:
+        source, axes = self._views[node.operands[0]], node.params[0]
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
+        result = fresh(kept, node.dtype, source.order)
+        rows = result.broadcast(source.shape).walked(source.order)
+        value = term(node.primitive, node.dtype, (*self._read([source], source.order),), rows)
+        self._add(
+            Kernel(math.prod(source.shape), (Store(Address(result.buffer, rows), value),), rows)
+        )
+        remaining = [axis for axis in range(len(kept)) if node.params[1] or axis not in axes]
+        return View(result.buffer, node.shape, picked(result.strides, remaining))
+
+    def _call(self, node: Expr) -> View:
+        views = [self._views[x] for x in node.operands]
+        uses = [self._demands.calls[x] for x in node.operands]
+        orders = self.target.operand_orders(node, views, uses)
+        operands = tuple(
+            view if order is None else self._copy(view, order)
+            for view, order in zip(views, orders, strict=True)
+        )
+        order = self.target.result_order(node, operands, self._demands.wanted.get(node))
+        result = fresh(node.shape, node.dtype, order)
+        self._add(Call(node, operands, result))
+        self._called.add(result.buffer)
+        return result

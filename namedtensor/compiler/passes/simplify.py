@@ -1,0 +1,137 @@
+"""Rewriting a graph into fewer, cheaper and more fusable primitives."""
+
+import functools
+import math
+import operator
+
+from ...core.ir import INPUT, Expr, Graph
+from ...core.primitives.casts import CAST, cast, copied, narrow, widen
+from ...core.primitives.contraction import CONTRACT
+from ...core.primitives.creation import FULL, full, iota, positions
+from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
+from ...core.primitives.pointwise import (
+    CHAIN,
+    CHAIN_DIV,
+    div,
+    equal,
+    mul,
+    not_equal,
+    power,
+    sqrt,
+    where,
+)
+from ...core.primitives.reductions import Reduction, argmax, argmin, largest, smallest, total
+from ...core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape, viewed
+from ...dtypes import HALVES, Float32, Floating, Int32, Int64
+from ..target import Target
+
+
+def simplify(graph: Graph, target: Target, device: str) -> Graph:
+    """The same values. Only nodes on `device` are touched."""
+    changed, viewing = True, list(map(_shows_an_input, graph.outputs))
+
+    def rewrite(node: Expr) -> Expr:
+        nonlocal changed
+        if node.device != device:
+            return node
+        simpler = _simpler(node, target)
+        # What an expansion is made of has not been through here yet.
+        changed |= simpler is not node and simpler not in node.operands and bool(simpler.operands)
+        return simpler
+
+    while changed:
+        changed = False
+        graph = Graph(graph.inputs, graph.outputs, rewrite)
+    # A computed result must not become a view of an input, which its lender may refill.
+    pairs = zip(graph.outputs, viewing, strict=True)
+    outputs = tuple(copied(x) if _shows_an_input(x) and not was else x for x, was in pairs)
+    return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)
+
+
+def _shows_an_input(x: Expr) -> bool:
+    return viewed(x)[-1].primitive is INPUT
+
+
+def _simpler(node: Expr, target: Target) -> Expr:
+    primitive, operands = node.primitive, node.operands
+    if not operands:
+        return node
+    if 0 in node.shape:
+        return full(0, node.spec)
+    if any(0 in x.shape for x in operands):
+        if primitive is UPDATE or primitive is SCATTER:
+            return operands[0] if operands[0].size else node
+        return full(0, node.spec) if primitive is total or primitive is CONTRACT else node
+    first, last = operands[0], operands[-1]
+    if first.primitive is FULL and primitive in (PERMUTE, RESHAPE, EXPAND, SLICE):
+        return Expr(FULL, (), first.params, *node.spec)
+    if primitive in (mul, CHAIN) and _is_one(first) and last.shape == node.shape:
+        return last
+    if primitive in (mul, div, CHAIN, CHAIN_DIV) and _is_one(last) and first.shape == node.shape:
+        return first
+    if primitive is power and last.primitive is FULL and first.shape == node.shape:
+        return _constant_power(node, first, last.params[0])
+    if isinstance(primitive, Reduction) and first.size == node.size:
+        return reshape(first, node.shape)
+    if primitive is UPDATE and not all(window.size for window in node.params[0]):
+        return first
+    if primitive is CAST and _is_widened(first) and first.operands[0].spec == node.spec:
+        return first.operands[0]
+    if primitive is GATHER and first.primitive is CAST and first.rank:
+        # A table must be in memory, and this one need never be converted whole.
+        table = first.operands[0]
+        picked = Expr(GATHER, (table, *operands[1:]), (), node.shape, table.dtype, node.device)
+        return Expr(CAST, (picked,), (), *node.spec)
+    if primitive is argmax or primitive is argmin:
+        return _first_extreme(node)
+    if primitive is CONTRACT and not target.calls(node):
+        return _multiplied_and_summed(node)
+    return target.expand(node)
+
+
+def _is_widened(x: Expr) -> bool:
+    return x.primitive is CAST and x.dtype is Float32 and x.operands[0].dtype in HALVES
+
+
+def _is_one(x: Expr) -> bool:
+    return x.primitive is FULL and x.params[0] == 1
+
+
+def _constant_power(node: Expr, base: Expr, exponent: float) -> Expr:
+    if exponent in (1, 2, 3, 4):
+        return functools.reduce(operator.mul, [base] * int(exponent))
+    if not issubclass(node.dtype, Floating):
+        return node
+    return sqrt(base) if exponent == 0.5 else 1 / base if exponent == -1 else node
+
+
+def _first_extreme(node: Expr) -> Expr:
+    (x,), (axis,) = node.operands, node.params
+    length = x.shape[axis]
+    extreme = (largest if node.primitive is argmax else smallest)(x, (axis,), keep=True)
+    where_it_is = positions(x.shape, axis, x.device)
+    if length < 1 << 31:
+        where_it_is = iota(where_it_is.shape, x.device, Int32)
+    candidates = where(equal(x, extreme) | not_equal(x, x), where_it_is, length)
+    return cast(smallest(candidates, (axis,)), Int64)
+
+
+def _multiplied_and_summed(node: Expr) -> Expr:
+    *own, out = node.params
+    sizes = {
+        label: size
+        for x, labels in zip(node.operands, own, strict=True)
+        for label, size in zip(labels, x.shape, strict=True)
+    }
+    every = [*out, *(label for label in sizes if label not in out)]
+    a, b = (
+        reshape(
+            permute(widen(x), (labels.index(label) for label in every if label in labels)),
+            (sizes[label] if label in labels else 1 for label in every),
+        )
+        for x, labels in zip(node.operands, own, strict=True)
+    )
+    product = expand(a * b, tuple(sizes[label] for label in every))
+    if math.prod(product.shape) == node.size:
+        return narrow(reshape(product, node.shape), node.dtype)
+    return narrow(total(product, range(len(out), len(every))), node.dtype)

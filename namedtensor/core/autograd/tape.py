@@ -1,0 +1,310 @@
+"""Applying functions to variables, and the nodes that note on the tape how to go back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from typing_extensions import override
+
+from ...cache import remembered
+from ...dtypes import Floating
+from ...errors import GradientError
+from ..function import Engine, Function, picker
+from ..interceptor import Interceptor
+from ..interpreter import quiet
+from ..ir import Spec
+from ..mode import thread
+from ..values import Edge, Node, Value, Variable, call, current, read, run, variable_of
+from ..writing import run_replacing
+from .grad_mode import in_no_grad
+from .vjp import Derivative, Pullback, adder, zero_gradient
+
+next_position = itertools.count(step=1 << 20).__next__
+"""A node is always made after its inputs, so counting down is an order for the backward pass.
+
+The positions just above a node's own belong to its outputs.
+"""
+
+
+class Output(Pullback):
+    """The edge of one output among several. Its one input is the node that they share."""
+
+    name = "output"
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.adders = (None,)
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Any]:
+        return ({self.index: grad},)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Any]:
+        return self.pull((), grad)
+
+
+def output_edge(node: Node, index: int) -> Node:
+    """The edge of a node's `index`th output."""
+    return [Output(index), node[1] + 1 + index, (), node]
+
+
+class Traced(Pullback):
+    """The pullback of a function, derived from its graph."""
+
+    def __init__(self, function: Function, needed: int, lean: bool) -> None:
+        self.name = function.name
+        self.function = function
+        self.derivative = Derivative(function, needed, lean)
+        self.forward = self.derivative.forward
+        self.save = picker(self.derivative.saved)
+        self.plain = self.forward.returns_one and bool(self.derivative.inputs)
+        """One output, with a gradient, and nothing else to keep."""
+        self._arity = len(function.graph.inputs)
+        self._reaches_all = len(self.derivative.inputs) == self._arity
+
+    @remembered
+    def adders(self) -> Sequence[Function]:  # type: ignore[override]
+        """Made on first use, as most tensors are used once."""
+        return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
+
+    @remembered
+    def accumulator(self) -> Function | None:
+        """Made on the first backward pass."""
+        return self.derivative.accumulator
+
+    @remembered
+    def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:
+        """Made on the first backward pass."""
+        function = self.derivative.overwriter
+        if function is None:
+            return None
+        return lambda cells: self._spread(self.derivative, run_replacing(function, cells, 1))
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
+        function, derivative = self.function, self.derivative
+        if function.returns_one:
+            grads = run(derivative.backward, (*saved, grad))
+        else:
+            seeds = [grad.get(j) or zero_gradient(function, j) for j in derivative.outputs]
+            grads = run(derivative.backward, (*saved, *seeds))
+        return grads if self._reaches_all else self._spread(derivative, grads)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
+        function = self.function
+        wanted &= sum(1 << i for i in self.derivative.inputs)
+        derivative = pullback_of(function, wanted, lean=True).derivative
+        if not derivative.inputs:
+            return [None] * self._arity
+        positions, backward = derivative.differentiable
+        saved = dict(zip(self.derivative.saved, node[2], strict=True))
+        known = [variable_of(saved[p], self._edge_at(node, p)) for p in positions]
+        seeds = [grad]
+        if not function.returns_one:
+            seeds = [
+                grad[j] if j in grad else variable_of(zero_gradient(function, j))
+                for j in derivative.outputs
+            ]
+        results = [Variable() for _ in derivative.inputs]
+        apply(backward, [*known, *seeds], results)
+        return self._spread(derivative, results)
+
+    def _edge_at(self, node: Node, position: int) -> Edge:
+        edge: Edge = node[3 + position] if position < self._arity else None
+        if position - self._arity in self.derivative.outputs:
+            edge = node if self.function.returns_one else output_edge(node, position - self._arity)
+        return edge
+
+    def _spread(self, derivative: Derivative, grads: Sequence[Any]) -> list[Any]:
+        spread = [None] * self._arity
+        for i, position in enumerate(derivative.inputs):
+            spread[position] = grads[i]
+        return spread
+
+
+def pullback_of(function: Function, needed: int, lean: bool) -> Traced:
+    """The cached pullback for the inputs whose bits are set in `needed`."""
+    key = -needed if lean else needed
+    pullback: Traced | None = function.derivatives.get(key)
+    if pullback is None:
+        pullback = function.derivatives[key] = Traced(function, needed, lean)
+    return pullback
+
+
+def apply(
+    function: Function,
+    operands: Sequence[Variable],
+    results: Sequence[Variable],
+    replaced: int = 0,
+) -> None:
+    """Call a function, and give each of `results`, which are new, its value and its edge.
+
+    The first `replaced` operands are given the results' values, as `run_replacing` does.
+    """
+    mode = thread.mode
+    recorder, staged, pullback = mode.recorder, mode.staged, None
+    values: list[Any] = []
+    edges: list[Edge] = []
+    needed, bit = 0, 1
+    for operand in operands:
+        values.append(staged.get(operand, operand._value))
+        edges.append(edge := operand._edge)
+        if edge is not None:
+            needed += bit
+        bit += bit
+    if needed and not in_no_grad():
+        key = needed if recorder is None else -needed
+        pullback = function.derivatives.get(key) or pullback_of(function, needed, key < 0)
+        if not pullback.derivative.inputs:
+            pullback = None
+    forward = function if pullback is None else pullback.forward
+    if replaced:
+        kept = () if pullback is None else pullback.derivative.saved
+        # A reference to a value that is not kept would stop its memory from being reused.
+        values = [x if i in kept else None for i, x in enumerate(values)]
+        outputs = run_replacing(forward, operands, replaced, kept)
+    elif recorder is None:
+        outputs = call(forward, forward.kernel, values)
+    else:
+        outputs = recorder.record(forward, values, operands)
+    node = None
+    if pullback is not None:
+        values += outputs
+        node = [pullback, next_position(), pullback.save(values), *edges]
+    if function.returns_one:
+        results[0]._value, results[0]._edge = outputs[0], node
+        return
+    for result, output in zip(results, outputs, strict=False):
+        result._value, result._edge = output, None
+    if pullback is not None and node is not None:
+        for j in pullback.derivative.outputs:
+            results[j]._edge = output_edge(node, j)
+
+
+# The functions below are `apply` for one result, unrolled. On small tensors the general
+# loops cost more than the arithmetic.
+
+
+def apply_many(function: Function, operands: Sequence[Variable], result: Variable) -> None:
+    """`apply(function, operands, (result,))`."""
+    if thread.mode.recorder is not None:
+        return apply(function, operands, (result,))
+    arrays = []
+    for operand in operands:
+        if operand._edge is not None and not in_no_grad():
+            return apply(function, operands, (result,))
+        arrays.append(operand._value.data)
+    out = Value()
+    out.data = quiet().run(function.kernel, *arrays)
+    result._value, result._edge = out, None
+
+
+def apply_unary(function: Function, x: Variable, result: Variable) -> None:
+    """`apply(function, (x,), (result,))`."""
+    if thread.mode.recorder is not None:
+        return apply(function, (x,), (result,))
+    value, out = x._value, Value()
+    if x._edge is None or in_no_grad():
+        result._edge = None
+    else:
+        pullback = function.derivatives.get(1)
+        if pullback is None or not pullback.plain:
+            return apply(function, (x,), (result,))
+        result._edge = [pullback, next_position(), pullback.save((value, out)), x._edge]
+    out.data = quiet().run(function.kernel, value.data)
+    result._value = out
+
+
+def apply_binary(function: Function, a: Variable, b: Variable, result: Variable) -> None:
+    """`apply(function, (a, b), (result,))`."""
+    if thread.mode.recorder is not None:
+        return apply(function, (a, b), (result,))
+    left, right, out = a._value, b._value, Value()
+    a_edge, b_edge = a._edge, b._edge
+    if (a_edge is None and b_edge is None) or in_no_grad():
+        result._edge = None
+    else:
+        pullback = function.derivatives.get(2 if a_edge is None else 1 if b_edge is None else 3)
+        if pullback is None or not pullback.plain:
+            return apply(function, (a, b), (result,))
+        saved = pullback.save((left, right, out))
+        result._edge = [pullback, next_position(), saved, a_edge, b_edge]
+    out.data = quiet().run(function.kernel, left.data, right.data)
+    result._value = out
+
+
+Backward: TypeAlias = Callable[[Variable, Variable, Sequence[Variable]], Sequence[Variable | None]]
+"""From the result's gradient, the result and the operands, to each operand's gradient."""
+
+
+class Custom(Pullback):
+    """The pullback of one result of `spec`, made from operands of `specs`."""
+
+    def __init__(
+        self, name: str, backward: Backward, specs: Sequence[Spec], spec: Spec, engine: Engine
+    ) -> None:
+        self.name, self.backward, self.engine = name, backward, engine
+        self.specs, self.spec = specs, spec
+        self.adders = [
+            adder(each, engine) if issubclass(each.dtype, Floating) else None for each in specs
+        ]
+
+    def attach(self, operands: Sequence[Variable], result: Variable) -> None:
+        """Give `result`, which is new, its edge, if any of the operands has one."""
+        mode, edges = thread.mode, [operand._edge for operand in operands]
+        if not in_no_grad() and any(edge is not None for edge in edges):
+            if isinstance(mode.recorder, Interceptor):
+                mode.recorder.customising(self, operands, result)
+            saved = read((result, *operands))
+            result._edge = [self, next_position(), saved, *edges]
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
+        result, *operands = map(variable_of, saved)
+        grads = self.backward(variable_of(grad), result, operands)
+        return [None if each is None else current(each) for each in grads]
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
+        result, *operands = map(variable_of, node[2], (node, *node[3:]))
+        with (spy := _Spy()).entered():
+            grads = self.backward(grad, result, operands)
+        if not spy.has_read or in_no_grad():
+            return grads
+        refusal = Refusal(
+            self.name,
+            f"the gradient of {self.name} reads values, so its own gradient is unknown. Write it "
+            "in tensor operations, or in functions that have a custom gradient themselves.",
+        )
+        edge = [refusal, next_position(), (), grad._edge, node]
+        return [None if each is None else variable_of(current(each), edge) for each in grads]
+
+
+class _Spy(Interceptor):
+    """Notices if Python reads a tensor's values, and so may compute what no tape sees."""
+
+    has_read = False
+
+    @override
+    def revealing(self) -> None:
+        self.has_read = True
+        super().revealing()
+
+
+class Refusal(Pullback):
+    """An edge that raises rather than lose a gradient."""
+
+    def __init__(self, name: str, message: str) -> None:
+        self.name, self._message = name, message
+
+    @override
+    def pull(self, saved: Sequence[Any], grad: Any) -> NoReturn:
+        raise GradientError(self._message)
+
+    @override
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> NoReturn:
+        raise GradientError(self._message)

@@ -1,0 +1,81 @@
+"""Primitives that make an array: constants, counting, and samples drawn by rejection."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...backends import Array, Backend, numpy_dtype
+from ...dtypes import Bool, DType, Floating, Int64
+from ..ir import Expr, Kernel, Primitive, Shape, Spec
+
+
+def _full(backend: Backend, expr: Expr) -> Kernel:
+    value, dtype = expr.params[0], numpy_dtype(expr.dtype)
+    if is_zero(expr):
+        return functools.partial(backend.xp.zeros, expr.shape, dtype)
+    return functools.partial(backend.xp.full, expr.shape, value, dtype)
+
+
+def _iota(backend: Backend, expr: Expr) -> Kernel:
+    return lambda: backend.xp.arange(expr.size, dtype=numpy_dtype(expr.dtype)).reshape(expr.shape)
+
+
+FULL = Primitive("full", _full)
+"""params: the value, and its sign, which keeps 0.0 and -0.0 apart."""
+
+IOTA = Primitive("iota", _iota)
+"""Each element is its own row-major position."""
+
+
+def full(value: float, spec: Spec) -> Expr:
+    """An array of one value."""
+    kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
+    return Expr(FULL, (), (kind(value), math.copysign(1, value)), *spec)
+
+
+def constant(value: float, like: Expr) -> Expr:
+    """A scalar of `like`'s dtype and device."""
+    return full(value, Spec((), like.dtype, like.device))
+
+
+def is_zero(expr: Expr) -> bool:
+    """Whether `expr` is a constant array of positive zeros."""
+    return expr.primitive is FULL and expr.params == (0, 1)
+
+
+def iota(shape: Shape, device: str, dtype: type[DType] = Int64) -> Expr:
+    """0, 1, 2, ... laid out row-major, in an integer dtype."""
+    return Expr(IOTA, (), (), shape, dtype, device)
+
+
+def positions(shape: Shape, axis: int, device: str) -> Expr:
+    """Each element's position along `axis`, ready to broadcast against `shape`."""
+    return iota(tuple(size if i == axis else 1 for i, size in enumerate(shape)), device)
+
+
+def _sample(backend: Backend, expr: Expr) -> Kernel:
+    (sampler,), dtype = expr.params, numpy_dtype(expr.dtype)
+
+    def run(key: Array, *parameters: Array) -> Array:
+        source = np.random.default_rng(key.item())
+        drawn = sampler(source, *(parameter.item() for parameter in parameters), expr.shape)
+        return backend.upload(np.asarray(drawn, dtype))
+
+    return run
+
+
+SAMPLE = Primitive("sample", _sample)
+"""operands: a key and parameters, all of rank 0. params: the sampler.
+
+It draws on the host, so every device gives the same numbers, and a CUDA graph cannot hold it.
+"""
+
+
+def sampled(
+    sampler: Callable[..., object], key: Expr, parameters: Sequence[Expr], spec: Spec
+) -> Expr:
+    """What `sampler(generator, *parameters, shape)` gives for a NumPy generator seeded by `key`."""
+    return Expr(SAMPLE, (key, *parameters), (sampler,), *spec)

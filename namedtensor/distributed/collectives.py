@@ -1,0 +1,152 @@
+"""Collectives as operations on values, in the same order on every rank, compiled or not.
+
+A compiler may reorder, merge or drop operations, and ranks that did so differently would hang or
+mix up their messages. So an exchange is never recorded: it runs what has been recorded, and then
+itself. A frozen function cannot stop, so there each exchange takes a token from the one before and
+gives one to the next, and the last token outlives the function.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..backends import Backend
+from ..compiler.eager import ENGINE
+from ..core.function import Function
+from ..core.ir import Expr, Kernel, Primitive, Spec
+from ..core.mode import outside
+from ..core.primitives.casts import cast
+from ..core.primitives.creation import full
+from ..core.primitives.indexing import Window, update, window
+from ..core.primitives.views import reshape
+from ..core.values import Cell, Value, read, revealed, run, value_of
+from ..core.writing import write
+from ..dims import full_name, listed
+from ..dtypes import Float32, Float64, Int64
+from ..named.base import AnyTensor
+from ..named.ops.creation import zeros
+from ..named.spec import Layout
+from ..named.state import frozen_recording
+from .link import Claim, Kind, Link
+
+
+def _exchange(backend: Backend, expr: Expr) -> Kernel:
+    link, kind, claim = expr.params
+    return lambda array, token: link.exchange(kind, claim, expr.device, array)
+
+
+EXCHANGE = Primitive("exchange", _exchange, has_effect=True)
+"""operands: the array, and a token. params: the link, the kind of exchange and the claim."""
+
+AFTER = Primitive("after", lambda backend, expr: lambda token, array: token + 1)
+"""operands: a token, and an array that must be computed before the next token is."""
+
+
+@functools.cache
+def _token() -> AnyTensor:
+    return outside(lambda: zeros(dtype=Int64))
+
+
+@functools.lru_cache(256)
+def _in_turn(link: Link, kind: Kind, claim: Claim, spec: Spec) -> Function:
+    def body(x: Expr, token: Expr) -> tuple[Expr, Expr]:
+        shape = (link.size, *x.shape) if kind == "gather" else x.shape
+        result = Expr(EXCHANGE, (x, token), (link, kind, claim), shape, x.dtype, x.device)
+        return result, Expr(AFTER, (token, result), (), *token.spec)
+
+    return Function.trace(claim.call, body, (spec, _token()._layout.spec), ENGINE)
+
+
+def exchange(link: Link, kind: Kind, claim: Claim, cell: Cell, spec: Spec) -> Value:
+    """`Link.exchange` on what a cell holds."""
+    frozen = frozen_recording()
+    if frozen is None:
+        return value_of(link.exchange(kind, claim, spec.device, revealed(cell)))
+    if spec.device != "cpu":
+        frozen.refuse(f"calls {claim.call} on a GPU", "Call it between two frozen functions.")
+    token = _token()
+    function = _in_turn(link, kind, claim, spec)
+    result, following = run(function, read((cell, token)), (cell, token))
+    write([token], [following])
+    return result
+
+
+def agree(link: Link, claim: Claim, device: str) -> None:
+    """`Link.agree`, in its turn among the work of a device."""
+    token = _token()
+    exchange(link, "check", claim, token, token._layout.spec._replace(device=device))
+
+
+def claim_of(call: str, layouts: Iterable[tuple[str, Layout]], *, ordered: bool = False) -> Claim:
+    """The claim to send tensors of these layouts, each with a label for errors."""
+    described = []
+    for label, layout in layouts:
+        shape = layout.shape if ordered else sorted(layout.shape, key=lambda x: full_name(type(x)))
+        names = ", ".join(full_name(type(dim)).replace("__main__.", "") for dim in shape)
+        facts = f"[{names}]", listed(shape), layout.spec.dtype, layout.spec.device.partition(":")[0]
+        described.append((label, *(f"{fact} for {label}" for fact in facts)))
+    return Claim(call, *zip(*described, strict=True))
+
+
+CALL = "average_gradients()"
+MOST_ELEMENTS = 1 << 23
+"""A message of 32 MB costs far more than its latency, and larger ones would only hold memory."""
+
+
+class Bucket(NamedTuple):
+    """Which parameters travel together, and the functions to and from their flat array."""
+
+    positions: Sequence[int]
+    spec: Spec
+    pack: Function
+    unpack: Function
+
+
+def _bucket(positions: Sequence[int], specs: Sequence[Spec], ranks: int) -> Bucket:
+    sizes = [math.prod(spec.shape) for spec in specs]
+    windows = [{0: Window(*x)} for x in zip(itertools.accumulate([0, *sizes]), sizes, strict=False)]
+    flat = Spec((sum(sizes),), Float64 if specs[0].dtype is Float64 else Float32, specs[0].device)
+
+    def pack(*gradients: Expr) -> Expr:
+        packed = full(0, flat)
+        for place, gradient in zip(windows, gradients, strict=True):
+            packed = update(packed, place, reshape(cast(gradient, flat.dtype), (gradient.size,)))
+        return packed
+
+    def unpack(summed: Expr) -> list[Expr]:
+        return [
+            cast(reshape(window(summed, place), spec.shape) * (1 / ranks), spec.dtype)
+            for place, spec in zip(windows, specs, strict=True)
+        ]
+
+    packing = Function.trace(CALL, pack, specs, ENGINE)
+    return Bucket(positions, flat, packing, Function.trace(CALL, unpack, (flat,), ENGINE))
+
+
+@functools.lru_cache(64)
+def plan(
+    layouts: tuple[Layout, ...], present: tuple[bool, ...], ranks: int
+) -> tuple[Claim, list[Bucket]]:
+    """The claim to average these parameters' gradients, and the buckets that they fill."""
+    labels = [f"parameter {i}" for i in range(len(layouts))]
+    gradients = tuple(
+        f"{'a' if has else 'no'} gradient for {label}, {layout.token}"
+        for label, layout, has in zip(labels, layouts, present, strict=True)
+    )
+    claim = claim_of(CALL, zip(labels, layouts, strict=True), ordered=True)
+    members: list[list[int]] = []
+    filling: dict[object, tuple[list[int], int]] = {}
+    for position in itertools.compress(range(len(layouts)), present):
+        shape, dtype, device = layouts[position].spec
+        positions, room = filling.get((dtype, device), ([], -1))
+        if math.prod(shape) > room:
+            positions, room = [], MOST_ELEMENTS
+            members.append(positions)
+        positions.append(position)
+        filling[dtype, device] = positions, room - math.prod(shape)
+    buckets = [_bucket(each, [layouts[i].spec for i in each], ranks) for each in members]
+    return claim._replace(gradients=gradients), buckets

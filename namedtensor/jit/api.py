@@ -1,0 +1,172 @@
+"""`nt.compile`: the same results, from one fused program."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+from ..core.autograd.grad_mode import in_no_grad
+from ..core.mode import thread
+from ..core.signals import deferring, uninterrupted
+from ..errors import FrozenError
+from ..named.base import Named
+from ..named.pytree import outline
+from .cache import MOST_PROGRAMS, Programs
+from .frozen import Replay, cells_of
+from .recording import Recording
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R_co = TypeVar("R_co", covariant=True)
+R = TypeVar("R")
+F_co = TypeVar("F_co", covariant=True)
+
+_PATIENCE = 64
+"""Once sizes keep changing, arguments must come this often before they are worth recording."""
+
+
+class Compiled(Generic[P, R_co]):
+    """What `nt.compile` returns. Call it as you would the function."""
+
+    def __init__(self, function: Callable[P, R_co], frozen: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._frozen = frozen
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._programs = Programs()
+        self._replays: dict[object, list[Replay]] = {}
+        self._sightings: Counter[object] = Counter()
+        self._steady: set[object] = set()
+        self._eager_calls = 0
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        """Run the function."""
+        if thread.mode.recorder is not None:
+            return self._function(*args, **kwargs)  # It becomes a part of the caller's program.
+        if self._frozen:
+            return self._replayed(args, kwargs)
+        if self._programs.refusals:
+            return self._recorded_if_steady(args, kwargs)
+        return uninterrupted(self._recorded, args, kwargs)
+
+    def _recorded(self, args: Any, kwargs: Any) -> R_co:
+        recording = Recording(self._programs, self._name)
+        try:
+            return recording.run_body(self._function, args, kwargs)
+        finally:
+            recording.commit()
+
+    def _recorded_if_steady(self, args: Any, kwargs: Any) -> R_co:
+        """Sizes have been changing, so run eagerly unless these ones have come to stay."""
+        tensors: list[Named] = []
+        outline((args, kwargs), tensors)
+        signature = tuple([x._layout for x in tensors])
+        if signature not in self._steady:
+            if len(self._sightings) > 4096:
+                self._sightings.clear()
+            self._sightings[signature] += 1
+            # Two calls in a row, since a program is compiled when its recording comes twice.
+            if self._sightings[signature] % _PATIENCE < _PATIENCE - 2:
+                self._eager_calls += 1
+                return deferring(self._function, args, kwargs)
+        refusals = self._programs.refusals
+        result = uninterrupted(self._recorded, args, kwargs)
+        if self._programs.refusals == refusals and len(self._steady) < MOST_PROGRAMS:
+            self._steady.add(signature)
+        else:
+            self._steady.discard(signature)
+        return result
+
+    def _replayed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R_co:
+        tensors: list[Named] = []
+        shape = outline((args, kwargs) if kwargs else args, tensors)
+        edges = [type(x._edge) for x in tensors]
+        signature = shape, bool(kwargs), not in_no_grad(), *edges
+        try:
+            replays = self._replays.get(signature, [])
+        except TypeError as error:
+            raise FrozenError(
+                f"{self._name}(): an argument that is not a tensor is a part of the signature, "
+                f"so it must be hashable ({error}). Pass a tensor, or drop frozen=True."
+            ) from None
+        given = cells_of(tensors)
+        for replay in replays:
+            if replay.fits(given):
+                break
+        else:
+            arguments = args, kwargs
+            replay = uninterrupted(Replay, self._name, self._function, arguments, self._programs)
+            if len(self._replays) >= MOST_PROGRAMS:
+                self._replays.clear()
+            self._replays[signature] = [replay, *replays[:7]]
+        result: R_co = replay(given)
+        return result
+
+    def explain(self) -> str:
+        """The kernels of the program that ran last, and why the function last compiled."""
+        programs = self._programs
+        if programs.latest is None:
+            return f"{self._name} has not compiled anything yet."
+        lines = [
+            f"{self._name}: {programs.compilations} compilation(s), "
+            f"{len(programs.entries)} program(s) cached.",
+            f"Last compiled because: {programs.reason}.",
+        ]
+        if programs.refusals:
+            count = programs.refusals + self._eager_calls
+            lines.append(f"Ran uncompiled {count} time(s), as its sizes or steps keep changing.")
+        return "\n".join([*lines, programs.latest.program.explain()])
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Compiled[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        # A bound method passes other attributes, such as `explain`, through to us.
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Compiled, (self._function, self._frozen)
+
+
+class _CompiledFrom(Compiled[P, R_co], Generic[P, R_co, F_co]):
+    """The type that the mypy plugin gives a compiled layer, so that it can apply its rule."""
+
+
+class _Decorator(Protocol):
+    """`nt.compile(frozen=...)`. It is a class so that the mypy plugin can find it by name."""
+
+    def __call__(self, function: Callable[P, R], /) -> Compiled[P, R]: ...
+
+
+@overload
+def compile(function: Callable[P, R], /, *, frozen: bool = False) -> Compiled[P, R]: ...
+@overload
+def compile(*, frozen: bool = False) -> _Decorator: ...
+def compile(function: Any = None, /, *, frozen: bool = False) -> Any:
+    """Run a function's operations, backward pass and optimizer step as one fused program.
+
+    The body runs on every call, so branches, globals and modes behave as they always do. With
+    `frozen=True` it runs once for each signature and mode: tensors, learning rates and random
+    state stay live, other Python values do not, and reading a tensor's value is an error.
+
+    >>> @nt.compile
+    ... def energy(x):
+    ...     return (x * x).sum()
+    >>> energy(nt.ones(Batch(3))).item()
+    3.0
+    """
+    if function is None:
+        return functools.partial(compile, frozen=frozen)
+    if not callable(function):
+        raise TypeError(f"compile() takes a function, not a {type(function).__name__}.")
+    return Compiled(function, frozen)

@@ -1,0 +1,305 @@
+"""A compiled call as a transaction: note operations and stage writes, then run and commit them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat, starmap
+from typing import Any, NoReturn, TypeVar
+
+from typing_extensions import override
+
+from ..compiler.eager import ENGINE
+from ..core.autograd.backward import accumulate
+from ..core.function import Function
+from ..core.ir import Spec
+from ..core.mode import Mode, outside, recording, thread
+from ..core.primitives.casts import cast, transfer
+from ..core.signals import uninterrupted
+from ..core.values import Cell, Edge, Leaf, Pending, Value, Variable, data_of, run
+from ..core.writing import forced, overwrite, swap
+from ..errors import FrozenError
+from .cache import Programs
+from .trace import Abandoned, Screen, Trace, run_steps
+
+R = TypeVar("R")
+
+_MOST_STEPS = 4096
+"""A longer recording is cut into programs of this length, which bounds the time to compile one."""
+
+
+class Recording(Trace):
+    """The operations of one call that have not run yet, and its writes, which no one else sees."""
+
+    is_frozen = False
+
+    def __init__(self, programs: Programs, name: str) -> None:
+        self.programs, self.name = programs, name
+        self.steps, self.slots = [], {}
+        self.staged: dict[Cell, Any] = {}
+        self.updated: dict[Cell, Any] = {}
+        """What each written cell held, but for the gradients that were simply replaced."""
+        self._assigned: set[Cell] = set()
+        """The cells among those whose staged values do not depend on that."""
+        self.writes: list[tuple[int, Sequence[Cell], Sequence[Any]]] = []
+        """The steps before each, its cells, and its values as slots, to keep none alive."""
+        self.edges: list[tuple[int, Variable, Edge]] = []
+        """Likewise, the edges that writes have replaced."""
+        self._screen: Screen | None = None
+
+    def _clear(self) -> None:
+        self.steps, self.slots, self.updated, self.writes, self.edges = [], {}, {}, [], []
+        self._screen, self._assigned = None, set()
+        self.staged.clear()
+
+    def refuse(self, deed: str, way_out: str = "Do that outside the function.") -> NoReturn:
+        """Raise the error for something that the body may not do."""
+        raise FrozenError(
+            f"{self.name}(): the function {deed}, which a replay would not do again. "
+            f"{way_out} Or use nt.compile without frozen=True."
+        )
+
+    def run_body(self, body: Callable[..., R], args: Any, kwargs: Mapping[str, Any]) -> R:
+        """Record a call, `uninterrupted`. If a signal handler ends it, it has written nothing."""
+        outer, mode = thread.mode, Mode(self)
+        self._held = outer.held
+        try:
+            try:
+                thread.mode = mode
+                return body(*args, **kwargs)
+            finally:
+                thread.mode = outer
+        except BaseException:
+            thread.mode = outer
+            if mode.interrupted:
+                self.abandon()
+            raise
+
+    def record(
+        self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
+    ) -> Sequence[Value]:
+        """Note a call, and give values that stand for its results."""
+        if len(self.steps) >= _MOST_STEPS and thread.mode.held is None:
+            self.overflow()
+        slots = self.slots
+        step: list[Any] = [function, 0]
+        for value in values:
+            if (slot := slots.get(value)) is None:
+                if type(value) is Pending and value.source is not None:
+                    value.source.force(value)  # Now, or two recordings could await each other.
+                slot = slots[value] = len(slots)
+            step.append(slot)
+        if function.checks is not None:
+            self.screen(function, step[2:], values)
+        step[1] = slot = len(slots)
+        # Their source comes last, so that wherever a handler raises, each result has its step.
+        if function.returns_one:
+            result = Pending()
+            result.source, slots[result] = None, slot
+            self.steps.append(tuple(step))
+            result.source = self
+            return (result,)
+        results = [*starmap(Pending, repeat((), len(function.graph.outputs)))]
+        for result in results:
+            result.source, slots[result] = None, len(slots)
+        self.steps.append(tuple(step))
+        for result in results:
+            result.source = self
+        return results
+
+    def write(
+        self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
+    ) -> bool:
+        """Stage a write."""
+        staged, updated = self.staged, self.updated
+        if olds is not None and not (self.steps or staged):  # A read has just run the results.
+            return swap(cells, values, olds)
+        if olds is not None:
+            for cell, old in zip(cells, olds):  # noqa: B905
+                if cell in staged:
+                    continue
+                if type(old) is not Pending or old.source is not self:
+                    updated[cell] = old
+                elif len(cells) == 1:  # The call itself made this tensor, which may die with it.
+                    return swap(cells, values)
+        else:
+            for cell in cells:
+                if type(cell) is Leaf:  # No promise can stand for a gradient that may be None.
+                    updated.pop(cell, None)
+                elif not self.is_pending(cell._value):
+                    updated.setdefault(cell, cell._value)
+                    self._assigned.add(cell)
+        self.writes.append((len(self.steps), cells, [*map(self.slots.get, values, values)]))
+        staged.update(zip(cells, values))  # noqa: B905
+        return True
+
+    def replacing_edge(self, tensor: Variable) -> None:
+        """See `Transaction`."""
+        if tensor in self.staged:
+            self.edges.append((len(self.steps), tensor, tensor._edge))
+
+    def watching(self, owner: object, attribute: str) -> None:
+        """Nothing to do, since the body runs on every call."""
+
+    def preparing(self, prepare: Callable[[], None]) -> None:
+        """Nothing to do, since the body runs on every call."""
+
+    def revealing(self) -> None:
+        """Nothing to do: a pending value runs the recording by itself."""
+
+    def screen(self, function: Function, slots: Sequence[int], values: Sequence[Value]) -> None:
+        """Raise now if a step is bound to."""
+        self._screen = self._screen or Screen()
+        self._screen.check(self, function, slots, values)
+
+    def overflow(self) -> None:
+        """The recording has grown long. What it commits cannot be undone, so signals must wait."""
+        if self.staged:
+            thread.mode.deferred = self._held
+        self.flush()
+
+    def settle(self, cells: Sequence[Cell]) -> None:
+        """See `Transaction`."""
+        if any(cell in self.staged or self.is_pending(cell._value) for cell in cells):
+            self.flush()
+
+    @override
+    def force(self, value: Pending) -> None:
+        if thread.mode.transaction is self:
+            self.flush()
+        else:
+            super().force(value)
+
+    def flush(self) -> None:
+        """Run what has been recorded, give the results in use their data, and commit the writes."""
+        if self.steps or self.staged:
+            uninterrupted(self.commit)
+
+    def abandon(self) -> None:
+        """Drop the writes."""
+        self.undo(list(self.slots), -1)
+        Abandoned(self)
+        self._clear()
+
+    def commit(self, programs: bool = True) -> None:
+        """`flush`, for a caller that is `uninterrupted` already."""
+        errors: list[Exception] = []
+        staged, updated, added = self.staged, self.updated, []
+        try:
+            if None in updated.values() or not updated.keys() <= staged.keys():
+                added = [leaf for leaf, old in updated.items() if old is None]
+                updated = {x: old for x, old in updated.items() if old is not None and x in staged}
+                self.updated = updated
+            if updated:
+                run = functools.partial(self._run, programs, added, errors)
+                while overwrite([*updated], [*updated.values()], run) is None:
+                    for cell in [x for x, old in updated.items() if x._value is not old]:
+                        self._rebase(cell)
+            elif self.steps:
+                self._run(programs, added, errors)
+        except BaseException:
+            self.abandon()
+            raise
+        if len(staged) > len(updated) or errors:
+            publish({cell: x for cell, x in staged.items() if cell not in updated}, added)
+        if errors:
+            Abandoned(self)
+        self._clear()
+        if errors:
+            raise errors.pop()
+
+    def _rebase(self, cell: Cell) -> None:
+        """Make a cell's first write start from what another thread has left in it.
+
+        What was read before that write stays as it was read, as it would have in eager code.
+        """
+        if (old := cell._value) is None:
+            del self.updated[cell], self.staged[cell]  # It cleared a gradient, as if after us.
+            return
+        slots, latest, (start,) = self.slots, self.staged[cell], forced([old])
+        writes = (zip(cells, news, strict=False) for _, cells, news in self.writes)
+        slot = next(new for write in writes for written, new in write if written is cell)
+        if type(slot) is not int or cell in self._assigned:  # Then it is written as it stands.
+            self.updated[cell] = start
+            return
+        function, first, *operands = self.steps[position := self.producer(slot)]
+        if layout := getattr(cell, "_layout", None):  # A generator moves to where it last drew.
+            spec = function.graph.inputs[slot - first].spec
+            (start,) = outside(_converted, old, layout.spec, spec)
+            with recording(self):
+                spec = self.spec_of(latest) or layout.spec
+                (self.staged[cell],) = _converted(latest, spec, layout.spec)
+        operands[slot - first] = slots.setdefault(start, len(slots))
+        self.steps[position], self.updated[cell] = (function, first, *operands), old
+
+    def _run(self, programs: bool, added: Sequence[Cell], errors: list[Exception]) -> list[Any]:
+        """Fill the results in use, and give each updated cell's array. Errors go in `errors`."""
+        wanted, staged, updated = self.in_use(), self.staged, self.updated
+        values: list[Any] = [*self.slots]
+        overwritten: Any = (*map(self.slots.get, updated.values()),)
+        key = tuple(self.steps), tuple(wanted), overwritten
+        entry = self.programs.find(key, values) if wanted and programs else None
+        fault = None
+        if entry is not None:
+            if entry.is_large and (self._screen is None or self._screen.passed_all):
+                # It cannot fail, so the gradients that it throws away can make room for new ones.
+                stale = [x for x in staged.keys() - updated.keys() - {*added} if type(x) is Leaf]
+                swap(stale, [None] * len(stale))
+            try:
+                # The references are in `slots`, `values`, `updated` and its list, and the inputs.
+                arrays = entry.run(entry.pick_inputs(values), references=5)
+            except Exception as error:
+                fault = error
+            else:
+                for slot, array in zip(wanted, arrays):  # noqa: B905
+                    value = values[slot]
+                    value.data, value.source = array, None
+                return [*map(data_of, map(staged.get, updated))]
+        errors += self._run_step_by_step(values, wanted)
+        if fault is not None and not errors and not isinstance(fault, MemoryError):
+            fault.add_note("This is a fault of nt.compile: the same operations run uncompiled.")
+            raise fault
+        return [(staged.get(cell) or old).data for cell, old in updated.items()]
+
+    def _run_step_by_step(self, values: list[Any], wanted: Sequence[int]) -> list[Exception]:
+        """Run as eager code would have. After an error, drop the writes that came later."""
+        kept = {*wanted, *(x for _, _, news in self.writes for x in news if type(x) is int)}
+        arrays: dict[int, Any] = {}
+        try:
+            run_steps(self.steps, values, arrays, kept)
+        except Exception as error:
+            self.undo(values, self.producer(max(arrays)) + 1 if arrays else 0)
+            return [error]
+        finally:
+            for slot in kept.intersection(arrays):
+                values[slot].data, values[slot].source = arrays[slot], None
+        return []
+
+    def undo(self, values: Sequence[Value], after: int) -> None:
+        """Leave only the writes that were staged before more than `after` steps were recorded."""
+        while self.edges and self.edges[-1][0] > after:
+            _, tensor, edge = self.edges.pop()
+            tensor._edge = edge
+        self.writes = [write for write in self.writes if write[0] <= after]
+        self.staged.clear()
+        for _, cells, news in self.writes:
+            held = [values[x] if type(x) is int else x for x in news]
+            self.staged.update(zip(cells, held, strict=False))
+
+
+def publish(values: dict[Any, Any], leaves: Sequence[Any]) -> None:
+    """Give cells values, at once. Those of `leaves` add to any that another thread has given."""
+    if leaves and (added := [leaf for leaf in leaves if values.get(leaf) is not None]):
+        outside(accumulate, added, [values.pop(leaf) for leaf in added], ENGINE)
+    swap([*values], [*values.values()])
+
+
+def _converted(value: Value, source: Spec, target: Spec) -> Sequence[Value]:
+    return (value,) if source == target else run(_conversion(source, target), (value,))
+
+
+@functools.lru_cache(64)
+def _conversion(source: Spec, target: Spec) -> Function:
+    return Function.trace(
+        "to", lambda x: transfer(cast(x, target.dtype), target.device), [source], ENGINE
+    )

@@ -1,0 +1,168 @@
+"""Activation functions."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from ... import rules
+from ...composites import activations
+from ...core.ir import Expr
+from ...core.primitives.casts import widen
+from ...core.primitives.pointwise import where
+from ..base import AnyTensor, DimLike, Named, Number, Operand
+from ..dispatch import operation
+from ..tracing import aligned, axis, expr, floats, labelled, requiring, scalar
+
+
+def _activated(x: Named, formula: Callable[..., Expr], *settings: object) -> AnyTensor:
+    values = widen(floats(x))
+    return labelled(formula(values, *(scalar(each, values) for each in settings)), x.dims)
+
+
+def _celu(x: Expr, alpha: Expr) -> Expr:
+    return activations.elu(x, alpha, alpha)
+
+
+def _hard_sigmoid(x: Expr, slope: Expr, low: Expr, high: Expr) -> Expr:
+    return activations.hard_tanh(x * slope + 0.5, low, high)
+
+
+def _softplus(x: Expr, beta: Expr, threshold: Expr) -> Expr:
+    return where(x * beta > threshold, x, activations.softplus(x * beta) / beta)
+
+
+def _threshold(x: Expr, threshold: Expr, value: Expr) -> Expr:
+    return where(x <= threshold, value, x)
+
+
+class Activations(Named):
+    """The nonlinearities of neural networks. All but `relu` give Float32 for integers."""
+
+    __slots__ = ()
+
+    @operation
+    def relu(self) -> Annotated[AnyTensor, rules.numeric]:
+        """`max(x, 0)`.
+
+        >>> nt.tensor([-1.0, 2.0], Batch).relu().tolist()
+        [0.0, 2.0]
+        """
+        return labelled(activations.relu(expr(self)), self.dims)
+
+    @operation
+    def leaky_relu(self, negative_slope: Number = 0.01) -> Annotated[AnyTensor, rules.activation]:
+        """`x` above 0, and `negative_slope * x` elsewhere."""
+        return _activated(self, activations.leaky_relu, negative_slope)
+
+    @operation
+    def elu(self, alpha: Number = 1.0) -> Annotated[AnyTensor, rules.activation]:
+        """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+        return _activated(self, activations.elu, alpha)
+
+    @requiring("alpha", lambda alpha: alpha != 0, "other than 0")
+    @operation
+    def celu(self, alpha: Number = 1.0) -> Annotated[AnyTensor, rules.activation]:
+        """`x` above 0, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+        return _activated(self, _celu, alpha)
+
+    @operation
+    def selu(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+        return _activated(self, activations.selu)
+
+    @operation
+    def gelu(
+        self, approximate: Literal["none", "tanh"] = "none"
+    ) -> Annotated[AnyTensor, rules.to_floating]:
+        """`x` times the normal distribution function, exact or in GPT-2's `"tanh"` form."""
+        return labelled(activations.gelu(floats(self), approximate), self.dims)
+
+    @operation
+    def sigmoid(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """`1 / (1 + exp(-x))`.
+
+        >>> nt.tensor([-1e4, 0.0, 1e4], Batch).sigmoid().tolist()
+        [0.0, 0.5, 1.0]
+        """
+        return _activated(self, activations.sigmoid)
+
+    @operation
+    def log_sigmoid(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """The logarithm of `sigmoid`, computed without underflow."""
+        return _activated(self, activations.log_sigmoid)
+
+    @operation
+    def hard_sigmoid(self, slope: Number = 1 / 6) -> Annotated[AnyTensor, rules.activation]:
+        """`slope * x + 0.5`, held between 0 and 1."""
+        return _activated(self, _hard_sigmoid, slope, 0, 1)
+
+    @operation
+    def hard_tanh(
+        self, min_val: Number = -1.0, max_val: Number = 1.0
+    ) -> Annotated[AnyTensor, rules.activation]:
+        """`clip`, except that the gradient on a bound is 0."""
+        return _activated(self, activations.hard_tanh, min_val, max_val)
+
+    @operation
+    def mish(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """`x * tanh(softplus(x))`."""
+        return _activated(self, activations.mish)
+
+    @operation
+    def silu(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """`x * sigmoid(x)`."""
+        return _activated(self, activations.silu)
+
+    @operation
+    def swish(self, beta: Operand = 1.0) -> Annotated[AnyTensor, rules.swish]:
+        """`x * sigmoid(beta * x)`. A tensor `beta` is aligned by name, and can be learnt."""
+        if not isinstance(beta, Named):
+            return _activated(self, activations.silu)
+        (x, gain), dims = aligned(labelled(floats(self), self.dims), beta)
+        return labelled(x * activations.sigmoid(x * gain), dims)
+
+    @requiring("beta", lambda beta: beta != 0, "other than 0")
+    @operation
+    def softplus(
+        self, beta: Number = 1.0, threshold: Number = 20.0
+    ) -> Annotated[AnyTensor, rules.activation]:
+        """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above `threshold`."""
+        return _activated(self, _softplus, beta, threshold)
+
+    @requiring("lambd", lambda lambd: lambd >= 0, "that is 0 or more")
+    @operation
+    def softshrink(self, lambd: Number = 0.5) -> Annotated[AnyTensor, rules.activation]:
+        """`x` moved `lambd` towards 0, and no further."""
+        return _activated(self, activations.softshrink, lambd)
+
+    @operation
+    def softsign(self) -> Annotated[AnyTensor, rules.to_floating]:
+        """`x / (1 + abs(x))`."""
+        return _activated(self, activations.softsign)
+
+    @operation
+    def threshold(self, threshold: Number, value: Number) -> Annotated[AnyTensor, rules.activation]:
+        """`x` above `threshold`, and `value` elsewhere."""
+        return _activated(self, _threshold, threshold, value)
+
+    @operation
+    def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
+        """Probabilities along `dim`. A row that is all `-inf` gives zeros.
+
+        >>> nt.zeros(Vocab(4)).softmax(Vocab).tolist()
+        [0.25, 0.25, 0.25, 0.25]
+        """
+        return labelled(activations.softmax(floats(self), axis(self, dim)), self.dims)
+
+    @operation
+    def log_softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
+        """The logarithm of `softmax`, computed without underflow."""
+        return labelled(activations.log_softmax(floats(self), axis(self, dim)), self.dims)
+
+    @operation
+    def sparsemax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
+        """The nearest probabilities along `dim`, of which many may be exactly 0.
+
+        >>> nt.tensor([1.0, 0.5, -1.0], Vocab).sparsemax(Vocab).tolist()
+        [0.75, 0.25, 0.0]
+        """
+        return labelled(activations.sparsemax(floats(self), axis(self, dim)), self.dims)

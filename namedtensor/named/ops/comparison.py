@@ -1,0 +1,258 @@
+"""Comparisons, logic, and choosing each element from one operand or another."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Annotated
+
+from ... import rules
+from ...composites.activations import at_least, at_most
+from ...composites.statistics import all_of, truth
+from ...core.ir import HOST, Expr
+from ...core.primitives import pointwise
+from ...core.primitives.casts import convert
+from ...core.primitives.pointwise import not_equal
+from ...dtypes import Bool, Float64, Floating, Int64, Integer, UInt64
+from ...rules.promotion import averaged
+from ..base import AnyTensor, Named, Number, Operand
+from ..checks import check
+from ..dispatch import operation
+from ..tracing import aligned, arranged, expr, floats, labelled, scalar, sizes_of, token
+from .arithmetic import combined
+from .conversion import on_host
+
+
+def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
+    """A comparison of operands that are broadcast by name."""
+    dtype = rules.promote(token(a), token(b))
+    if issubclass(dtype, Integer) and dtype is not UInt64 and expr(b).device == HOST:
+        dtype = Int64  # `pixels > -1` has an answer, though -1 is no UInt8.
+    for x in map(expr, (a, b)) if issubclass(dtype, Floating) else ():
+        if issubclass(x.dtype, Integer) and x.device != HOST:
+            dtype = rules.promote(dtype, averaged(x.dtype))  # Rounded, neighbours would be equal.
+    expressions, dims = aligned(a, b, dtype=dtype)
+    return labelled(relation(*expressions), dims)
+
+
+def _logical(connective: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
+    expressions, dims = aligned(a, b, dtype=Bool)
+    return labelled(connective(*expressions), dims)
+
+
+class Comparison(Named):
+    """Comparisons, logic and the bitwise operators, aligned by name."""
+
+    __slots__ = ()
+
+    @operation
+    def __eq__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
+        return compared(pointwise.equal, self, other)
+
+    @operation
+    def __ne__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
+        return compared(not_equal, self, other)
+
+    __hash__ = object.__hash__
+
+    @operation
+    def __lt__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        return compared(operator.lt, self, other)
+
+    @operation
+    def __le__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        return compared(operator.le, self, other)
+
+    @operation
+    def __gt__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        return compared(operator.gt, self, other)
+
+    @operation
+    def __ge__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        return compared(operator.ge, self, other)
+
+    @operation
+    def __and__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.and_, self, other)
+
+    @operation
+    def __rand__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.and_, other, self)
+
+    @operation
+    def __or__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.or_, self, other)
+
+    @operation
+    def __ror__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.or_, other, self)
+
+    @operation
+    def __xor__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.xor, self, other)
+
+    @operation
+    def __rxor__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
+        return combined(operator.xor, other, self)
+
+    @operation
+    def __invert__(self) -> Annotated[AnyTensor, rules.bitwise_not]:
+        return labelled(~expr(self), self.dims)
+
+    @operation
+    def eq(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x == other`."""
+        return compared(pointwise.equal, self, other)
+
+    @operation
+    def ne(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x != other`."""
+        return compared(not_equal, self, other)
+
+    @operation
+    def lt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x < other`."""
+        return compared(operator.lt, self, other)
+
+    @operation
+    def le(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x <= other`."""
+        return compared(operator.le, self, other)
+
+    @operation
+    def gt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x > other`."""
+        return compared(operator.gt, self, other)
+
+    @operation
+    def ge(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
+        """`x >= other`."""
+        return compared(operator.ge, self, other)
+
+    @operation
+    def logical_and(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether both are true, in any dtype: only zero is false."""
+        return _logical(operator.and_, self, other)
+
+    @operation
+    def logical_or(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether either is true, in any dtype."""
+        return _logical(operator.or_, self, other)
+
+    @operation
+    def logical_xor(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
+        """Whether just one is true, in any dtype."""
+        return _logical(operator.xor, self, other)
+
+    @operation
+    def logical_not(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is zero or False."""
+        return labelled(~truth(expr(self)), self.dims)
+
+    @operation
+    def isnan(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is NaN."""
+        return labelled(not_equal(expr(self), expr(self)), self.dims)
+
+    @operation
+    def isinf(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is infinite, of either sign."""
+        return labelled(pointwise.equal(abs(floats(self)), math.inf), self.dims)
+
+    @operation
+    def isfinite(self) -> Annotated[AnyTensor, rules.to_bool]:
+        """Whether each element is neither NaN nor infinite."""
+        return labelled(abs(floats(self)) < math.inf, self.dims)
+
+    @operation
+    def mask_fill(self, mask: AnyTensor, value: Operand) -> Annotated[AnyTensor, rules.mask_fill]:
+        """A copy with `value` wherever `mask` is True.
+
+        >>> x = nt.tensor([[1, 2], [3, 4]], Batch, Seq)
+        >>> x.mask_fill(nt.tensor([False, True], Seq), 0).tolist()
+        [[1, 0], [3, 0]]
+        """
+        return _chosen(mask, value, self, token(self))
+
+    @operation
+    def clip(
+        self, min: Operand | None = None, max: Operand | None = None
+    ) -> Annotated[AnyTensor, rules.clip]:
+        """The values held between the bounds that are given. If they cross, `max` wins.
+
+        >>> nt.tensor([-2, 0, 2], Batch).clip(-1, 1).tolist()
+        [-1, 0, 1]
+        """
+        given = [(hold, x) for hold, x in ((at_least, min), (at_most, max)) if x is not None]
+        if not given:
+            raise ValueError("no bound was given. Pass min, max or both.")
+        (values, *bounds), dims = aligned(self, *(bound for _, bound in given))
+        for (hold, _), bound in zip(given, bounds, strict=True):
+            values = hold(values, bound)
+        return labelled(values, dims)
+
+
+@operation(name="allclose")
+def _all_close(a: Named, b: Operand, rtol: Number, atol: Number, equal_nan: bool) -> AnyTensor:
+    (x, y), _ = aligned(a, b, dtype=Float64)
+    gap = abs(x - y)
+    near = (gap <= scalar(atol, x) + scalar(rtol, x) * abs(y)) & (gap < math.inf)
+    close = near | pointwise.equal(x, y)
+    if equal_nan:
+        close |= not_equal(x, x) & not_equal(y, y)
+    return labelled(all_of(close, range(close.rank)), ())
+
+
+def allclose(
+    a: AnyTensor, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Annotated[bool, rules.close]:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere, with the operands aligned by name.
+
+    >>> x = nt.rand(Batch(2), Seq(3))
+    >>> nt.allclose(x, x.swap_dims(Batch, Seq) + 1e-9)
+    True
+    """
+    check(rules.close, "allclose", a, b)
+    return bool(on_host(_all_close(a, b, float(rtol), float(atol), equal_nan)))
+
+
+@operation(name="equal")
+def _all_equal(a: Named, b: Named) -> AnyTensor:
+    same = expr(compared(pointwise.equal, a, b))
+    return labelled(all_of(same, range(same.rank)), ())
+
+
+def equal(a: AnyTensor, b: AnyTensor) -> Annotated[bool, rules.identical]:
+    """Whether two tensors with the same dims, in any order, have the same sizes and values."""
+    check(rules.identical, "equal", a, b)
+    if a._layout is not b._layout and a._layout.sizes != b._layout.sizes:
+        return False
+    return bool(on_host(_all_equal(a, b)))
+
+
+def _chosen(mask: Named, a: object, b: object, result: rules.TensorType) -> AnyTensor:
+    sizes_of(mask, a, b)
+    choices = (convert(arranged(x, result.dims), result.dtype, mask.device) for x in (a, b))
+    return labelled(pointwise.where(arranged(mask, result.dims), *choices), result.dims)
+
+
+@operation
+def where(mask: AnyTensor, a: Operand, b: Operand) -> Annotated[AnyTensor, rules.where]:
+    """`a` where `mask` is True and `b` elsewhere. One of the three holds the dims of the others.
+
+    >>> x = nt.tensor([-1.0, 2.0], Batch)
+    >>> nt.where(x > 0, x, 0).tolist()
+    [0.0, 2.0]
+    """
+    return _chosen(mask, a, b, rules.where(*token((mask, a, b))))
+
+
+@operation
+def maximum(a: Operand, b: Operand) -> Annotated[AnyTensor, rules.aligned]:
+    """The larger of each pair. NaN wins, and a tie splits the gradient evenly."""
+    return combined(pointwise.maximum, a, b)
+
+
+@operation
+def minimum(a: Operand, b: Operand) -> Annotated[AnyTensor, rules.aligned]:
+    """The smaller of each pair. NaN wins, and a tie splits the gradient evenly."""
+    return combined(pointwise.minimum, a, b)

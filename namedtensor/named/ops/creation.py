@@ -1,0 +1,359 @@
+"""Making tensors of constants and of ranges, from nothing but sized dims."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from ... import rules
+from ...backends import backend_for
+from ...core.ir import Expr, Spec
+from ...core.primitives import creation
+from ...core.primitives.casts import cast
+from ...core.primitives.creation import iota
+from ...core.primitives.pointwise import equal, exp, log, power, sign, where
+from ...core.primitives.views import contiguous, expand
+from ...dims import Dim, name_of
+from ...dtypes import HALVES, DType, Float32, Float64, Floating, Int64, Integer
+from ...errors import DTypeError
+from ..base import AnyTensor, DimLike, Named, Number
+from ..checks import check, naming_the_call
+from ..dispatch import operation
+from ..limits import bounds_of, require_representable, spacing
+from ..tracing import labelled, scalar, token
+
+
+def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> Spec:
+    """The spec of a new tensor with sized dims, given one by one or as a tuple."""
+    return Spec(tuple(map(int, rules.spread(dims))), dtype or Float32, backend_for(device).device)
+
+
+@operation
+def zeros(
+    *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
+) -> Annotated[AnyTensor, rules.create]:
+    """A tensor of zeros.
+
+    >>> nt.zeros(Batch(2), Seq(3)).shape
+    (Batch(2), Seq(3))
+    """
+    return labelled(creation.full(0, spec_of(dims, dtype, device)), rules.spread(dims))
+
+
+@operation
+def ones(
+    *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
+) -> Annotated[AnyTensor, rules.create]:
+    """A tensor of ones."""
+    return labelled(creation.full(1, spec_of(dims, dtype, device)), rules.spread(dims))
+
+
+@operation
+def empty(
+    *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
+) -> Annotated[AnyTensor, rules.create]:
+    """A tensor to fill in. It holds zeros, so that no result depends on stale memory."""
+    return labelled(creation.full(0, spec_of(dims, dtype, device)), rules.spread(dims))
+
+
+def _filled(value: object, spec: Spec) -> Expr:
+    return contiguous(expand(scalar(value, spec), spec.shape))
+
+
+@operation
+def full(
+    value: Number,
+    *dims: Dim,
+    dtype: type[DType] | None = None,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.filled]:
+    """A tensor of one value. A float gives Float32, an int Int64 and a bool Bool.
+
+    >>> nt.full(0.5, Batch(2)).tolist()
+    [0.5, 0.5]
+    """
+    spec = spec_of(dims, dtype or rules.promote(token(value)), device)
+    return labelled(_filled(value, spec), rules.spread(dims))
+
+
+def spec_like(x: Named, dtype: type[DType] | None, device: str | None) -> Spec:
+    """The spec of `x`, but for what is given."""
+    spec = x._layout.spec
+    return spec_of(spec.shape, dtype or spec.dtype, spec.device if device is None else device)
+
+
+@operation
+def zeros_like(
+    x: AnyTensor,
+    *,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.like]:
+    """Zeros with the dims, dtype and device of `x`."""
+    return labelled(creation.full(0, spec_like(x, dtype, device)), x.dims)
+
+
+@operation
+def ones_like(
+    x: AnyTensor,
+    *,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.like]:
+    """Ones with the dims, dtype and device of `x`."""
+    return labelled(creation.full(1, spec_like(x, dtype, device)), x.dims)
+
+
+@operation
+def empty_like(
+    x: AnyTensor,
+    *,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.like]:
+    """`empty` with the dims, dtype and device of `x`."""
+    return labelled(creation.full(0, spec_like(x, dtype, device)), x.dims)
+
+
+@operation
+def full_like(
+    x: AnyTensor,
+    value: Number,
+    *,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.filled_like]:
+    """One value, with the dims, dtype and device of `x`."""
+    return labelled(_filled(value, spec_like(x, dtype, device)), x.dims)
+
+
+@operation(name="arange")
+def _arange(
+    dim: Dim, start: Number, step: Number, *, dtype: type[DType], device: str, requires_grad: bool
+) -> AnyTensor:
+    spec = spec_of((dim,), dtype, device)
+    steps = cast(iota(spec.shape, spec.device), Int64 if issubclass(dtype, Integer) else Float64)
+    return labelled(cast(steps * scalar(step, steps) + scalar(start, steps), dtype), (dim,))
+
+
+def arange(
+    dim: DimLike,
+    start: Number = 0,
+    step: Number = 1,
+    *,
+    stop: Number | None = None,
+    dtype: type[DType] | None = None,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.arange]:
+    """Numbers `step` apart: as many as the size of `dim`, or all that come before `stop`.
+
+    A number that differs from `stop` only by rounding is left out. A floating dtype that is too
+    coarse to tell neighbours apart raises `DTypeError`.
+
+    >>> nt.arange(Seq(3)).tolist(), nt.arange(Seq, start=1, stop=2, step=0.5).tolist()
+    ([0, 1, 2], [1.0, 1.5])
+    """
+    dtype = check(rules.arange, "arange", dim, start, step, stop=stop, dtype=dtype).dtype
+    with naming_the_call("arange", dim):
+        sized: Any = dim if stop is None else name_of(dim)(_length(start, stop, step, dtype))
+        if sized and issubclass(dtype, Integer):
+            require_representable((int(start), int(start) + (sized - 1) * int(step)), dtype)
+        elif sized and issubclass(dtype, Floating):
+            _require_distinct(float(start), float(step), int(sized), dtype)
+    return _arange(sized, start, step, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def _length(start: Any, stop: Any, step: Any, dtype: type[DType]) -> int:
+    if not (step and all(map(math.isfinite, (start, stop, step)))):
+        raise ValueError(
+            f"steps of {step} never lead from {start} to {stop}. "
+            "Pass finite numbers, and a step other than 0."
+        )
+    if all(hasattr(number, "__index__") for number in (start, stop, step)):
+        return len(range(start, stop, step))
+    side = math.copysign(1, step)
+    first, end, gap = (side * float(number) for number in (start, stop, step))
+    count = max(math.ceil((end - first) / gap), 0)
+    # 1.0 + 3 * 0.1 is meant to be 1.3, whichever side of it rounding puts it, here or in `dtype`.
+    last = first + (count - 1) * gap
+    is_noise = end - last <= 4 * math.ulp(max(abs(first), abs(end)))
+    reaches = _rounded(last, dtype) >= _rounded(end, Float32 if dtype in HALVES else dtype)
+    return count - (count > 1 and end - last <= gap / 2 and (is_noise or reaches))
+
+
+def _rounded(number: float, dtype: type[DType]) -> float:
+    return number - math.remainder(number, spacing(abs(number), dtype))
+
+
+def _require_distinct(start: float, step: float, count: int, dtype: type[DType]) -> None:
+    ends = start, start + (count - 1) * step
+    require_representable(ends, dtype)
+    farthest = max(ends, key=abs)
+    if count > 1 and math.isfinite(farthest) and 0 < abs(step) < spacing(abs(farthest), dtype):
+        raise DTypeError(
+            f"near {farthest}, {dtype} cannot tell apart numbers that differ by {abs(step)}. "
+            "Use a wider dtype, or a longer step."
+        )
+
+
+def _unchanged(x: Expr) -> Expr:
+    return x
+
+
+def _between(
+    ends: tuple[object, object],
+    spec: Spec,
+    endpoint: bool,
+    scale: Callable[[Expr], Expr] = _unchanged,
+    unscale: Callable[[Expr], Expr] = _unchanged,
+) -> Expr:
+    """Float64 that is evenly spaced on some scale, and hits its ends exactly."""
+    steps = cast(iota(spec.shape, spec.device), Float64)
+    gaps = max(steps.size - bool(endpoint), 1)
+    first, last = (scalar(end, steps) for end in ends)
+    low, high = scale(first) / 2, scale(last) / 2  # Halved, so that their distance cannot overflow.
+    inner = unscale((steps * ((high - low) / gaps) + low) * 2)
+    return where(equal(steps, 0), first, where(equal(steps, gaps), last, inner))
+
+
+@operation(name="linspace")
+def _linspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool,
+    *,
+    dtype: type[DType],
+    device: str,
+    requires_grad: bool,
+) -> Annotated[AnyTensor, rules.spaced]:
+    return labelled(_between((start, stop), spec_of((dim,), dtype, device), endpoint), (dim,))
+
+
+def linspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool = True,
+    *,
+    dtype: type[DType] = Float32,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.spaced]:
+    """Evenly spaced numbers from `start` to `stop`, or with no `endpoint` to one step short.
+
+    A dtype that is too coarse to tell neighbours apart raises `DTypeError`.
+
+    >>> nt.linspace(0, 1, Seq(3)).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    dtype = check(rules.spaced, "linspace", start, stop, dim, dtype=dtype).dtype
+    with naming_the_call("linspace", dim):
+        step = (float(stop) - float(start)) / max(dim - bool(endpoint), 1)
+        if dim > 1:
+            _require_distinct(float(start), step, int(dim), dtype)
+    return _linspace(
+        start, stop, dim, endpoint, dtype=dtype, device=device, requires_grad=requires_grad
+    )
+
+
+@operation(name="logspace")
+def _logspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool,
+    *,
+    base: Number,
+    dtype: type[DType],
+    device: str,
+    requires_grad: bool,
+) -> Annotated[AnyTensor, rules.spaced]:
+    exponents = _between((start, stop), spec_of((dim,), dtype, device), endpoint)
+    return labelled(power(scalar(base, exponents), exponents), (dim,))
+
+
+def logspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool = True,
+    *,
+    base: Number = 10.0,
+    dtype: type[DType] = Float32,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.spaced]:
+    """`base ** linspace(start, stop, dim)`.
+
+    >>> nt.logspace(0, 2, Seq(3)).tolist()
+    [1.0, 10.0, 100.0]
+    """
+    dtype = check(rules.spaced, "logspace", start, stop, dim, dtype=dtype, base=base).dtype
+    first, gaps = float(start), max(dim - bool(endpoint), 1)
+    for exponent in (first, first + (float(stop) - first) * (dim - 1) / gaps)[: int(dim)]:
+        size = exponent * math.log(float(base)) if float(base) > 0 else 0
+        if math.log(bounds_of(dtype)[1]) <= size < math.inf:
+            raise DTypeError(
+                f"logspace({type(dim)}): {base} ** {exponent} does not fit in {dtype}. "
+                "Use a wider dtype. The ends are exponents: nt.geomspace takes the numbers."
+            )
+    return _logspace(
+        start,
+        stop,
+        dim,
+        endpoint,
+        base=base,
+        dtype=dtype,
+        device=device,
+        requires_grad=requires_grad,
+    )
+
+
+@operation(name="geomspace")
+def _geomspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool,
+    *,
+    dtype: type[DType],
+    device: str,
+    requires_grad: bool,
+) -> AnyTensor:
+    spec = spec_of((dim,), dtype, device)
+    side = sign(scalar(start, spec._replace(dtype=Float64)))
+    values = _between((start, stop), spec, endpoint, lambda x: log(abs(x)), lambda x: exp(x) * side)
+    return labelled(cast(values, spec.dtype), (dim,))
+
+
+def geomspace(
+    start: Number,
+    stop: Number,
+    dim: Dim,
+    endpoint: bool = True,
+    *,
+    dtype: type[DType] = Float32,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.spaced]:
+    """Numbers in one ratio from `start` to `stop`, which are on the same side of 0.
+
+    >>> nt.geomspace(1, 8, Seq(4)).tolist()
+    [1.0, 2.0, 4.0, 8.0]
+    """
+    dtype = check(rules.spaced, "geomspace", start, stop, dim, dtype=dtype).dtype
+    low, high = sorted((float(start), float(stop)))
+    if not (0 < low <= high or low <= high < 0):
+        raise ValueError(
+            f"geomspace({type(dim)}): no ratio leads from {start} to {stop}. "
+            "Pass two numbers on the same side of 0."
+        )
+    return _geomspace(
+        start, stop, dim, endpoint, dtype=dtype, device=device, requires_grad=requires_grad
+    )

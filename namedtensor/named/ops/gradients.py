@@ -1,0 +1,166 @@
+"""Asking for gradients."""
+
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, overload
+
+from ... import rules
+from ...compiler.eager import ENGINE
+from ...core.autograd import backward as tape
+from ...core.autograd.vjp import adder, filler
+from ...core.mode import watch
+from ...core.primitives.views import detach
+from ...core.values import Leaf, Node, current, run, variable_of
+from ...core.writing import write
+from ...errors import GradientError
+from ..base import AnyTensor, Named, new_leaf, tensor_of
+from ..checks import check, naming_the_call
+from ..dispatch import operation
+from ..spec import layout_of
+from ..state import is_registered
+from ..tracing import expr, labelled, sizes_of
+
+T = TypeVar("T", bound=Named)
+Ts = TypeVar("Ts", bound=tuple[Named, ...] | list[Any])
+
+
+class Gradients(Named):
+    """The tensor's side of automatic differentiation."""
+
+    __slots__ = ()
+
+    @property
+    def grad(self) -> Self | None:
+        """What `backward` has added up for this tensor, with its dims and dtype, or None.
+
+        Only a tensor made with `requires_grad=True` collects one. Set it to None to start again.
+        Writes such as `x.grad.mul_(0.5)` reach it. A later `backward` never changes one you hold.
+        """
+        edge = self._edge
+        if type(edge) is not Leaf:
+            return None
+        watch(edge, "_value")
+        if (value := current(edge)) is None:
+            return None
+        # Cut, so that it refuses writes once the gradient has moved on, and they would be lost.
+        gradient = tensor_of(layout_of(self.dims, edge.spec, cut=True), value)
+        gradient._origin = edge
+        return gradient  # type: ignore[return-value]
+
+    @grad.setter
+    def grad(self, gradient: Self | None) -> None:
+        if type(self._edge) is Leaf:
+            write([self._edge], [None if gradient is None else as_gradient(self, gradient)._value])
+        elif gradient is not None:
+            raise GradientError(
+                "x.grad = g: this tensor collects no gradient. Make it with requires_grad=True."
+            )
+
+    def backward(
+        self, gradient: AnyTensor | None = None, *, retain_graph: bool = False
+    ) -> Annotated[None, rules.backward]:
+        """Add the gradient of this tensor to the `grad` of every leaf that it came from.
+
+        A tensor with dims needs a `gradient` with the same ones. What was saved for the pass is
+        freed, unless `retain_graph` is set.
+
+        >>> w = nt.tensor([1.0, 2.0], Embed, requires_grad=True)
+        >>> (w * w).sum().backward()
+        >>> w.grad.tolist()
+        [2.0, 4.0]
+        """
+        if gradient is not None or self.dims or self._edge is None:
+            check(rules.backward, "backward", self, gradient)
+        seed = _ones(self) if gradient is None else as_gradient(self, gradient)
+        try:
+            tape.backward(_root(self), seed._value, retain_graph, ENGINE)
+        except GradientError:
+            with naming_the_call("backward"):
+                raise
+
+    @operation(cut=True)
+    def detach(self) -> Annotated[AnyTensor, rules.same]:
+        """The same values, through which no gradient flows."""
+        return labelled(detach(expr(self)), self.dims)
+
+
+def _root(y: Named, subject: str = "the tensor") -> Node | Leaf:
+    if y._edge is None:
+        raise GradientError(
+            f"no gradient flows to {subject}. Make it from a tensor with requires_grad=True, "
+            "outside nt.no_grad() and with no detach() on the way."
+        )
+    return y._edge
+
+
+def _target(x: Named, name: str) -> Node | Leaf:
+    if x._edge is None and is_registered(x):
+        raise GradientError(f"{name} is frozen. Leave it out, or pass unused='zeros'.")
+    return _root(x, name)
+
+
+def _ones(y: Named) -> Any:
+    return variable_of(run(filler(1, y._layout.spec, ENGINE), ())[0])
+
+
+def _like(x: rules.TensorType, gradient: object) -> rules.TensorType:
+    rules.require_same(rules.as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
+    return x
+
+
+@operation(name="backward")
+def as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
+    """`gradient` in the order and dtype of `x`, whose dims and sizes it must have."""
+    sizes_of(x, gradient)
+    return labelled(expr(gradient), gradient.dims)
+
+
+Unused: TypeAlias = Literal["error", "zeros"]
+
+
+@overload
+def grad(y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: T, unused: Unused = ...) -> T: ...
+@overload
+def grad(
+    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Ts, unused: Unused = ...
+) -> Ts: ...
+def grad(
+    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Any, unused: Unused = "error"
+) -> Annotated[Any, rules.backward]:
+    """The gradient of `y` with respect to a tensor, or to each of several. `.grad` is left alone.
+
+    The results can be differentiated again, to any order.
+
+    Args:
+        gradient: The gradient of `y` itself, which a `y` with dims needs.
+        unused: What to do about a tensor that `y` was not computed from, or a frozen one: raise
+            `GradientError`, or give it a gradient of `"zeros"`.
+
+    >>> x = nt.tensor(3.0, requires_grad=True)
+    >>> slope = nt.grad(x**3, wrt=x)
+    >>> slope.item(), nt.grad(slope, wrt=x).item()
+    (27.0, 18.0)
+    """
+    several = isinstance(wrt, tuple | list)
+    targets = list(wrt) if several else [wrt]
+    check(rules.backward, "grad", check(rules.same, "grad", y), gradient)
+    seed = _ones(y) if gradient is None else as_gradient(y, gradient)
+    with naming_the_call("grad"):
+        for target in targets:
+            rules.as_tensor(target._layout.token if isinstance(target, Named) else target)
+        if unused not in ("error", "zeros"):
+            raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
+        lenient = unused == "zeros"
+        edges = [
+            x._edge or new_leaf(x._layout)
+            if lenient
+            else _target(x, f"wrt[{i}]" if several else "`wrt`")
+            for i, x in enumerate(targets)
+        ]
+        found = tape.gradients(_root(y, "`y`"), seed, edges, lenient)
+    results = []
+    for target, flowing in zip(targets, found, strict=True):
+        spec = target._layout.spec
+        if flowing is None:
+            flowing = variable_of(run(filler(0, spec, ENGINE), ())[0])
+        edge = tape.tied(flowing, y._edge, adder(spec, ENGINE))
+        results.append(tensor_of(layout_of(target.dims, spec), flowing._value, edge))
+    return (results if isinstance(wrt, list) else tuple(results)) if several else results[0]

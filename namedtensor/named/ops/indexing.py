@@ -1,0 +1,222 @@
+"""Reading and writing a part of a tensor, by name."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NoReturn
+
+from ... import rules
+from ...core.ir import HOST, Expr, placeholder
+from ...core.primitives.casts import convert
+from ...core.primitives.creation import positions
+from ...core.primitives.indexing import Window, gather, scatter, update, window
+from ...core.primitives.pointwise import bounded
+from ...core.primitives.views import inverse, permute, reshape
+from ...dims import Dim, DimMeta, name_of
+from ...errors import DimError, SizeError
+from ...rules import Dims
+from ..base import INDEXED, AnyTensor, Named, Operand
+from ..checks import check, naming_the_call
+from ..dispatch import in_place, operation
+from ..tracing import arranged, axis, expr, labelled, sizes_of, token
+
+
+class Indexing(Named):
+    """A key is pairs of a dim and an index: an integer, a slice or a tensor of integers."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Annotated[AnyTensor, rules.index]:
+        """An integer removes its dim and a slice keeps it. A tensor puts its own dims there.
+
+        Dims that an index tensor shares with the rest pair up.
+
+        >>> logits = nt.tensor([[1, 2, 3], [4, 5, 6]], Batch, Vocab)
+        >>> logits[Batch, -1, Vocab, :2].tolist()
+        [4, 5]
+        >>> logits[Vocab, nt.tensor([2, 0], Batch)].tolist()
+        [3, 4]
+        """
+        part = _read(self, _resolved(self, key, "__getitem__"))
+        part._origin = INDEXED
+        return part
+
+    def __setitem__(self, key: Any, value: Operand) -> Annotated[None, rules.assign]:
+        """Give the part that `x[key]` reads a value, aligned by name. The last repeat wins.
+
+        >>> x = nt.zeros(Batch(2), Seq(2))
+        >>> x[Seq, 0] = nt.tensor([1.0, 2.0], Batch)
+        >>> x.tolist()
+        [[1.0, 0.0], [2.0, 0.0]]
+        """
+        try:
+            _write(self, _resolved(self, key, "__setitem__"), value)
+        except SizeError:
+            _refuse_overrun(self, key, value)
+            raise
+
+    def __iter__(self) -> NoReturn:
+        raise DimError(
+            f"iter(x): the tensor has {self._layout.token}, and no dim comes first by rights. "
+            "Name the one to loop over, as in `for row in x.unbind(Batch)`, or use tolist()."
+        )
+
+
+def _resolved(x: Named, key: Any, name: str) -> list[Any]:
+    """The key with integers in range and from the front, and slices as (start, size, step).
+
+    Integers and starts are then inputs of the plan, so one plan serves every position.
+    """
+    sizes = x._layout.sizes
+    try:
+        if type(key) is not tuple:
+            raise TypeError
+        resolved = list(key)
+        for i in range(1, len(key) + 1, 2):
+            dim, index = key[i - 1], key[i]
+            if type(dim) is not DimMeta:
+                dim = resolved[i - 1] = x.dims[axis(x, dim)]
+            size = sizes[dim]
+            if type(index) is slice:
+                span = range(size)[index]
+                whole = span.step == 1 and len(span) >= size
+                resolved[i] = slice(None if whole or not span else span.start, len(span), span.step)
+            elif not isinstance(index, Named):
+                position = index if type(index) is int else _position(index)
+                if not -size <= position < size:
+                    raise IndexError(out_of_range(size).format(position))
+                resolved[i] = position % size
+    except Exception as error:
+        check(rules.index, name, x, key)
+        with naming_the_call(name, x, key):
+            if isinstance(error, TypeError):
+                raise IndexError(
+                    "a slice's bounds are integers. Convert them with int()."
+                ) from None
+            raise
+    return resolved
+
+
+def _refuse_overrun(x: Named, key: Any, value: object) -> None:
+    """A slice is clipped to its dim, so one that overruns would seem to have the wrong size."""
+    given = value._layout.sizes if isinstance(value, Named) else {}
+    for dim, index in zip(map(name_of, key[::2]), key[1::2], strict=True):
+        size = x._layout.sizes[dim]
+        if type(index) is slice and given.get(dim) not in (None, len(range(size)[index])):
+            start, stop = ("" if bound is None else bound for bound in (index.start, index.stop))
+            if max(abs(index.start or 0), abs(index.stop or 0)) > size or index.start == size:
+                raise SizeError(
+                    f"{rules.describe_call('__setitem__', (None, token(key)), {})}: "
+                    f"{start}:{stop} is out of range for {size!r}, so {given[dim]!r} does not fit. "
+                    f"Make the tensor longer on {dim}, or stop before its end."
+                ) from None
+
+
+def _position(index: Any) -> int:
+    if isinstance(rules.abstract.tokenize(index), bool | rules.Array):
+        raise TypeError
+    return int(operator.index(index))
+
+
+def out_of_range(size: Dim) -> str:
+    """The message for a bad position on a dim, with `{}` where the position goes."""
+    return (
+        f"index {{}} is out of range for {size!r}. Valid positions start at 0 and end below {size}."
+    )
+
+
+class Picks:
+    """Index tensors, and how they line up with the tensor that they pick from."""
+
+    def __init__(self, x: Named, indices: Mapping[type[Dim], Named], call: str) -> None:
+        rest = [size for size in x._layout.shape if type(size) not in indices]
+        self.index_dims = rules.broadcast_dims(*(index.dims for index in indices.values()))
+        paired = [type(size) for size in rest if type(size) in self.index_dims]
+        self.rest = rules.without(tuple(map(type, rest)), *paired)
+        self.order = (*indices, *paired, *self.rest)
+        """The dims of `x`, as `gather` and `scatter` need them."""
+        self.dims: Dims = self.index_dims + self.rest
+        """The dims of what is picked."""
+        sizes = sizes_of(shaped_like(x, rest), *indices.values())
+        self.shape = tuple(dim(sizes[dim]) for dim in self.dims)
+        grid = tuple(sizes[dim] for dim in self.index_dims)
+        self.indices = [
+            bounded(
+                arranged(index, self.index_dims),
+                int(x._layout.sizes[dim]),
+                f"{call}: {out_of_range(x._layout.sizes[dim])}",
+            )
+            for dim, index in indices.items()
+        ] + [positions(grid, self.index_dims.index(dim), x.device) for dim in paired]
+
+    def read(self, x: Named) -> AnyTensor:
+        """The elements picked."""
+        return labelled(gather(arranged(x, self.order), self.indices), self.dims)
+
+    def written(self, x: Named, value: object, add: bool = False) -> AnyTensor:
+        """`x` with `value` in place of the elements picked, or added to them."""
+        values = fitted(value, x, self.shape)
+        result = scatter(arranged(x, self.order), self.indices, values, add)
+        return labelled(permute(result, inverse([x.dims.index(d) for d in self.order])), x.dims)
+
+
+def shaped_like(x: Named, shape: Sequence[Dim]) -> Named:
+    """A stand-in with these sized dims, for `sizes_of` to check others against."""
+    return labelled(placeholder(x._layout.spec._replace(shape=tuple(map(int, shape)))), shape)
+
+
+def fitted(value: object, x: Named, shape: Sequence[Dim]) -> Expr:
+    """A tensor or a number in the dtype of `x`, ready to broadcast against `shape`."""
+    sizes_of(shaped_like(x, shape), value)
+    return convert(arranged(value, tuple(map(type, shape))), x._layout.spec.dtype, x.device)
+
+
+class _Key:
+    """A resolved key inside a body: first a window, and then any index tensors."""
+
+    def __init__(self, x: Named, key: Any, name: str) -> None:
+        self.windows: dict[int, Window] = {}
+        self.tensors: dict[type[Dim], Named] = {}
+        self.call = rules.describe_call(name, (None, key), {})
+        dropped = []
+        for dim, index in zip(key[::2], key[1::2], strict=True):
+            if isinstance(index, slice):
+                start = 0 if index.start is None else expr(index.start)
+                self.windows[axis(x, dim)] = Window(start, index.stop, index.step)
+            elif index.device == HOST:
+                self.windows[axis(x, dim)] = Window(expr(index), 1)
+                dropped.append(dim)
+            else:
+                self.tensors[dim] = index
+        self.window = window(expr(x), self.windows)
+        dims = rules.without(x.dims, *dropped)
+        shape = (self.window.shape[x.dims.index(dim)] for dim in dims)
+        self.part = labelled(reshape(self.window, shape), dims)
+
+
+def _is_view(x: Named, key: Sequence[Operand]) -> bool:
+    """An index with dims gathers a copy. One without stands for an integer."""
+    return not any(isinstance(index, Named) and index.dims for index in key)
+
+
+@operation(name="__getitem__", cut=_is_view)
+def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]:
+    parsed = _Key(x, key, "__getitem__")
+    if not parsed.tensors:
+        return parsed.part
+    return Picks(parsed.part, parsed.tensors, parsed.call).read(parsed.part)
+
+
+@in_place(name="__setitem__")
+def _write(x: Named, key: Sequence[Operand], value: Operand) -> Annotated[AnyTensor, rules.assign]:
+    parsed = _Key(x, key, "__setitem__")
+    part = parsed.part
+    if parsed.tensors:
+        written = Picks(part, parsed.tensors, parsed.call).written(part, value)
+        if not parsed.windows:
+            return written
+        values = expr(written)
+    else:
+        values = fitted(value, x, part._layout.shape)
+    sizes = dict(zip(reversed(part.dims), reversed(values.shape), strict=False))
+    values = reshape(values, (sizes.get(dim, 1) for dim in x.dims))
+    return labelled(update(expr(x), parsed.windows, values), x.dims)

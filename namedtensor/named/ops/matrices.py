@@ -1,0 +1,122 @@
+"""Triangles, diagonals, and matrices with a pattern of ones."""
+
+import operator
+from collections.abc import Callable
+from typing import Annotated
+
+from ... import rules
+from ...core.ir import Expr, Shape, Spec
+from ...core.primitives.creation import iota, positions
+from ...core.primitives.indexing import gather
+from ...core.primitives.pointwise import equal, maximum, where
+from ...dims import Dim, name_of, twin
+from ...dtypes import DType, Float32, Int64
+from ..base import AnyTensor, DimLike, Named, Number
+from ..dispatch import operation
+from ..tracing import arranged, axes, expr, labelled, scalar
+from .creation import spec_of
+
+
+def banded(
+    relation: Callable[[Expr, Expr], Expr], shape: Shape, plane: Shape, k: object, device: str
+) -> Expr:
+    """`relation(col - k, row)` at each place in the `plane` of a row axis and a column axis."""
+    row, col = (positions(shape, position, device) for position in plane)
+    offset = maximum(scalar(k, Spec((), Int64, device)), -shape[plane[0]])  # Nothing may overflow.
+    return relation(col - offset, row)
+
+
+class Triangles(Named):
+    """The parts of a matrix."""
+
+    __slots__ = ()
+
+    @operation
+    def tril(
+        self, row: DimLike, col: DimLike, k: Number = 0
+    ) -> Annotated[AnyTensor, rules.triangle]:
+        """Keep the elements whose position on `col` is at most that on `row` plus `k`.
+
+        >>> nt.ones(Row(2), Col(2)).tril(Row, Col).tolist()
+        [[1.0, 0.0], [1.0, 1.0]]
+        """
+        x = expr(self)
+        kept = banded(operator.le, x.shape, axes(self, (row, col)), k, x.device)
+        return labelled(where(kept, x, 0), self.dims)
+
+    @operation
+    def triu(
+        self, row: DimLike, col: DimLike, k: Number = 0
+    ) -> Annotated[AnyTensor, rules.triangle]:
+        """Keep the elements whose position on `col` is at least that on `row` plus `k`."""
+        x = expr(self)
+        kept = banded(operator.ge, x.shape, axes(self, (row, col)), k, x.device)
+        return labelled(where(kept, x, 0), self.dims)
+
+    @operation(cut=True)
+    def diagonal(self, row: DimLike, col: DimLike) -> Annotated[AnyTensor, rules.diagonal]:
+        """The elements at equal positions on both dims, along `row`.
+
+        >>> nt.tensor([[1, 2], [3, 4]], Row, Col).diagonal(Row, Col).tolist()
+        [1, 4]
+        """
+        length = min(expr(self).shape[position] for position in axes(self, (row, col)))
+        plane, steps = (name_of(row), name_of(col)), iota((length,), self.device)
+        rest = rules.without(self.dims, *plane)
+        return labelled(gather(arranged(self, plane + rest), [steps, steps]), (row, *rest))
+
+
+def _pattern(
+    relation: Callable[[Expr, Expr], Expr], dims: tuple[Dim, Dim], k: object, device: str
+) -> AnyTensor:
+    spec = spec_of(dims, Float32, device)
+    return labelled(banded(relation, spec.shape, (0, 1), k, spec.device), dims)
+
+
+@operation
+def eye(
+    row: Dim,
+    col: Dim,
+    k: Number = 0,
+    *,
+    dtype: type[DType] = Float32,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.matrix]:
+    """Ones where the position on `col` is that on `row` plus `k`, and zeros elsewhere.
+
+    >>> nt.eye(Row(2), Col(3), k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    return _pattern(equal, (row, col), k, device)
+
+
+@operation
+def identity(
+    dim: Dim, *, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
+) -> Annotated[AnyTensor, rules.identity]:
+    """The identity matrix over `dim` and its twin.
+
+    >>> nt.identity(Seq(2)).dims
+    (Seq, Twin[Seq])
+    """
+    return _pattern(equal, (dim, twin(dim)), 0, device)
+
+
+@operation
+def tri(
+    row: Dim,
+    col: Dim,
+    k: Number = 0,
+    lower: bool = True,
+    *,
+    dtype: type[DType] = Float32,
+    device: str = "cpu",
+    requires_grad: bool = False,
+) -> Annotated[AnyTensor, rules.matrix]:
+    """Ones on diagonal `k` and below it, or above it if not `lower`.
+
+    >>> nt.tri(Seq(2), Key(2), dtype=Bool).tolist()
+    [[True, False], [True, True]]
+    """
+    return _pattern(operator.le if lower else operator.ge, (row, col), k, device)

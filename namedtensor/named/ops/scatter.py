@@ -1,0 +1,109 @@
+"""Operations that take positions from a tensor of integers, or find positions in one."""
+
+from typing import Annotated, Literal, cast
+
+import numpy as np
+
+from ... import rules
+from ...core.ir import Expr, Spec
+from ...core.primitives.creation import constant, full, iota
+from ...core.primitives.indexing import scatter
+from ...core.primitives.pointwise import bounded, equal, where
+from ...core.primitives.views import reshape
+from ...dims import Dim, name_of
+from ...dtypes import DType, Int64
+from ..base import AnyTensor, DimLike, Named, Number, Operand
+from ..checks import check, naming_the_call
+from ..dispatch import operation
+from ..importing import as_array, named_array
+from ..tracing import axis, expr, labelled, scalar, token
+from .conversion import on_host
+from .indexing import Picks, out_of_range
+
+
+def _positions_on(x: Named, dim: Dim, name: str) -> Expr:
+    return bounded(expr(x), int(dim), f"{name}({type(dim)}): {out_of_range(dim)}")
+
+
+def _picks(x: Named, dim: DimLike, index: Named, name: str) -> Picks:
+    return Picks(x, {x.dims[axis(x, dim)]: index}, f"{name}({name_of(dim)})")
+
+
+class Placing(Named):
+    """A position out of range, or a negative one, raises `IndexError`."""
+
+    __slots__ = ()
+
+    @operation
+    def index_add(
+        self, dim: DimLike, index: AnyTensor, values: Operand
+    ) -> Annotated[AnyTensor, rules.index_add]:
+        """A copy with `values` added at `x[dim, index]`. Repeats add up.
+
+        >>> nt.zeros(Vocab(3)).index_add(Vocab, nt.tensor([0, 0, 2], Seq), 1.0).tolist()
+        [2.0, 0.0, 1.0]
+        """
+        return _picks(self, dim, index, "index_add").written(self, values, add=True)
+
+    @operation
+    def scatter(
+        self, dim: DimLike, index: AnyTensor, values: Operand
+    ) -> Annotated[AnyTensor, rules.scatter]:
+        """A copy with `values` written to `x[dim, index]`. The last repeat wins."""
+        return _picks(self, dim, index, "scatter").written(self, values)
+
+    @operation
+    def one_hot(
+        self, dim: Dim, on: Number = 1, off: Number = 0, *, dtype: type[DType] | None = None
+    ) -> Annotated[AnyTensor, rules.one_hot]:
+        """Along a new last dim, `on` at each element's position and `off` elsewhere.
+
+        >>> nt.tensor([2, 0], Batch).one_hot(Vocab(3)).tolist()
+        [[0, 0, 1], [1, 0, 0]]
+        """
+        index = _positions_on(self, dim, "one_hot")
+        hot = equal(reshape(index, (*index.shape, 1)), iota((int(dim),), self.device))
+        like = Spec((), dtype or rules.promote(*token((on, off))), self.device)
+        return labelled(where(hot, scalar(on, like), scalar(off, like)), (*self.dims, dim))
+
+    @operation
+    def bincount(self, dim: Dim) -> Annotated[AnyTensor, rules.bincount]:
+        """How often each position on `dim` occurs in the tensor.
+
+        >>> nt.tensor([2, 0, 2], Batch).bincount(Vocab(4)).tolist()
+        [1, 0, 2, 0]
+        """
+        counts = full(0, Spec((int(dim),), Int64, self.device))
+        index = _positions_on(self, dim, "bincount")
+        return labelled(scatter(counts, [index], constant(1, counts), add=True), (dim,))
+
+    def nonzero(self, dim: DimLike, *, into: DimLike) -> Annotated[AnyTensor, rules.nonzero]:
+        """The positions on `dim`, the tensor's only one, of the elements that are not zero.
+
+        >>> x = nt.tensor([3, -1, 4], Seq)
+        >>> x[Seq, (x > 0).nonzero(Seq, into=Kept)].tolist()
+        [3, 4]
+        """
+        check(rules.nonzero, "nonzero", self, dim, into=into)
+        with naming_the_call("nonzero", dim, into=into):
+            axis(self, dim)
+            found = as_array(np.flatnonzero(on_host(self)), Int64, self.device, copy=True)
+            return named_array(found, (into,))
+
+    def trim_zeros(
+        self, dim: DimLike, trim: Literal["f", "b", "fb"] = "fb"
+    ) -> Annotated[AnyTensor, rules.along]:
+        """Cut the slices that are all zero off the front of `dim`, its back, or both.
+
+        >>> nt.tensor([0, 1, 0, 2, 0], Seq).trim_zeros(Seq).tolist()
+        [1, 0, 2]
+        """
+        check(rules.along, "trim_zeros", self, dim)
+        with naming_the_call("trim_zeros", dim):
+            size = self._layout.shape[axis(self, dim)]
+            if trim not in ("f", "b", "fb"):
+                raise ValueError(f"trim is {trim!r}. Pass 'f' for the front, 'b' or 'fb'.")
+        x = cast(AnyTensor, self)
+        used = np.flatnonzero(on_host(x.any(rules.without(self.dims, name_of(dim)))))
+        first, last = (used[0], used[-1]) if used.size else (size, -1)
+        return x[dim, (first if "f" in trim else 0) : (last + 1 if "b" in trim else size)]

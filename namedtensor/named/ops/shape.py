@@ -1,0 +1,256 @@
+"""Reordering, renaming, merging, splitting, adding and lengthening dims."""
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Annotated
+
+from ... import rules
+from ...composites import joining
+from ...core.primitives import indexing, views
+from ...dims import Dim, listed, name_of
+from ...dtypes import Int64
+from ...errors import SizeError
+from ..base import AnyTensor, DimLike, DimsLike, Named, Number
+from ..dispatch import operation
+from ..tracing import arranged, axes, axis, expr, labelled, scalar, sizes_of, token
+from .reductions import remaining
+
+
+def _spread(x: Named, shape: Sequence[Dim]) -> AnyTensor:
+    aligned = arranged(x, [type(size) for size in shape])
+    return labelled(views.expand(aligned, tuple(map(int, shape))), shape)
+
+
+def _count(name: str, count: int) -> int:
+    if count < 0:
+        raise SizeError(f"{name} is {count}. Pass 0 or more, or shorten the dim with a slice.")
+    return int(count)
+
+
+@operation(cut=True)
+def broadcast(
+    a: AnyTensor, b: AnyTensor
+) -> Annotated[tuple[AnyTensor, AnyTensor], rules.broadcast]:
+    """Both tensors with the dims of `a` and then the new ones of `b`. They take no memory.
+
+    >>> a, b = nt.broadcast(nt.zeros(Batch(2), Seq(3)), nt.zeros(Batch(2), Embed(4)))
+    >>> (a + b).shape
+    (Batch(2), Seq(3), Embed(4))
+    """
+    shape = [dim(size) for dim, size in sizes_of(a, b).items()]
+    return _spread(a, shape), _spread(b, shape)
+
+
+def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
+    """The sizes of the dims that replace `old`. The one that is bare, if any, is inferred."""
+    count = math.prod(old)
+    known = math.prod(int(part) for part in parts if isinstance(part, Dim))
+    bare = [part for part in parts if not isinstance(part, Dim)]
+    if bare and not known:
+        raise SizeError(f"any size of {bare[0]} fits {listed(parts)}. Give it one.")
+    if count % known if bare else count != known:
+        raise SizeError(
+            f"{listed(old)} has {count} elements, which do not fill {listed(parts)}. "
+            "Give sizes whose product is that, or leave one dim bare."
+        )
+    return [int(part) if isinstance(part, Dim) else count // known for part in parts]
+
+
+class Rearranging(Named):
+    """The results are cut from the tensor: they share its memory, and refuse writes."""
+
+    __slots__ = ()
+
+    @operation(cut=True)
+    def swap_dims(self, a: DimLike, b: DimLike) -> Annotated[AnyTensor, rules.swap_dims]:
+        """Put two dims in each other's places. Each value keeps its position on each name.
+
+        >>> nt.zeros(Batch(2), Seq(3), Embed(4)).swap_dims(Batch, Embed).dims
+        (Embed, Seq, Batch)
+        """
+        axes(self, (a, b))
+        return labelled(expr(self), self.dims)
+
+    @operation(cut=True)
+    def permute(self, *dims: DimsLike | EllipsisType) -> Annotated[AnyTensor, rules.permute]:
+        """Put the dims in this order. One `...` stands for the rest.
+
+        >>> nt.zeros(Batch(2), Seq(3), Embed(4)).permute(Embed, ...).dims
+        (Embed, Batch, Seq)
+        """
+        axes(self, [dim for dim in rules.spread(dims) if dim is not ...])
+        return labelled(expr(self), self.dims)
+
+    @property
+    @operation(cut=True)
+    def T(self) -> Annotated[AnyTensor, rules.reverse_dims]:
+        """The tensor with all its dims in reverse order. A square matrix needs `transpose()`."""
+        return labelled(expr(self), self.dims)
+
+    @property
+    @operation(cut=True)
+    def mT(self) -> Annotated[AnyTensor, rules.swap_last]:
+        """The tensor with its last two dims swapped. A square matrix needs `transpose()`."""
+        return labelled(expr(self), self.dims)
+
+    @operation(cut=True)
+    def transpose(self) -> Annotated[AnyTensor, rules.transpose]:
+        """The matrix transpose, over the last two dims.
+
+        Two unrelated dims change places, as with `mT`. A dim and its twin keep their places and
+        the values move, so `s + s.transpose()` is symmetric.
+
+        >>> nt.zeros(Row(2), Col(3)).transpose().shape
+        (Col(3), Row(2))
+        >>> s = nt.tensor([[1, 2], [3, 4]], Row, nt.Twin[Row]).transpose()
+        >>> s.dims, s.tolist()
+        ((Row, Twin[Row]), [[1, 3], [2, 4]])
+        """
+        *leading, row, column = self.dims
+        return labelled(arranged(self, (*leading, column, row)), rules.transpose(token(self)).dims)
+
+    @operation(cut=True)
+    def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:
+        """Give a dim another name.
+
+        >>> nt.zeros(Batch(2), Seq(3)).rename(Seq, Key).shape
+        (Batch(2), Key(3))
+        """
+        return _replaced(self, [old], [new])
+
+    @operation(cut=True)
+    def flatten(self, *dims: DimsLike, into: DimLike) -> Annotated[AnyTensor, rules.flatten]:
+        """Merge `dims`, wherever they sit, into one. The last named varies fastest.
+
+        >>> nt.zeros(Heads(2), Seq(3), Head(4)).flatten(Heads, Head, into=Embed).shape
+        (Seq(3), Embed(8))
+        """
+        return _replaced(self, rules.spread(dims), [into])
+
+    @operation(cut=True)
+    def unflatten(self, dim: DimLike, *, into: DimsLike) -> Annotated[AnyTensor, rules.unflatten]:
+        """Split `dim` into several, of which one may be bare. The last named varies fastest.
+
+        >>> nt.zeros(Seq(3), Embed(8)).unflatten(Embed, into=(Heads(2), Head)).shape
+        (Seq(3), Heads(2), Head(4))
+        """
+        return _replaced(self, [dim], rules.spread(into))
+
+    @operation(cut=True)
+    def reshape(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.reshape]:
+        """Between the dims that stay, split one or merge several, row-major.
+
+        >>> nt.zeros(Batch(2), Seq(3), Embed(8)).reshape(Batch, Seq, Heads(2), Head).shape
+        (Batch(2), Seq(3), Heads(2), Head(4))
+        """
+        new, old = rules.spread(dims), self._layout.shape
+        stays = [(axis(self, dim), j) for j, dim in enumerate(new) if name_of(dim) in self.dims]
+        shape: list[int] = []
+        i_done = j_done = 0
+        for i, j in [*stays, (len(old), len(new))]:
+            shape += _sizes(new[j_done:j], old[i_done:i]) + [int(size) for size in old[i : i + 1]]
+            i_done, j_done = i + 1, j + 1
+        return labelled(views.reshape(expr(self), shape), new)
+
+    @operation(cut=True)
+    def squeeze(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.squeeze]:
+        """Drop `dims`, each of which has size 1."""
+        x, dropped = expr(self), axes(self, dims)
+        for position in dropped:
+            if x.shape[position] != 1:
+                raise SizeError(
+                    f"the tensor has {listed(self._layout.shape)}, and only a dim of size 1 can be "
+                    f"dropped. Pick a position, as in x[{self.dims[position]}, 0], or reduce it."
+                )
+        shape = (size for i, size in enumerate(x.shape) if i not in dropped)
+        return remaining(self, dropped, views.reshape(x, shape))
+
+    @operation(cut=True)
+    def unsqueeze(self, dim: DimLike) -> Annotated[AnyTensor, rules.unsqueeze]:
+        """Add `dim` in front, with size 1."""
+        if isinstance(dim, Dim) and dim != 1:
+            raise SizeError(f"the new dim has size 1. For {dim!r}, use expand({dim!r}).")
+        return labelled(views.reshape(expr(self), (1, *expr(self).shape)), (dim, *self.dims))
+
+    @operation(cut=True)
+    def expand(self, *dims: Dim | tuple[Dim, ...]) -> Annotated[AnyTensor, rules.expand]:
+        """Repeat the tensor along new dims in front. It takes no memory.
+
+        >>> nt.zeros(Embed(4)).expand(Batch(2), Seq(3)).shape
+        (Batch(2), Seq(3), Embed(4))
+        """
+        return _spread(self, (*rules.spread(dims), *self._layout.shape))
+
+    @operation(cut=True)
+    def expand_as(self, other: AnyTensor) -> Annotated[AnyTensor, rules.expand_as]:
+        """Repeat the tensor along the dims that only `other` has, and take its order."""
+        sizes_of(self, other)
+        return _spread(self, other._layout.shape)
+
+    @operation
+    def tile(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
+        """Repeat the whole of `dim`.
+
+        >>> nt.tensor([1, 2], Seq).tile(Seq, 2).tolist()
+        [1, 2, 1, 2]
+        """
+        return labelled(joining.repeated(expr(self), axis(self, dim), _count("n", n), 1), self.dims)
+
+    @operation
+    def repeat_interleave(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
+        """Repeat each element along `dim`.
+
+        >>> nt.tensor([1, 2], Seq).repeat_interleave(Seq, 2).tolist()
+        [1, 1, 2, 2]
+        """
+        return labelled(joining.repeated(expr(self), axis(self, dim), 1, _count("n", n)), self.dims)
+
+    @operation
+    def pad(
+        self, dim: DimLike, before: int, after: int, value: Number = 0
+    ) -> Annotated[AnyTensor, rules.pad]:
+        """Lengthen `dim` at both ends with `value`.
+
+        >>> nt.tensor([1, 2], Seq).pad(Seq, 1, 2).tolist()
+        [0, 1, 2, 0, 0]
+        """
+        x, ends = expr(self), (_count("before", before), _count("after", after))
+        return labelled(joining.pad(x, axis(self, dim), *ends, scalar(value, x)), self.dims)
+
+    @operation
+    def roll(self, dim: DimLike, shift: Number) -> Annotated[AnyTensor, rules.counted_along]:
+        """Move each element `shift` places on along `dim`, wrapping round at the end.
+
+        >>> nt.tensor([1, 2, 3], Seq).roll(Seq, 1).tolist()
+        [3, 1, 2]
+        """
+        places = expr(shift, Int64, self.device)
+        return labelled(indexing.roll(expr(self), axis(self, dim), places), self.dims)
+
+    @operation
+    def flip(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.flip]:
+        """Reverse the order along `dims`, or along all if none is given."""
+        return labelled(joining.flip(expr(self), axes(self, dims)), self.dims)
+
+
+def _replaced(x: Named, old: Sequence[DimLike], new: Sequence[DimLike]) -> AnyTensor:
+    """`x` with the elements of `old`, taken in that order, laid out as `new`."""
+    merged = [x._layout.shape[position] for position in axes(x, old)]
+    names = tuple(map(type, merged))
+    place = x.dims.index(names[-1])
+    before, after = (rules.without(part, *names) for part in (x.dims[:place], x.dims[place:]))
+    ordered = arranged(x, (*before, *names, *after))
+    shape = list(ordered.shape)
+    shape[len(before) : len(before) + len(names)] = _sizes(new, merged)
+    return labelled(views.reshape(ordered, shape), (*before, *new, *after))
+
+
+@operation(name="permute")
+def _reordered(self: Named, *dims: rules.Name) -> AnyTensor:
+    return labelled(arranged(self, dims), dims)
+
+
+def reordered(x: AnyTensor, dims: rules.Dims) -> AnyTensor:
+    """A new handle on `x` with its dims in this order. Unlike `permute`, it does not cut it."""
+    return x.permute(*dims) if x._layout.cut else _reordered(x, *dims)

@@ -1,0 +1,190 @@
+"""The plan cache. A plan is made by running the rule, tracing the body, and matching the two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .. import rules
+from ..cache import remembered
+from ..compiler.eager import ENGINE
+from ..core.function import Function
+from ..core.ir import HOST, Expr, Graph, placeholder
+from ..core.primitives.casts import cast
+from ..core.primitives.creation import full
+from ..core.primitives.views import permute
+from ..errors import DeviceError
+from .base import Named, new_leaf, tensor_of
+from .checks import check, naming_the_call
+from .limits import limits_of
+from .signature import Signature, rule_of, split, substitute
+from .spec import Layout, layout_of
+from .tracing import expr, labelled, token
+
+Cut: TypeAlias = bool | Callable[..., bool]
+"""Whether an operation's results are cut from its operand, or how to tell from its arguments."""
+
+
+class Plan:
+    """An operation for arguments of one key: the function to call, and its results' layouts."""
+
+    __slots__ = ("function", "layout", "layouts", "limits", "makes_leaf", "several", "unary")
+
+    def __init__(
+        self, function: Function, layouts: Sequence[Layout], several: bool, makes_leaf: bool
+    ) -> None:
+        self.function = function
+        self.layouts = layouts
+        self.layout: Any = layouts[0] if layouts else None
+        self.makes_leaf = makes_leaf
+        self.limits = limits_of(function.graph)
+        self.several = several
+        self.unary = len(function.graph.inputs) == 1 and not (several or makes_leaf)
+        """There is nothing to do but call the function on one tensor, and return its result."""
+
+    def check_numbers(self, operands: Sequence[Named]) -> None:
+        """Refuse a Python number that would wrap around, or be stored as an infinity."""
+        for limit in self.limits:
+            number = operands[limit.position]._value.data
+            if not limit.low < number < limit.high:
+                limit.refuse(self.function.name, number)
+
+
+class Planner:
+    """Makes the plans of one operation."""
+
+    def __init__(self, body: Callable[..., Any], name: str, cut: Cut, writes: bool) -> None:
+        self.body = body
+        self.name = name
+        self.cut = cut
+        self.writes = writes
+
+    @remembered
+    def signature(self) -> Signature:
+        """Read on first use, to keep importing quick."""
+        return Signature(self.body)
+
+    @remembered
+    def rule(self) -> rules.Rule | None:
+        """The rule in the body's return annotation. Operations that users never see need none."""
+        return rule_of(self.body)
+
+    def expected(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        """The rule's verdict, and the arguments as it saw them."""
+        try:
+            positional, keywords = self.signature.for_rule(args, kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+        verdict = check(self.rule, self.name, *positional, **keywords) if self.rule else None
+        return token(args[0]) if self.writes else verdict, positional, keywords
+
+    def nested(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Any:
+        """A call from another operation's body, which becomes a part of that one's graph."""
+        stand_ins = [x if isinstance(x._value, Expr) else _literal(x) for x in operands]
+        return self._traced(self.expected(args, kwargs)[0], args, kwargs, stand_ins)
+
+    def plan(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Plan:
+        """Check a call, and work out how to run it and all others like it."""
+        expected, positional, keywords = self.expected(args, kwargs)
+        inputs: list[Any] = [placeholder(x._layout.spec) for x in operands]
+        stand_ins = [
+            tensor_of(Layout(x.dims, x._layout.spec, token=x._layout.token), value)
+            for x, value in zip(operands, inputs, strict=True)
+        ]
+        with naming_the_call(self.name, *positional, **keywords):
+            _require_one_device(operands)
+            traced = self._traced(expected, args, kwargs, stand_ins)
+            several = isinstance(traced, tuple)
+            results = traced if several else (traced,)
+            cut = self.cut if isinstance(self.cut, bool) else self.cut(*args, **kwargs)
+            layouts = [layout_of(x.dims, x._layout.spec, cut) for x in results]
+            if makes_leaf := bool(kwargs.get("requires_grad")):
+                new_leaf(layouts[0])
+        call = rules.describe_call(self.name, token(positional), {})
+        function = Function(call, Graph(inputs, list(map(expr, results))), ENGINE)
+        return Plan(function, layouts, several, makes_leaf)
+
+    def _traced(
+        self,
+        expected: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        stand_ins: Sequence[Named],
+    ) -> Any:
+        remaining, flags = iter(stand_ins), iter(self.signature.take_numbers(len(args), *kwargs))
+        args = [substitute(x, next(flags), remaining) for x in args]
+        kwargs = {name: substitute(x, next(flags), remaining) for name, x in kwargs.items()}
+        return _conformed(self.body(*args, **kwargs), expected)
+
+
+def _literal(number: Named) -> Named:
+    """A number that one body passes to another is a constant."""
+    assert number.device == HOST, "an operation's body may use only the tensors passed to it"
+    value: Any = full(number._value.data, number._layout.spec)
+    return tensor_of(Layout((), value.spec, token=number._layout.token), value)
+
+
+def _require_one_device(operands: Sequence[Named]) -> None:
+    devices = [device for device in dict.fromkeys(x.device for x in operands) if device != HOST]
+    if len(devices) > 1:
+        raise DeviceError(
+            f"the tensors are on {devices[0]!r} and {devices[1]!r}. "
+            f"Move them to one device, as in x.to({max(devices)!r})."
+        )
+
+
+def _conformed(result: Any, expected: Any) -> Any:
+    """The result in the order and dtype that the rule promised, so that the two cannot differ."""
+    if isinstance(result, tuple | list):
+        if not isinstance(expected, tuple):
+            expected = (getattr(expected, "item", None),) * len(result)
+        return tuple(_conformed(*pair) for pair in zip(result, expected, strict=True))
+    if expected is None:
+        return result
+    assert set(result.dims) == set(expected.dims), (result.dims, expected)
+    ordered = permute(cast(expr(result), expected.dtype), map(result.dims.index, expected.dims))
+    return labelled(ordered, expected.dims)
+
+
+_MOST_PLANS = 1024
+
+
+def remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
+    """Keep a plan."""
+    if len(plans) >= _MOST_PLANS:
+        for oldest in list(plans)[: _MOST_PLANS // 4]:
+            plans.pop(oldest, None)
+    plans[key] = plan
+
+
+class PlanCache(Planner):
+    """A planner that remembers its plans."""
+
+    def __init__(self, body: Callable[..., Any], name: str | None, cut: Cut, writes: bool) -> None:
+        super().__init__(body, name or body.__name__, cut, writes)
+        self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
+        """By the count of arguments and the keywords: which take numbers, and the plans."""
+
+    def find(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
+    ) -> Plan | None:
+        """The plan for a call, whose operands go in `operands`. Inside a body there is none."""
+        spelling = (len(args), *kwargs) if kwargs else len(args)
+        try:
+            take_numbers, plans = self.spellings[spelling]
+        except KeyError:
+            flags = self.signature.take_numbers(len(args), *kwargs)
+            take_numbers, plans = sum(flag << i for i, flag in enumerate(flags)), {}
+            self.spellings[spelling] = take_numbers, plans
+        key = split((*args, *kwargs.values()) if kwargs else args, take_numbers, operands)
+        try:
+            plan = plans.get(key)
+        except TypeError as error:
+            self.plan(args, kwargs, operands)  # The rule or the body has a better message.
+            raise TypeError(f"{self.name}() takes tensors, dims and numbers: {error}") from None
+        if plan is None:
+            if any(isinstance(x._value, Expr) for x in operands):
+                return None
+            plan = self.plan(args, kwargs, operands)
+            remember(plans, key, plan)
+        return plan

@@ -1,0 +1,42 @@
+"""Rules for tensors in pictures, in files and in other processes."""
+
+from ..errors import DimError
+from .abstract import UNKNOWN, TensorType, is_segment
+from .arguments import as_dims, as_tensor
+from .creation import tensor
+from .names import joined, remove, unknown
+from .reductions import along, average, total
+
+
+def plot(tensor: TensorType, *, x: object = None, y: object = None, facet: object = None) -> None:
+    """Each dim has a place in the picture: `x`, `y` or `facet`. One more may go to lines."""
+    if x is None and y is not None:
+        raise DimError("y needs an x. For a line, pass the dim as x.")
+    given = as_dims([dim for dim in (x, y, facet) if dim is not None])
+    rest = remove(tensor, *given, way_out="Plot some of those.")
+    rest = tuple(dim for dim in rest if not is_segment(dim))
+    if x is not None and not unknown(given) and len(rest) > (y is None):
+        raise DimError(
+            f"the tensor has {tensor}, and the picture has no place for {joined(rest)}. "
+            f"Pick a slice, as in x[{rest[0]}, 0], or reduce, as in x.mean({rest[0]})."
+        )
+
+
+def stored(file: object, key: object, *dims: object, dtype: object = None) -> TensorType:
+    """The dims given. Without a `dtype`, only the file knows it."""
+    return tensor(UNKNOWN, *dims, dtype=dtype)
+
+
+def across_ranks(world: object, x: object, dim: object) -> TensorType:
+    """The type of `x`, which has `dim`."""
+    return along(as_tensor(x), dim)
+
+
+def rank_total(world: object, x: object) -> TensorType:
+    """The dims of `x`. Bool and integers give Int64."""
+    return total(as_tensor(x), ())
+
+
+def rank_average(world: object, x: object) -> TensorType:
+    """The dims of `x`, in the dtype of a mean."""
+    return average(as_tensor(x), ())
