@@ -9,7 +9,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 
-class remembered(Generic[T]):
+class cached_property(Generic[T]):
     """`functools.cached_property` without Python 3.11's lock, which a fork could leave held."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

@@ -144,7 +144,7 @@ class Scope:
 
 
 class _Names(dict[str, Any]):
-    """Local names, then global ones, and then a stand-in for any other."""
+    """Local names, then global ones, and then a placeholder for any other."""
 
     def __init__(self, outer: Mapping[str, Any]) -> None:
         self._outer = outer

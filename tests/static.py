@@ -54,9 +54,9 @@ def run_mypy(*paths, options=()):
     return reports
 
 
-def plain(revealed):
+def plain(materialize):
     """A type as mypy prints it, without modules: `NamedTensor[Float32, Batch, *B]`."""
-    text = re.sub(r"(?:\w+\.)+(?=\w)|`-?\d+|@\d+", "", revealed)
+    text = re.sub(r"(?:\w+\.)+(?=\w)|`-?\d+|@\d+", "", materialize)
     return re.sub(r"Unpack\[(\w+|tuple\[Any, \.\.\.\])\]", r"*\1", text)
 
 
@@ -85,8 +85,8 @@ def check_source(source):
 def verdict(reports):
     """The errors among one line's reports, or else the type that it revealed."""
     errors = [f"error: {report.message}" for report in reports if report.severity == "error"]
-    revealed = [re.fullmatch(r'Revealed type is "(.*)"', report.message) for report in reports]
-    return "\n".join(errors or [plain(found[1]) for found in revealed if found])
+    materialize = [re.fullmatch(r'Revealed type is "(.*)"', report.message) for report in reports]
+    return "\n".join(errors or [plain(found[1]) for found in materialize if found])
 
 
 def inferred(preamble, expressions):
@@ -166,7 +166,7 @@ def execute(path):
         assert fits(value, annotation), f"the real type is {spelled(value)}, not {annotation}"
         return value
 
-    class Recorder(ast.NodeTransformer):
+    class Tracer(ast.NodeTransformer):
         def visit(self, node):
             if isinstance(node, ast.Name) and node.id == "assert_type":
                 node.id = "_assert_type"
@@ -182,7 +182,7 @@ def execute(path):
     vars(module).update(__file__=str(path), _recorded=recorded, _assert_type=assert_type)
     sys.path.append(str(path.parent))
     try:
-        exec(compile(Recorder().visit(ast.parse(path.read_text())), path, "exec"), vars(module))
+        exec(compile(Tracer().visit(ast.parse(path.read_text())), path, "exec"), vars(module))
     finally:
         sys.path.remove(str(path.parent))
     return outcomes

@@ -117,7 +117,7 @@ def test_a_world_of_one(device):
 
 def test_gradients_fill_a_few_buckets():
     def layout(size, dtype=nt.Float32):
-        return nn.parameter(nt.zeros(Embed(size), dtype=dtype))._layout
+        return nn.parameter(nt.zeros(Embed(size), dtype=dtype))._spec
 
     small, large = layout(1000), layout(collectives.MOST_ELEMENTS)
     layouts = (*[small] * 100, layout(3, nt.Float64), small, large, small, small)

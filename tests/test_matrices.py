@@ -162,7 +162,7 @@ def test_a_generic_type_stays_true_when_variables_stand_for_twins():
         with contextlib.suppress(nt.DimError):
             return rule(*(rules.TensorType(Float64, each) for each in operands)).dims
 
-    d, e = (rules.dim_stand_in(name, "", "variable") for name in "DE")
+    d, e = (rules.dim_variable(name, "", "variable") for name in "DE")
     shapes = [x for rank in (1, 2) for x in itertools.permutations((d, Twin[d], e, Row), rank)]
     calls = [
         (rule, [x])

@@ -41,18 +41,18 @@ def write(count, is_generic, start):
     return written
 
 
-def describes(revealed, value, binding):
+def describes(materialize, value, binding):
     """Whether mypy's type is true of `value`, with the type variables so bound."""
-    if revealed == "Any":
+    if materialize == "Any":
         return True
     for variable, meaning in binding.items():
         spelling = "".join(f", {each}" for each in meaning)
-        revealed = re.sub(rf", {re.escape(variable)}\b", spelling, revealed)
-        revealed = re.sub(rf"\[{re.escape(variable)}\b", f"[{spelling[2:]}", revealed)
+        materialize = re.sub(rf", {re.escape(variable)}\b", spelling, materialize)
+        materialize = re.sub(rf"\[{re.escape(variable)}\b", f"[{spelling[2:]}", materialize)
     real = static.spelled(value)
-    if isinstance(value, tuple) and revealed.endswith(", ...]"):
-        return all(describes(revealed[len("tuple[") : -len(", ...]")], x, {}) for x in value)
-    pattern = re.escape(revealed).replace(re.escape(", *tuple[Any, ...]"), r"(, [\w\[\]]+)*")
+    if isinstance(value, tuple) and materialize.endswith(", ...]"):
+        return all(describes(materialize[len("tuple[") : -len(", ...]")], x, {}) for x in value)
+    pattern = re.escape(materialize).replace(re.escape(", *tuple[Any, ...]"), r"(, [\w\[\]]+)*")
     for family, members in (("Any", r"\w+"), ("Floating", r"B?Float\d+"), ("Integer", r"U?Int\d+")):
         pattern = pattern.replace(family, members)
     return "NamedTensor" not in real or bool(re.fullmatch(pattern, real))
@@ -81,12 +81,12 @@ def judge(line, reports, bindings, is_known):
         # In generic code, `expect` is how to assert what cannot be proved.
         is_provable = is_known and not (bindings[0] and ".expect(" in line.code)
         return "WRONGLY ACCEPTED" if is_provable else "left to the run time"
-    revealed = static.verdict(reports)
+    materialize = static.verdict(reports)
     for binding, value in zip(bindings, line.outcomes, strict=True):
         is_result = line.target and not isinstance(value, Exception)
-        if is_result and not describes(revealed, value, binding):
+        if is_result and not describes(materialize, value, binding):
             return "WRONG TYPE"
-    if "NamedTensor" in revealed and INEXACT.search(revealed) and not raised:
+    if "NamedTensor" in materialize and INEXACT.search(materialize) and not raised:
         # NumPy decides the dtype of a list that holds its scalars.
         has_excuse = bindings[0] or not is_known or re.match(r"nt\.tensor\(.*np\.", line.code)
         return "partly unknown" if has_excuse else "NEEDLESSLY UNKNOWN"

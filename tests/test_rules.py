@@ -9,13 +9,13 @@ import namedtensor as nt
 from namedtensor import Float32, Floating, Int64, Integer, Twin, rules
 from namedtensor.dtypes import CONCRETE
 from namedtensor.rules import ANY_DIMS, ANY_DTYPE, OMITTED, UNKNOWN, TensorType
-from namedtensor.rules.abstract import dtype_stand_in
+from namedtensor.rules.abstract import dtype_variable
 
 from .dims import Batch, Embed, Head, Heads, Seq
 
 X = TensorType(Float32, (Batch, Seq, Embed))
-D, E = (rules.dim_stand_in(name, __name__, "variable") for name in "DE")
-B = rules.dim_stand_in("*B", __name__, "segment")
+D, E = (rules.dim_variable(name, __name__, "variable") for name in "DE")
+B = rules.dim_variable("*B", __name__, "segment")
 
 
 def test_promotion_is_pytorchs():
@@ -35,7 +35,7 @@ def test_promotion_is_pytorchs():
 
 
 def test_generic_dtypes_give_what_every_candidate_agrees_on():
-    first, second = dtype_stand_in("T", Floating), dtype_stand_in("U", Floating)
+    first, second = dtype_variable("T", Floating), dtype_variable("U", Floating)
     assert rules.promote(first, first, 2.5) is first
     assert rules.promote(first, Integer) is first
     assert rules.promote(first, second) is Floating

@@ -123,7 +123,7 @@ def test_new_sizes_without_end_take_bounded_memory():
         for size in sizes:
             (nt.tensor(np.zeros(size), Batch) + 1).sum()
         gc.collect()
-        return sum(type(thing).__name__ == "Layout" for thing in gc.get_objects())
+        return sum(type(thing).__name__ == "TensorSpec" for thing in gc.get_objects())
 
     assert layouts_after(range(1100, 4172)) <= layouts_after(range(1100)) + 1100
 

@@ -23,7 +23,7 @@ _ALLOCATION_FAILED = 3
 _WORKSPACE_BYTES = 32 << 20
 
 
-class Matrices(NamedTuple):
+class StridedMatrices(NamedTuple):
     """A strided batch, in which `down` or `across` is 1. `alignment` is in bytes."""
 
     count: int  # type: ignore[assignment]
@@ -34,23 +34,23 @@ class Matrices(NamedTuple):
     across: int
     alignment: int
 
-    def transposed(self) -> Matrices:
+    def transposed(self) -> StridedMatrices:
         """The same memory."""
         return self._replace(
             rows=self.columns, columns=self.rows, down=self.across, across=self.down
         )
 
 
-class Product(NamedTuple):
+class Gemm(NamedTuple):
     """`result = left @ right`. Half precision is accumulated in Float32.
 
     If it is `biased`, a fourth array is added along the axis of the result that has stride 1.
     """
 
     dtype: type[DType]
-    left: Matrices
-    right: Matrices
-    result: Matrices
+    left: StridedMatrices
+    right: StridedMatrices
+    result: StridedMatrices
     biased: bool = False
 
 
@@ -79,13 +79,13 @@ class Blas:
             self._call(f"{kind}SetAttribute", made, attribute, byref(value), size)
         return made
 
-    def _layout(self, x: Matrices, dtype: type[DType]) -> c_void_p:
+    def _spec(self, x: StridedMatrices, dtype: type[DType]) -> c_void_p:
         x = x if x.down == 1 else x.transposed()
         shape = _TYPES[dtype], c_uint64(x.rows), c_uint64(x.columns), c_int64(x.across)
         batch = {_BATCH_COUNT: c_int(x.count), _BATCH_STRIDE: c_int64(x.between)}
         return self._made("MatrixLayout", shape, batch)
 
-    def routine(self, product: Product, tf32: bool) -> Routine:
+    def routine(self, product: Gemm, tf32: bool) -> Routine:
         """The library's first choice. Timing others would let results differ between processes."""
         dtype, a, b, out, biased = product
         first, second = 0, 1
@@ -102,7 +102,7 @@ class Blas:
         if dtype in HALVES:
             wishes[_REDUCTION_SCHEMES] = c_int(_IN_COMPUTE_TYPE)
         preference = self._made("MatmulPreference", (), limits | wishes)
-        left, right, result = (self._layout(x, dtype) for x in (a, b, out))
+        left, right, result = (self._spec(x, dtype) for x in (a, b, out))
         choice, found, handle = _Choice(), c_int(), self._handle
         asked = handle, operation, left, right, result, result, preference
         self._library.cublasLtMatmulAlgoGetHeuristic(*asked, 1, byref(choice), byref(found))

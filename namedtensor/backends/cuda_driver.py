@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple, TypeAlias
 
-from ..cache import remembered
+from ..cache import cached_property
 from ..errors import DeviceError
 
 Queue: TypeAlias = Callable[[Sequence[int], int], None]
@@ -119,7 +119,7 @@ class Driver:
         self._check(0 if status == _NOT_READY else status, "waiting for the GPU")
         return bool(status)
 
-    @remembered
+    @cached_property
     def _stream(self) -> Any:
         # It is never destroyed, as cuDNN keeps the last stream that it saw.
         return self._made("cuStreamCreate", _NON_BLOCKING)

@@ -71,9 +71,9 @@ class Flattened:
     def require_writable(self) -> None:
         """Refuse a state that new values would not reach."""
         for key in self.loose:
-            if self.tensors[key]._layout.cut or type(self.tensors[key]._edge) is list:
+            if self.tensors[key]._spec.is_view or type(self.tensors[key]._edge) is list:
                 raise WriteError(
-                    f"{self._call}: {key} is a snapshot, or was cut or computed from another "
+                    f"{self._call}: {key} is a snapshot, a view, or the result of another "
                     "tensor, which the values would never reach. Pass the module, or a clone()."
                 )
         for key, (container, _) in self.numbers.items():

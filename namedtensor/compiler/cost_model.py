@@ -8,7 +8,7 @@ from ..core.primitives.contraction import CONTRACT, extents
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ..core.primitives.creation import FULL, is_zero
 from ..core.primitives.indexing import GATHER, SCATTER
-from ..core.primitives.pointwise import BOUNDED, CHAIN, CHAIN_DIV, WHERE, Pointwise
+from ..core.primitives.pointwise import BOUNDS_CHECK, CHAIN, CHAIN_DIV, WHERE, Pointwise
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..dtypes import HALVES, Bool
 
@@ -24,7 +24,7 @@ _EACH_CALL = 400
 # Where NumPy is slower than the arithmetic suggests.
 _WEIGHTS = {"erf": 256, "erfc": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
 _WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
-_SLOW_CALLS = {WHERE: 2, CHAIN: 2, CHAIN_DIV: 2, BOUNDED: 4, GATHER: 2, SCATTER: 8}
+_SLOW_CALLS = {WHERE: 2, CHAIN: 2, CHAIN_DIV: 2, BOUNDS_CHECK: 4, GATHER: 2, SCATTER: 8}
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _WAKES_BLAS = 1 << 18

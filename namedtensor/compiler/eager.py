@@ -15,12 +15,12 @@ from typing_extensions import override
 from ..backends import Array, Backend
 from ..core.function import Engine
 from ..core.interpreter import backend_of, interpret
-from ..core.ir import HOST, INPUT, Expr, Graph, Kernel, Primitive, Spec, in_order, placeholder
+from ..core.ir import HOST, INPUT, ArraySpec, Expr, Graph, Kernel, Primitive, in_order, placeholder
 from ..core.primitives import pointwise as p
 from ..core.primitives.casts import CAST, copied
 from ..core.primitives.creation import FULL, IOTA
 from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
-from ..core.primitives.pointwise import BOUNDED
+from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, contiguous, viewed
 from ..dtypes import HALVES, Float32, Floating, Integer
@@ -66,7 +66,7 @@ def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
     if not late:
         return graph, None
     early = (x for x in graph.nodes if x not in late and x.operands)
-    computed = {x for x in early if x.primitive is p.BOUNDED or not x.primitive.view}
+    computed = {x for x in early if x.primitive is p.BOUNDS_CHECK or not x.primitive.view}
     handed = [x for x in in_order(graph.outputs, computed) if x in computed]
     return Graph(graph.inputs, handed), Graph([*graph.inputs, *handed], graph.outputs)
 
@@ -77,9 +77,9 @@ def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:
     @functools.cache
     def compiled() -> Kernel:
         with no_fork:
-            from .pipeline import lower
+            from .pipeline import compile_graph
 
-        return lower(graph, donated).run
+        return compile_graph(graph, donated).run
 
     return compiled
 
@@ -99,7 +99,7 @@ def warming(graph: Graph, donated: frozenset[int], calls: int) -> Kernel:
 
 
 @functools.lru_cache(256)
-def copier(spec: Spec) -> Kernel:
+def copier(spec: ArraySpec) -> Kernel:
     """A kernel that copies an array to row-major order."""
     x = placeholder(spec)
     return warming(Graph([x], [copied(x)]), frozenset(), TO_SCHEDULE // (4 * x.size + 1))
@@ -146,7 +146,7 @@ class _Fusing(Engine):
     def fuses(self, graph: Graph) -> bool:
         if backend_of(graph).device != "cpu":
             # CuPy's own kernels are slower, and wrong in places, so it only makes views.
-            return any(x.primitive is BOUNDED or not x.primitive.view for x in graph.nodes)
+            return any(x.primitive is BOUNDS_CHECK or not x.primitive.view for x in graph.nodes)
         return work_of(graph) >= LARGE
 
     @override
@@ -158,10 +158,10 @@ class _Fusing(Engine):
         if not self.fuses(graph):
             return interpret(graph, donated)
         with no_fork:
-            from .pipeline import lower, target_for
+            from .pipeline import compile_graph, target_for
 
         # An operation meets new addresses on every call, so a CUDA graph would not pay.
-        return lower(graph, donated, target_for(device, replays=False)).run
+        return compile_graph(graph, donated, target_for(device, replays=False)).run
 
 
 ENGINE = _Fusing()

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from ..backends import backend_for
 from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, Expr, Graph, Kernel, Shape
-from ..core.primitives.pointwise import BOUNDED
+from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.views import viewed
 from ..fork import no_fork
 from .ir.index import identity, row_major
 from .ir.schedule import Area, Place, Schedule
 from .passes.fusion import fuse, ordered
-from .passes.lower import Translation
+from .passes.lower import Lowering
 from .passes.memory_plan import Memory
 from .passes.partition import Stage, compilable, stages
 from .passes.relayout import rearranged
@@ -27,7 +27,7 @@ def schedule(
     graph: Graph, strides: Sequence[Shape | None], donated: Set[int], target: Target
 ) -> Schedule:
     """Plan a simplified graph, all of which the target can run. Numbers have no strides."""
-    work = Translation(graph, strides, target)
+    work = Lowering(graph, strides, target)
     outputs = [view.buffer for view in work.outputs]
     fused = fuse(ordered(work.tasks, work.goals), outputs, target)
     steps = [
@@ -80,7 +80,7 @@ def target_for(device: str, replays: bool = True) -> Target:
         return CudaTarget(device, replays=replays)
 
 
-def lower(
+def compile_graph(
     graph: Graph, donated: frozenset[int] = frozenset(), target: Target | None = None
 ) -> Program:
     """Compile a runnable graph, which may overwrite the inputs whose positions are `donated`.
@@ -89,20 +89,20 @@ def lower(
     """
     device = backend_of(graph).device
     target = target or target_for(device)
-    checks = [x for x in graph.nodes if x.primitive is BOUNDED]
+    checks = [x for x in graph.nodes if x.primitive is BOUNDS_CHECK]
     if not checks or all(x.size for x in graph.nodes):
-        return _lowered(graph, donated, target, device)
+        return _compiled(graph, donated, target, device)
     # Simplifying drops what only an empty array needs, but a bad index must still be refused.
-    program = _lowered(Graph(graph.inputs, [*graph.outputs, *checks]), donated, target, device)
+    program = _compiled(Graph(graph.inputs, [*graph.outputs, *checks]), donated, target, device)
     wanted = operator.itemgetter(*range(len(graph.outputs)))
     return program._replace(run=lambda *arrays: wanted(program.run(*arrays)))
 
 
-def _lowered(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
+def _compiled(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
     graph = simplify(graph, target, device)
     can_compile = compilable(target, device)
     if all(map(can_compile, graph.nodes)) and all(x.device == device for x in graph.outputs):
-        return _Compiled(graph, donated, target, device).program()
+        return _CompiledStage(graph, donated, target, device).program()
     parts = stages(graph, can_compile)
     # What an earlier stage gives may be a view of what it took.
     shared = {x for part in parts[:-1] for x in _viewed_inputs(part)} | set(graph.outputs)
@@ -112,7 +112,7 @@ def _lowered(graph: Graph, donated: Set[int], target: Target, device: str) -> Pr
         spent = {i for i, x in enumerate(part.takes) if x in free and part is parts[-1]}
         compiled = part.compiled and all(x.device == device for x in part.gives)
         programs.append(
-            _Compiled(part.graph, spent, target, device).program()
+            _CompiledStage(part.graph, spent, target, device).program()
             if compiled
             else _interpreted(part.graph)
         )
@@ -145,7 +145,7 @@ def _chained(graph: Graph, parts: Sequence[Stage], programs: Sequence[Program]) 
     return Program(run, lambda: "\n".join(program.explain() for program in programs))
 
 
-class _Compiled:
+class _CompiledStage:
     """A graph that one target runs, with a schedule for each layout of inputs that it meets."""
 
     def __init__(self, graph: Graph, donated: Set[int], target: Target, device: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.ir import Expr, Shape
 from .ir.scalar import Buffer
-from .ir.schedule import Call, Kernel, Schedule, View
+from .ir.schedule import Call, FusedKernel, Schedule, View
 
 
 class Target(ABC):
@@ -48,7 +48,7 @@ class Target(ABC):
     def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
         """The order in which a call stores its axes. `wanted` would save its readers a copy."""
 
-    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+    def takes_epilogue(self, call: Call, epilogue: FusedKernel) -> bool:
         """Whether a call can apply this pointwise kernel to its result on the way out."""
         return False
 
@@ -57,7 +57,7 @@ class Target(ABC):
         return 0
 
     @abstractmethod
-    def part_length(self, kernel: Kernel) -> int:
+    def part_length(self, kernel: FusedKernel) -> int:
         """About how much of a row to reduce at a time, for a kernel that walks its rows once.
 
         Longer rows are cut into parts, which are rows of one kernel, and a second combines them.

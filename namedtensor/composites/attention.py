@@ -11,7 +11,7 @@ from ..core.primitives.casts import cast, convert, narrow, widen
 from ..core.primitives.contraction import contract
 from ..core.primitives.creation import full, positions
 from ..core.primitives.pointwise import where
-from ..core.primitives.views import reshape, with_gradient
+from ..core.primitives.views import reshape, with_vjp
 from ..dtypes import HALVES
 from .activations import softmax
 from .random import dropout
@@ -100,19 +100,19 @@ def _by_cudnn(q: Expr, k: Expr, v: Expr, causal: bool, scale: Expr | None) -> Ex
     if not attends(q, k, v, causal):
         return None
     result, kept = attend(q, k, v, causal)
-    return reshape(with_gradient(result, _gradient, (q, k, v, kept), causal), shape)
+    return reshape(with_vjp(result, _vjp, (q, k, v, kept), causal), shape)
 
 
-def _gradient(
+def _vjp(
     grad: Expr, out: Expr, q: Expr, k: Expr, v: Expr, kept: Expr, causal: bool
 ) -> tuple[Expr, ...]:
     return tuple(
-        with_gradient(x, _higher_gradient, (q, k, v, grad), causal, i)
+        with_vjp(x, _higher_vjp, (q, k, v, grad), causal, i)
         for i, x in enumerate(attend_gradient(q, k, v, kept, grad, causal))
     )
 
 
-def _higher_gradient(
+def _higher_vjp(
     seed: Expr, out: Expr, q: Expr, k: Expr, v: Expr, grad: Expr, causal: bool, which: int
 ) -> tuple[Expr, ...]:
     """cuDNN has none, so it is that of the composed form's gradient."""

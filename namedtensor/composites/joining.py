@@ -7,7 +7,7 @@ from ..core.ir import Expr, Shape
 from ..core.primitives.casts import copied
 from ..core.primitives.creation import full
 from ..core.primitives.indexing import Window, update, window
-from ..core.primitives.views import expand, reshape, with_gradient
+from ..core.primitives.views import expand, reshape, with_vjp
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -24,7 +24,7 @@ def split(x: Expr, axis: int, sizes: Sequence[int]) -> tuple[Expr, ...]:
     return tuple(window(x, {axis: part}) for part in _windows(sizes))
 
 
-def _concat_gradient(grad: Expr, out: Expr, *parts_and_axis: Expr | int) -> tuple[Expr, ...]:
+def _concat_vjp(grad: Expr, out: Expr, *parts_and_axis: Expr | int) -> tuple[Expr, ...]:
     *parts, axis = parts_and_axis
     assert isinstance(axis, int)
     return split(grad, axis, [part.shape[axis] for part in parts if isinstance(part, Expr)])
@@ -37,7 +37,7 @@ def concat(parts: Sequence[Expr], axis: int) -> Expr:
     for part, place in zip(parts, _windows(sizes), strict=True):
         joined = update(joined, {axis: place}, part)
     # Differentiating the writes one by one would copy the whole gradient for each part.
-    return with_gradient(joined, _concat_gradient, parts, axis)
+    return with_vjp(joined, _concat_vjp, parts, axis)
 
 
 def stack(parts: Sequence[Expr], axis: int = 0) -> Expr:
@@ -55,10 +55,10 @@ def flip(x: Expr, axes: Iterable[int]) -> Expr:
     """`x` in reverse along `axes`."""
     sizes = {axis: x.shape[axis] for axis in axes if x.shape[axis] > 1}
     flipped = window(x, {axis: Window(size - 1, size, -1) for axis, size in sizes.items()})
-    return with_gradient(flipped, _flip_gradient, [x], tuple(sizes))
+    return with_vjp(flipped, _flip_vjp, [x], tuple(sizes))
 
 
-def _flip_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
+def _flip_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
     return flip(grad, axes)
 
 

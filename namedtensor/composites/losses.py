@@ -5,8 +5,8 @@ from ..core.primitives.casts import cast
 from ..core.primitives.creation import iota, positions
 from ..core.primitives.indexing import gather
 from ..core.primitives.pointwise import chain, equal, exp, expm1, log1p, maximum, where
-from ..core.primitives.reductions import total
-from ..core.primitives.views import differentiated
+from ..core.primitives.reductions import reduce_sum
+from ..core.primitives.views import custom_vjp
 from ..dtypes import Int32
 from .activations import peak_of, sigmoid_slope, softmax, sparsemax, through_softmax
 
@@ -17,7 +17,7 @@ def huber(error: Expr, delta: Expr) -> Expr:
     return where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
 
 
-@differentiated(lambda grad, out, x, targets: (chain(grad, sigmoid_slope(x)), -grad))
+@custom_vjp(lambda grad, out, x, targets: (chain(grad, sigmoid_slope(x)), -grad))
 def _binary_error(logits: Expr, targets: Expr) -> Expr:
     """`sigmoid(logits) - targets`, taken from the nearer of 0 and 1 so that it does not cancel."""
     odds = exp(-abs(logits))
@@ -25,11 +25,11 @@ def _binary_error(logits: Expr, targets: Expr) -> Expr:
     return where(logits < 0, tail - targets, (1 - targets) - tail)
 
 
-def _binary_gradient(grad: Expr, out: Expr, logits: Expr, targets: Expr) -> tuple[Expr, Expr]:
+def _binary_vjp(grad: Expr, out: Expr, logits: Expr, targets: Expr) -> tuple[Expr, Expr]:
     return chain(grad, _binary_error(logits, targets)), -chain(grad, logits)
 
 
-@differentiated(_binary_gradient)
+@custom_vjp(_binary_vjp)
 def binary_cross_entropy(logits: Expr, targets: Expr) -> Expr:
     """`-t log(sigmoid(x)) - (1 - t) log(sigmoid(-x))`, which is 0 for an infinite, right guess."""
     size, wrong = abs(logits), where(logits < 0, targets, 1 - targets)
@@ -57,11 +57,11 @@ def _rivals(logits: Expr, labels: Expr, axis: int) -> tuple[Expr, Expr, Expr]:
     """
     peak = peak_of(logits, (axis,))
     shifted, is_label = logits - peak, _is_label(logits, labels, axis)
-    others = total(where(is_label, 0, exp(shifted)), (axis,), keep=True)
+    others = reduce_sum(where(is_label, 0, exp(shifted)), (axis,), keep=True)
     return shifted, _at(logits, labels, axis) - peak, others
 
 
-@differentiated(lambda grad, out, x, labels, axis: through_softmax(grad, softmax(x, axis), (axis,)))
+@custom_vjp(lambda grad, out, x, labels, axis: through_softmax(grad, softmax(x, axis), (axis,)))
 def _class_error(logits: Expr, labels: Expr, axis: int) -> Expr:
     """`softmax(logits)` less 1 at the label."""
     shifted, score, others = _rivals(logits, labels, axis)
@@ -70,7 +70,7 @@ def _class_error(logits: Expr, labels: Expr, axis: int) -> Expr:
     return where(_is_label(logits, labels, axis), missed, exp(shifted)) * (1 / mass)
 
 
-def _cross_entropy_gradient(
+def _cross_entropy_vjp(
     grad: Expr, out: Expr, logits: Expr, labels: Expr, smoothing: Expr | None, axis: int
 ) -> Expr:
     error = _class_error(logits, labels, axis)
@@ -80,24 +80,24 @@ def _cross_entropy_gradient(
     return chain(grad, error)
 
 
-@differentiated(_cross_entropy_gradient)
+@custom_vjp(_cross_entropy_vjp)
 def cross_entropy(logits: Expr, labels: Expr, smoothing: Expr | None, axis: int) -> Expr:
     """Minus the log-probability of each label, mixed with that of every class by `smoothing`."""
     shifted, score, others = _rivals(logits, labels, axis)
     log_mass = log1p(maximum(others + expm1(score), 0))
     if smoothing is not None:
-        average = total(shifted, (axis,), keep=True) / logits.shape[axis]
+        average = reduce_sum(shifted, (axis,), keep=True) / logits.shape[axis]
         score = score * (1 - smoothing) + average * smoothing
     return log_mass - score
 
 
-def _sparsemax_gradient(grad: Expr, out: Expr, logits: Expr, labels: Expr, axis: int) -> Expr:
+def _sparsemax_vjp(grad: Expr, out: Expr, logits: Expr, labels: Expr, axis: int) -> Expr:
     return chain(grad, sparsemax(logits, axis) - cast(_is_label(logits, labels, axis), grad.dtype))
 
 
-@differentiated(_sparsemax_gradient)
+@custom_vjp(_sparsemax_vjp)
 def sparsemax_loss(logits: Expr, labels: Expr, axis: int) -> Expr:
     """`p . (logits - the label's logit) + (1 - p . p) / 2`, where `p` is the sparsemax."""
     p = sparsemax(logits, axis)
     terms = where(equal(p, 0), 0, p * (logits - _at(logits, labels, axis) - 0.5 * p))
-    return total(terms, (axis,), keep=True) + 0.5
+    return reduce_sum(terms, (axis,), keep=True) + 0.5

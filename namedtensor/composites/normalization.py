@@ -3,7 +3,7 @@
 from ..core.ir import Expr, Shape
 from ..core.primitives.casts import widen
 from ..core.primitives.pointwise import chain
-from ..core.primitives.views import differentiated
+from ..core.primitives.views import custom_vjp
 from . import statistics
 from .statistics import count, mean, root_mean_square, variance
 
@@ -20,14 +20,14 @@ def _parts(x: Expr, axes: Shape, eps: float, centered: bool) -> tuple[Expr, Expr
     return values, 1 / root_mean_square(x, axes, centered, count(x, axes), eps)
 
 
-def _gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
+def _vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
     across = grad - chain(mean(chain(grad, out), axes, keep=True), out)
     if centered:
         across = across - mean(grad, axes, keep=True)
     return chain(across, _parts(x, axes, eps, centered)[1])
 
 
-@differentiated(_gradient)
+@custom_vjp(_vjp)
 def normalized(x: Expr, axes: Shape, eps: float, centered: bool) -> Expr:
     """`x` scaled to a mean square of 1 over `axes`, after losing its mean if `centered`."""
     values, gain = _parts(x, axes, eps, centered)

@@ -9,13 +9,13 @@ import math
 import operator
 from collections.abc import Callable
 
-from ..core.ir import Expr, Shape, Spec
+from ..core.ir import ArraySpec, Expr, Shape
 from ..core.primitives.casts import cast
 from ..core.primitives.convolution import Geometry
 from ..core.primitives.creation import full, positions
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, maximum, not_equal, where
-from ..core.primitives.views import differentiated, expand, reshape
+from ..core.primitives.views import custom_vjp, expand, reshape
 from ..dtypes import Bool, Int32, Int64
 
 _MOST_TAPS = 16
@@ -57,7 +57,7 @@ class _Windows:
         outputs = sum(((part[0], 1)[: len(part)] for part in parts), ())
         grad = reshape(grad, outputs)
         if winner is not None:
-            number = full(0, Spec((), Int64, grad.device))
+            number = full(0, ArraySpec((), Int64, grad.device))
             for axis, extent in extents.items():
                 within = sum(map(len, parts[:axis])) + 1
                 number = number * extent + positions(tiles, within, grad.device)
@@ -69,7 +69,7 @@ class _Windows:
         return update(full(0, self.x.spec), corner, covered)
 
 
-def _max_gradient(
+def _max_vjp(
     grad: Expr, out: Expr, x: Expr, axes: Shape, kernel: Shape, geometry: Geometry
 ) -> Expr:
     windows = _Windows(x, axes, kernel, geometry)
@@ -77,21 +77,23 @@ def _max_gradient(
     if any(geometry.padding):
         # Padding ties with a window that is all minus infinity, and must not take its gradient.
         plane = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
-        real = _Windows(full(True, Spec(plane, Bool, x.device)), axes, kernel, geometry).read(False)
+        real = _Windows(full(True, ArraySpec(plane, Bool, x.device)), axes, kernel, geometry).read(
+            False
+        )
         wins = list(map(operator.and_, wins, real))
     *others, (last, _) = enumerate(wins)
-    winner = full(last, Spec((), Int32, x.device))
+    winner = full(last, ArraySpec((), Int32, x.device))
     for number, won in reversed(others):
         winner = where(won, number, winner)
     return windows.spread(grad, winner if others else None)
 
 
-@differentiated(_max_gradient)
+@custom_vjp(_max_vjp)
 def _largest(x: Expr, axes: Shape, kernel: Shape, geometry: Geometry) -> Expr:
     return functools.reduce(maximum, _Windows(x, axes, kernel, geometry).read(-math.inf))
 
 
-@differentiated(lambda grad, out, x, *pooling: _Windows(x, *pooling).spread(grad))
+@custom_vjp(lambda grad, out, x, *pooling: _Windows(x, *pooling).spread(grad))
 def _summed(x: Expr, axes: Shape, kernel: Shape, geometry: Geometry) -> Expr:
     return functools.reduce(operator.add, _Windows(x, axes, kernel, geometry).read(0))
 

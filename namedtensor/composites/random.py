@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import distributions
-from ..core.ir import Expr, Shape, Spec
+from ..core.ir import ArraySpec, Expr, Shape
 from ..core.primitives.casts import cast, convert, narrow, widen
 from ..core.primitives.creation import iota, sampled
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import cos, exp, log, refuse, sqrt, where
-from ..core.primitives.reductions import cumsum, largest, total
+from ..core.primitives.reductions import cumsum, reduce_max, reduce_sum
 from ..core.primitives.sorting import argsort
 from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
 
@@ -40,14 +40,14 @@ def _fraction(integers: Expr, width: int, dtype: type[DType]) -> Expr:
     return cast(cast(integers, Int32 if width < 32 else Int64), dtype) * 2.0**-width
 
 
-def uniform(key: Expr, spec: Spec, stream: int = 0) -> Expr:
+def uniform(key: Expr, spec: ArraySpec, stream: int = 0) -> Expr:
     """Uniform on [0, 1), with only as many bits as the dtype holds, so that none rounds to 1."""
     width = _SIGNIFICANT_BITS[spec.dtype]
     top = bits(key, spec.shape, stream) >> (64 - width)
     return narrow(_fraction(top, width, Float64 if width > 24 else Float32), spec.dtype)
 
 
-def normal(key: Expr, spec: Spec) -> Expr:
+def normal(key: Expr, spec: ArraySpec) -> Expr:
     """Standard normal, by the Box-Muller transform."""
     if spec.dtype is Float64:
         radial, angular = 1 - uniform(key, spec), uniform(key, spec, stream=1)
@@ -78,21 +78,21 @@ def permutation(key: Expr, size: int) -> Expr:
 
 def categorical(key: Expr, logits: Expr, axis: int, refusal: str) -> Expr:
     """A position along `axis` for each row, drawn with the probabilities of `softmax`."""
-    peak = largest(logits, (axis,), keep=True)
+    peak = reduce_max(logits, (axis,), keep=True)
     peak = refuse(peak, ~(abs(peak) < math.inf), refusal, ValueError)
     mass = cumsum(cast(exp(logits - peak), Float64), axis)
     whole = window(mass, {axis: Window(logits.shape[axis] - 1, 1)})
-    return total(cast(mass < open_uniform(key, whole.shape) * whole, Int64), (axis,))
+    return reduce_sum(cast(mass < open_uniform(key, whole.shape) * whole, Int64), (axis,))
 
 
 def dropout(x: Expr, rate: Expr, key: Expr) -> Expr:
     """Zero each element with probability `rate`, a Python number, and scale up the rest."""
-    kept = uniform(key, Spec(x.shape, Float32, x.device)) >= convert(rate, Float32, x.device)
+    kept = uniform(key, ArraySpec(x.shape, Float32, x.device)) >= convert(rate, Float32, x.device)
     rate = convert(rate, widen(x).dtype, x.device)
     return narrow(where(kept, widen(x), 0) * where(rate < 1, 1 / (1 - rate), 0), x.dtype)
 
 
-def _uniform(key: Expr, spec: Spec, low: Expr, high: Expr) -> Expr:
+def _uniform(key: Expr, spec: ArraySpec, low: Expr, high: Expr) -> Expr:
     low, high = (widen(cast(end, spec.dtype)) for end in (low, high))
     unit = uniform(key, spec._replace(dtype=low.dtype))
     # Halved, since the span of two finite ends may overflow.
@@ -100,44 +100,44 @@ def _uniform(key: Expr, spec: Spec, low: Expr, high: Expr) -> Expr:
     return where(drawn < high, drawn, low)  # Rounding must not reach `high`.
 
 
-def _normal(key: Expr, spec: Spec, mean: Expr, std: Expr) -> Expr:
+def _normal(key: Expr, spec: ArraySpec, mean: Expr, std: Expr) -> Expr:
     dtype = Float64 if spec.dtype is Float64 else Float32
     return normal(key, spec._replace(dtype=dtype)) * cast(std, dtype) + cast(mean, dtype)
 
 
-def _waiting_time(key: Expr, spec: Spec) -> Expr:
+def _waiting_time(key: Expr, spec: ArraySpec) -> Expr:
     return -log(open_uniform(key, spec.shape))
 
 
-def _log_normal(key: Expr, spec: Spec, mean: Expr, std: Expr) -> Expr:
+def _log_normal(key: Expr, spec: ArraySpec, mean: Expr, std: Expr) -> Expr:
     return exp(_normal(key, spec, mean, std))
 
 
-def _integers(key: Expr, spec: Spec, low: Expr, high: Expr) -> Expr:
+def _integers(key: Expr, spec: ArraySpec, low: Expr, high: Expr) -> Expr:
     return integers(key, spec.shape, low, high)
 
 
-def _bernoulli(key: Expr, spec: Spec, p: Expr) -> Expr:
+def _bernoulli(key: Expr, spec: ArraySpec, p: Expr) -> Expr:
     return open_uniform(key, spec.shape) < p
 
 
-def _exponential(key: Expr, spec: Spec, rate: Expr) -> Expr:
+def _exponential(key: Expr, spec: ArraySpec, rate: Expr) -> Expr:
     return _waiting_time(key, spec) / rate
 
 
-def _gumbel(key: Expr, spec: Spec, loc: Expr, scale: Expr) -> Expr:
+def _gumbel(key: Expr, spec: ArraySpec, loc: Expr, scale: Expr) -> Expr:
     return loc - log(_waiting_time(key, spec)) * scale
 
 
-def _pareto(key: Expr, spec: Spec, shape: Expr, scale: Expr) -> Expr:
+def _pareto(key: Expr, spec: ArraySpec, shape: Expr, scale: Expr) -> Expr:
     return exp(_waiting_time(key, spec) / shape) * scale
 
 
-def _weibull(key: Expr, spec: Spec, shape: Expr, scale: Expr) -> Expr:
+def _weibull(key: Expr, spec: ArraySpec, shape: Expr, scale: Expr) -> Expr:
     return exp(log(_waiting_time(key, spec)) / shape) * scale
 
 
-def _triangular(key: Expr, spec: Spec, low: Expr, mode: Expr, high: Expr) -> Expr:
+def _triangular(key: Expr, spec: ArraySpec, low: Expr, mode: Expr, high: Expr) -> Expr:
     unit, span = open_uniform(key, spec.shape), high - low
     rising = unit * span < mode - low
     reach = sqrt(where(rising, unit * (mode - low), (1 - unit) * (high - mode)) * span)
@@ -163,7 +163,7 @@ def _zipf(source: Any, n: float, exponent: float, shape: Shape) -> NDArray[np.in
 
 
 def _by_rejection(sampler: Callable[..., object], counts: bool = False) -> Callable[..., Expr]:
-    def formula(key: Expr, spec: Spec, *parameters: Expr) -> Expr:
+    def formula(key: Expr, spec: ArraySpec, *parameters: Expr) -> Expr:
         return sampled(sampler, key, parameters, spec._replace(dtype=Int64 if counts else Float64))
 
     return formula

@@ -17,8 +17,8 @@ from ..core.primitives.contraction import contract
 from ..core.primitives.creation import positions
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import equal, tanh, where
-from ..core.primitives.reductions import total
-from ..core.primitives.views import differentiated, reshape
+from ..core.primitives.reductions import reduce_sum
+from ..core.primitives.views import custom_vjp, reshape
 from .activations import sigmoid
 from .joining import concat, resized, split, stack
 
@@ -82,7 +82,7 @@ def _gru_gates(projected: Expr, h: Expr, weight: Expr, bias: Expr) -> tuple[Expr
     return reset, sigmoid(x_keep + h_keep), tanh(x_new + reset * h_new), h_new
 
 
-def _gru_gradient(
+def _gru_vjp(
     grad: Expr, out: Expr, projected: Expr, state: Expr, weight: Expr, bias: Expr, mask: Expr | None
 ) -> tuple[Expr, ...]:
     h, grad = picked(_before(state, out), 0, 1), picked(grad, 0, 1)
@@ -107,11 +107,11 @@ def _gru_gradient(
         reshape(dh * to_projected, projected.shape),
         reshape(carried, state.shape),
         contract(recurrent, "tbg", h, "tbh", "gh"),
-        total(recurrent, (0, 1)),
+        reduce_sum(recurrent, (0, 1)),
     )
 
 
-@differentiated(_gru_gradient)
+@custom_vjp(_gru_vjp)
 def gru(projected: Expr, state: Expr, weight: Expr, bias: Expr, mask: Expr | None) -> Expr:
     """A gated recurrent unit. `bias` is the recurrent one, part of which the reset gate scales."""
 
@@ -127,7 +127,7 @@ def _lstm_gates(projected: Expr, h: Expr, weight: Expr) -> tuple[Expr, ...]:
     return sigmoid(write), sigmoid(keep), tanh(new), sigmoid(show)
 
 
-def _lstm_gradient(
+def _lstm_vjp(
     grad: Expr, out: Expr, projected: Expr, state: Expr, weight: Expr, mask: Expr | None
 ) -> tuple[Expr, ...]:
     before = _before(state, out)
@@ -157,7 +157,7 @@ def _lstm_gradient(
     return gates, stack(carried), contract(gates, "tbg", h, "tbh", "gh")
 
 
-@differentiated(_lstm_gradient)
+@custom_vjp(_lstm_vjp)
 def _lstm(projected: Expr, state: Expr, weight: Expr, mask: Expr | None) -> Expr:
     def step(x: Expr, h: Expr, c: Expr) -> list[Expr]:
         write, keep, new, show = _lstm_gates(x, h, weight)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..core.ir import Expr, Shape, Spec
+from ..core.ir import ArraySpec, Expr, Shape
 from ..core.primitives.casts import cast, narrow, widen
 from ..core.primitives.creation import constant, full
 from ..core.primitives.indexing import Window, window
@@ -19,8 +19,14 @@ from ..core.primitives.pointwise import (
     sqrt,
     where,
 )
-from ..core.primitives.reductions import largest, multiplied, reduced_shape, smallest, total
-from ..core.primitives.views import detach, differentiated, reshape, with_gradient
+from ..core.primitives.reductions import (
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+    reduced_shape,
+)
+from ..core.primitives.views import custom_vjp, detach, reshape, with_vjp
 from ..dtypes import Bool, Float64, UInt64
 
 # Powers of 2, so that scaling rounds nothing.
@@ -35,7 +41,7 @@ def count(x: Expr, axes: Sequence[int]) -> int:
 
 def mean(x: Expr, axes: Sequence[int], keep: bool = False) -> Expr:
     """The average over `axes`."""
-    return total(x, axes, keep) / count(x, axes)
+    return reduce_sum(x, axes, keep) / count(x, axes)
 
 
 def _first(x: Expr, axes: Sequence[int]) -> Expr:
@@ -70,7 +76,7 @@ def from_the_first(x: Expr, axes: Sequence[int]) -> Expr:
 
 
 def _squares(x: Expr, axes: Sequence[int]) -> Expr:
-    return total(x * x, axes, keep=True)
+    return reduce_sum(x * x, axes, keep=True)
 
 
 def root_mean_square(
@@ -88,7 +94,7 @@ def root_mean_square(
     wide = _wide_moments(x, axes)[1] if about_mean else cast(x, Float64)
     if x.dtype is not Float64:
         return cast(rooted(_squares(wide, axes), eps), x.dtype)
-    size = total(abs(wide), axes, keep=True)
+    size = reduce_sum(abs(wide), axes, keep=True)
     lift = where(size < 1 / _MODERATE, constant(_RESCALING, x), 1) if eps < _MODERATE**-2 else 1
     scale = where(size > _MODERATE, constant(1 / _RESCALING, x), lift)
     return rooted(_squares(wide * scale, axes), scale * eps * scale) / scale
@@ -98,12 +104,12 @@ def _freedom(x: Expr, axes: Shape, correction: float) -> float:
     return max(count(x, axes) - correction, 0)
 
 
-def _variance_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
+def _variance_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
     share = chain_div(grad, constant(_freedom(x, axes, correction) / 2, grad))
     return chain(share, centered(x, axes)[1])
 
 
-@differentiated(_variance_gradient)
+@custom_vjp(_variance_vjp)
 def variance(x: Expr, axes: Shape, correction: float) -> Expr:
     """The sum of squared deviations over their count less `correction`, with the axes kept."""
     squares = _squares(_wide_moments(x, axes)[1], axes)
@@ -114,18 +120,18 @@ def _through_length(grad: Expr, length: Expr, x: Expr) -> Expr:
     return chain(where(equal(length, 0), 0, grad), x / _nonzero(length))
 
 
-def _deviation_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
+def _deviation_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float) -> Expr:
     share = chain_div(grad, constant(_freedom(x, axes, correction), grad))
     return _through_length(share, out, centered(x, axes)[1])
 
 
-@differentiated(_deviation_gradient)
+@custom_vjp(_deviation_vjp)
 def standard_deviation(x: Expr, axes: Shape, correction: float) -> Expr:
     """The square root of `variance`, even if that overflows, with gradient 0 at 0."""
     return root_mean_square(x, axes, True, _freedom(x, axes, correction))
 
 
-@differentiated(lambda grad, out, x: chain_div(where(equal(out, 0), 0, grad * 0.5), out))
+@custom_vjp(lambda grad, out, x: chain_div(where(equal(out, 0), 0, grad * 0.5), out))
 def root(x: Expr) -> Expr:
     """`sqrt`, with gradient 0 at 0, as a length needs."""
     return sqrt(x)
@@ -136,34 +142,36 @@ def _nonzero(x: Expr) -> Expr:
 
 
 def _of_nothing(value: float, x: Expr, axes: Sequence[int]) -> Expr:
-    return full(value, Spec(reduced_shape(x.shape, tuple(axes), keep=False), x.dtype, x.device))
+    return full(
+        value, ArraySpec(reduced_shape(x.shape, tuple(axes), keep=False), x.dtype, x.device)
+    )
 
 
-@differentiated(lambda grad, out, x, axes: _through_length(grad, out, x))
+@custom_vjp(lambda grad, out, x, axes: _through_length(grad, out, x))
 def _length(x: Expr, axes: Shape) -> Expr:
     return root_mean_square(x, axes, False, 1)
 
 
-def _norm_gradient(grad: Expr, out: Expr, x: Expr, axes: Shape, p: float) -> Expr:
+def _norm_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, p: float) -> Expr:
     return chain(grad, sign(x) * _zero_safe_power(abs(x) / _nonzero(out), p - 1))
 
 
-@differentiated(_norm_gradient)
+@custom_vjp(_norm_vjp)
 def _norm(x: Expr, axes: Shape, p: float) -> Expr:
     if p < 1:
-        return power(total(power(abs(x), p), axes, keep=True), 1 / p)
+        return power(reduce_sum(power(abs(x), p), axes, keep=True), 1 / p)
     # Relative to the largest, no power overflows, and those that underflow do not matter.
-    peak = largest(abs(x), axes, keep=True)
+    peak = reduce_max(abs(x), axes, keep=True)
     unit = where((peak > 0) & (peak < math.inf), peak, 1)
-    return unit * power(total(power(abs(x) / unit, p), axes, keep=True), 1 / p)
+    return unit * power(reduce_sum(power(abs(x) / unit, p), axes, keep=True), 1 / p)
 
 
 def norm(x: Expr, axes: Shape, p: float = 2) -> Expr:
     """The `p`-norm, with the axes kept, and with gradient 0 at 0."""
     if p == 1 or not count(x, axes):
-        return total(abs(x), axes, keep=True)
+        return reduce_sum(abs(x), axes, keep=True)
     if p == math.inf:
-        return largest(abs(x), axes, keep=True)
+        return reduce_max(abs(x), axes, keep=True)
     return _length(x, axes) if p == 2 else _norm(x, axes, p)
 
 
@@ -174,11 +182,11 @@ def _zero_safe_power(x: Expr, exponent: float) -> Expr:
 def product(x: Expr, axes: Sequence[int]) -> Expr:
     """The product over `axes`."""
     if not count(x, axes):
-        return total(x, axes) + 1
+        return reduce_sum(x, axes) + 1
     halved = _product_by_halves(widen(x), axes)
     if x.device != "cpu":
         return narrow(halved, x.dtype)
-    return narrow(with_gradient(multiplied(widen(x), axes), _passed_on, [halved]), x.dtype)
+    return narrow(with_vjp(reduce_prod(widen(x), axes), _passed_on, [halved]), x.dtype)
 
 
 def _passed_on(grad: Expr, out: Expr, same: Expr) -> Expr:
@@ -206,9 +214,9 @@ def truth(x: Expr) -> Expr:
 
 def any_of(x: Expr, axes: Sequence[int]) -> Expr:
     """Whether any element over `axes` is not zero."""
-    return largest(truth(x), axes) if x.size else _of_nothing(False, cast(x, Bool), axes)
+    return reduce_max(truth(x), axes) if x.size else _of_nothing(False, cast(x, Bool), axes)
 
 
 def all_of(x: Expr, axes: Sequence[int]) -> Expr:
     """Whether no element over `axes` is zero."""
-    return smallest(truth(x), axes) if x.size else _of_nothing(True, cast(x, Bool), axes)
+    return reduce_min(truth(x), axes) if x.size else _of_nothing(True, cast(x, Bool), axes)

@@ -17,7 +17,7 @@ from .primitives.convolution import CONVOLVE, IMAGE_GRADIENT
 from .primitives.creation import FULL, full, iota
 from .primitives.indexing import GATHER, ROLL, SCATTER, SLICE, UPDATE, Window, roll, update, window
 from .primitives.pointwise import Pointwise, broadcast_shape
-from .primitives.reductions import CUMSUM, ArgReduction, Reduction, total
+from .primitives.reductions import CUMSUM, ArgReduction, Reduction, reduce_sum
 from .primitives.sorting import ARGSORT, SORT
 from .primitives.views import expand, permute, reshape
 
@@ -154,14 +154,14 @@ def _convolution(images: int) -> Rule:
     return rule
 
 
-def _custom_gradient(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+def _custom_vjp(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
     """The gradient knows the axes of one example, so it is traced for one and batched too."""
-    stand_ins = tuple(placeholder(x.spec) for x in node.operands)
-    single, seed = Graph(stand_ins, [node.with_operands(stand_ins)]), placeholder(node.spec)
+    placeholders = tuple(placeholder(x.spec) for x in node.operands)
+    single, seed = Graph(placeholders, [node.with_operands(placeholders)]), placeholder(node.spec)
     (out,), inputs = single.outputs, single.inputs[1:]
     stacked = [x.stacked for x in operands[1:]]
 
-    def gradient(grad: Expr, result: Expr, *arrays: Expr) -> tuple[Expr | None, ...]:
+    def vjp(grad: Expr, result: Expr, *arrays: Expr) -> tuple[Expr | None, ...]:
         grads = reverse(single, [(out, seed)], {x for x in inputs if issubclass(x.dtype, Floating)})
         graph = Graph([seed, out, *inputs], list(grads.values()))
         given = [Operand(grad, True), Operand(result, True), *map(Operand, arrays, stacked)]
@@ -171,7 +171,7 @@ def _custom_gradient(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
             for x, flag in zip(inputs, stacked, strict=True)
         )
 
-    return _like(node, n, [operands[0].spread(n), *(x.expr for x in operands[1:])], (gradient,))
+    return _like(node, n, [operands[0].spread(n), *(x.expr for x in operands[1:])], (vjp,))
 
 
 def summed(x: Expr) -> Expr:
@@ -185,7 +185,7 @@ def summed(x: Expr) -> Expr:
         left, right, (first, *out) = x.params
         if first in left and first in right:
             return contract(inner, left, x.operands[1], right, out)
-    return total(x, (0,))
+    return reduce_sum(x, (0,))
 
 
 def one_by_one(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
@@ -198,7 +198,7 @@ def one_by_one(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
             for x in operands
         )
         # Adding has the cheaper gradient, but would not keep bits that are no number.
-        adds = node.primitive.gradient is not None
+        adds = node.primitive.vjp is not None
         result = update(result, here, node.with_operands(arrays), adds)
     return result
 
@@ -214,7 +214,7 @@ _RULES: dict[Primitive, Rule] = {
     ROLL: _roll,
     views.PERMUTE: _permute,
     views.RESHAPE: _reshape,
-    views.CUSTOM_GRADIENT: _custom_gradient,
+    views.CUSTOM_VJP: _custom_vjp,
     SLICE: _slice,
     UPDATE: _update,
     GATHER: _gather,

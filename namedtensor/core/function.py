@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..backends import backend_for
-from ..cache import remembered
+from ..cache import cached_property
 from .interpreter import interpret
-from .ir import HOST, Expr, Graph, Kernel, Spec, in_order, placeholder
-from .primitives.pointwise import BOUNDED
+from .ir import HOST, ArraySpec, Expr, Graph, Kernel, in_order, placeholder
+from .primitives.pointwise import BOUNDS_CHECK
 
 _FEWEST_TO_REUSE = 1 << 13
 """Fewer elements are copied in less time than it takes to find out that they need not be."""
@@ -67,7 +67,7 @@ class Function:
         self.returns_one = len(graph.outputs) == 1
         self.kernel: Kernel = self._first_call
         self._donating: dict[frozenset[int], Kernel] = {}
-        self.derivatives: dict[int, Any] = {}
+        self.pullbacks: dict[int, Any] = {}
         """The tape's cache, by which inputs need gradients."""
 
     @classmethod
@@ -75,7 +75,7 @@ class Function:
         cls,
         name: str,
         body: Callable[..., Expr | Sequence[Expr]],
-        specs: Sequence[Spec],
+        specs: Sequence[ArraySpec],
         engine: Engine,
     ) -> Function:
         """The function that `body` computes, found by calling it on placeholders."""
@@ -83,7 +83,7 @@ class Function:
         outputs = body(*inputs)
         return cls(name, Graph(inputs, [outputs] if isinstance(outputs, Expr) else outputs), engine)
 
-    @remembered
+    @cached_property
     def reuses_memory(self) -> bool:
         """Whether its kernel gains from an input that it may overwrite."""
         if sum(output.size for output in self.graph.outputs) < _FEWEST_TO_REUSE:
@@ -91,15 +91,15 @@ class Function:
         writes = any(node.primitive.in_place for node in self.graph.nodes)
         return writes or self.engine.fuses(self.graph)
 
-    @remembered
+    @cached_property
     def owners(self) -> list[Owner]:
         """See `owners_of`."""
         return owners_of(self.graph, range(len(self.graph.inputs)))
 
-    @remembered
+    @cached_property
     def checks(self) -> Checks | None:
         """The part of it that may raise for some values, if there is any."""
-        nodes = [node for node in self.graph.nodes if node.primitive is BOUNDED]
+        nodes = [node for node in self.graph.nodes if node.primitive is BOUNDS_CHECK]
         if not nodes or self.is_backward:  # That repeats the checks of the forward pass.
             return None
         used = set(in_order(nodes))

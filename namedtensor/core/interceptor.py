@@ -1,4 +1,4 @@
-"""Recorders that stand in front of whatever was running operations before them."""
+"""Tracers that stand in front of whatever was running operations before them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .function import Function
-from .mode import Recorder, recording, thread
+from .mode import Tracer, thread, tracing
 from .values import Cell, Node, Value, Variable, run
 from .writing import swap
 
@@ -20,14 +20,14 @@ V = TypeVar("V", bound=Variable)
 class Interceptor:
     """Passes everything on. `nt.vmap` and `nt.detect_anomaly` each override a part of it."""
 
-    outer: Recorder | None = None
+    outer: Tracer | None = None
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Take this thread's operations."""
-        before, self.outer = self.outer, thread.mode.recorder
+        before, self.outer = self.outer, thread.mode.tracer
         try:
-            with recording(self):
+            with tracing(self):
                 yield
         finally:
             self.outer = before
@@ -35,34 +35,34 @@ class Interceptor:
     def record(
         self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
     ) -> Sequence[Value]:
-        """See `Recorder`."""
-        with recording(self.outer):
+        """See `Tracer`."""
+        with tracing(self.outer):
             return run(function, values, cells)
 
     def write(
         self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
     ) -> bool:
-        """See `Recorder`."""
+        """See `Tracer`."""
         return (swap if self.outer is None else self.outer.write)(cells, values, olds)
 
     def watching(self, owner: object, attribute: str) -> None:
-        """See `Recorder`."""
+        """See `Tracer`."""
         if self.outer is not None:
             self.outer.watching(owner, attribute)
 
     def preparing(self, prepare: Callable[[], None]) -> None:
-        """See `Recorder`."""
+        """See `Tracer`."""
         if self.outer is not None:
             self.outer.preparing(prepare)
 
-    def revealing(self) -> None:
-        """See `Recorder`."""
+    def materializing(self) -> None:
+        """See `Tracer`."""
         if self.outer is not None:
-            self.outer.revealing()
+            self.outer.materializing()
 
     def random_key(self, key: V) -> V:
         """The key to draw with, in place of a generator's own."""
-        with recording(self.outer):
+        with tracing(self.outer):
             return random_key(key)
 
     def visiting(self, node: Node) -> None:
@@ -73,17 +73,17 @@ class Interceptor:
     def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
         """Note that `result` is about to be given a gradient that is written in Python."""
         if isinstance(self.outer, Interceptor):
-            with recording(self.outer):
+            with tracing(self.outer):
                 self.outer.customising(custom, operands, result)
 
 
 def random_key(key: V) -> V:
     """The key to draw with. Inside `nt.vmap`, each example has its own."""
-    recorder = thread.mode.recorder
-    return recorder.random_key(key) if isinstance(recorder, Interceptor) else key
+    tracer = thread.mode.tracer
+    return tracer.random_key(key) if isinstance(tracer, Interceptor) else key
 
 
 def visitor() -> Callable[[Node], None] | None:
     """What a backward pass must show each node to, if anything."""
-    recorder = thread.mode.recorder
-    return recorder.visiting if isinstance(recorder, Interceptor) else None
+    tracer = thread.mode.tracer
+    return tracer.visiting if isinstance(tracer, Interceptor) else None

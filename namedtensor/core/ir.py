@@ -16,7 +16,7 @@ HOST = "python"
 """The device of a Python number, which is an input like any other so that it can change."""
 
 
-class Spec(NamedTuple):
+class ArraySpec(NamedTuple):
     """All that is known of an array before it is computed."""
 
     shape: Shape
@@ -24,10 +24,10 @@ class Spec(NamedTuple):
     device: str
 
 
-SCALAR_SPECS: dict[type, Spec] = {
-    bool: Spec((), Bool, HOST),
-    int: Spec((), Int64, HOST),
-    float: Spec((), Float64, HOST),
+SCALAR_SPECS: dict[type, ArraySpec] = {
+    bool: ArraySpec((), Bool, HOST),
+    int: ArraySpec((), Int64, HOST),
+    float: ArraySpec((), Float64, HOST),
 }
 
 
@@ -35,7 +35,7 @@ class Primitive:
     """One operation of the core: its kernel and its gradient.
 
     `kernel(backend, expr)` returns a function from the operands' arrays to the result's.
-    `gradient(grad, out, *operands)` returns an expression for the first operand, or a tuple for
+    `vjp(grad, out, *operands)` returns an expression for the first operand, or a tuple for
     the leading ones, with None where nothing flows. It may leave broadcast axes unsummed.
     """
 
@@ -45,7 +45,7 @@ class Primitive:
         self,
         name: str,
         kernel: Callable[[Backend, Expr], Kernel],
-        gradient: Callable[..., Any] | None = None,
+        vjp: Callable[..., Any] | None = None,
         *,
         view: bool = False,
         in_place: bool = False,
@@ -54,7 +54,7 @@ class Primitive:
     ) -> None:
         self.name = name
         self.kernel = kernel
-        self.gradient = gradient
+        self.vjp = vjp
         self.view = view
         """The result may share the first operand's memory."""
         self.in_place = in_place
@@ -102,9 +102,9 @@ class Expr:
         """The Float32 value behind a half-precision one, so that a chain rounds only once."""
 
     @property
-    def spec(self) -> Spec:
+    def spec(self) -> ArraySpec:
         """The shape, dtype and device."""
-        return Spec(self.shape, self.dtype, self.device)
+        return ArraySpec(self.shape, self.dtype, self.device)
 
     @property
     def rank(self) -> int:
@@ -157,7 +157,7 @@ def _no_kernel(backend: Backend, expr: Expr) -> Kernel:
 INPUT = Primitive("input", _no_kernel)
 
 
-def placeholder(spec: Spec) -> Expr:
+def placeholder(spec: ArraySpec) -> Expr:
     """An input of a graph."""
     return Expr(INPUT, (), (), *spec)
 

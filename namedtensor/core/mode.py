@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from .function import Function
-    from .ir import Spec
+    from .ir import ArraySpec
     from .values import Cell, Value, Variable
 
 R = TypeVar("R")
 
 
-class Recorder(Protocol):
+class Tracer(Protocol):
     """Takes the place of running kernels, as `nt.compile` does."""
 
     def record(
@@ -34,12 +34,12 @@ class Recorder(Protocol):
     def preparing(self, prepare: Callable[[], None]) -> None:
         """Note that `prepare` must be called before each replay of what is being recorded."""
 
-    def revealing(self) -> None:
+    def materializing(self) -> None:
         """Note that a tensor's values are about to be read from Python."""
 
 
-class Transaction(Recorder, Protocol):
-    """The recorder of a compiled call, which keeps its writes to itself until it commits."""
+class Transaction(Tracer, Protocol):
+    """The tracer of a compiled call, which keeps its writes to itself until it commits."""
 
     staged: dict[Cell, Any]
     is_frozen: bool
@@ -48,7 +48,7 @@ class Transaction(Recorder, Protocol):
     def refuse(self, deed: str, way_out: str = ...) -> NoReturn:
         """Raise the error for something that a replay would not do again."""
 
-    def spec_of(self, value: Value) -> Spec | None:
+    def spec_of(self, value: Value) -> ArraySpec | None:
         """The spec of a value, if it is one that has been recorded and has not run."""
 
     def replacing_edge(self, tensor: Variable) -> None:
@@ -61,11 +61,11 @@ class Transaction(Recorder, Protocol):
 class Mode:
     """A thread's settings. A compiled call and a signal handler each have their own."""
 
-    __slots__ = ("deferred", "held", "interrupted", "recorder", "staged", "transaction")
+    __slots__ = ("deferred", "held", "interrupted", "staged", "tracer", "transaction")
 
     def __init__(self, transaction: Transaction | None = None) -> None:
         self.transaction = transaction
-        self.recorder: Recorder | None = transaction
+        self.tracer: Tracer | None = transaction
         """The transaction, or an interceptor in front of it."""
         self.staged = {} if transaction is None else transaction.staged
         """What cells hold for this thread alone."""
@@ -86,7 +86,7 @@ thread = _Thread()
 
 
 def outside(function: Callable[..., R], *args: Any) -> R:
-    """Call a function with no recorder. It sees what is committed, and its writes are at once."""
+    """Call a function with no tracer. It sees what is committed, and its writes are at once."""
     mode, plain = thread.mode, Mode()
     plain.held = mode.held
     try:
@@ -99,18 +99,18 @@ def outside(function: Callable[..., R], *args: Any) -> R:
 
 def watch(owner: object, attribute: str) -> None:
     """Declare a setting, such as a module's mode, that even a frozen function must follow."""
-    recorder = thread.mode.recorder
-    if recorder is not None:
-        recorder.watching(owner, attribute)
+    tracer = thread.mode.tracer
+    if tracer is not None:
+        tracer.watching(owner, attribute)
 
 
 @contextlib.contextmanager
-def recording(recorder: Recorder | None) -> Iterator[None]:
+def tracing(tracer: Tracer | None) -> Iterator[None]:
     """Send this thread's operations to an interceptor, or to what stands behind one."""
     mode = thread.mode
-    before = mode.recorder
+    before = mode.tracer
     try:
-        mode.recorder = recorder
+        mode.tracer = tracer
         yield
     finally:
-        mode.recorder = before
+        mode.tracer = before

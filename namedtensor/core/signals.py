@@ -91,7 +91,7 @@ def uninterrupted(function: Callable[..., R], *args: Any) -> R:
 
 
 def deferring(function: Callable[..., R], args: Any, kwargs: Any) -> R:
-    """Call a user's function with no recorder, `uninterrupted` but for a second Ctrl-C."""
+    """Call a user's function with no tracer, `uninterrupted` but for a second Ctrl-C."""
 
     def call() -> R:
         mode, own = thread.mode, Mode()

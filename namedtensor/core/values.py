@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 from .function import Function
 from .interpreter import quiet
-from .ir import Kernel, Spec
+from .ir import ArraySpec, Kernel
 from .mode import thread
 
 
 class Value:
-    """An array or a Python number. A recorder returns subclasses whose `data` comes later."""
+    """An array or a Python number. A tracer returns subclasses whose `data` comes later."""
 
     __slots__ = ("data",)
     data: Any
@@ -66,12 +66,12 @@ def read(cells: Sequence[Cell]) -> list[Any]:
     return [*map(staged.get, cells, values)] if staged else values
 
 
-def revealed(cell: Cell) -> Any:
+def materialize(cell: Cell) -> Any:
     """A cell's array, for Python code to look at or export."""
     mode = thread.mode
-    if mode.recorder is None:
+    if mode.tracer is None:
         return cell._value.data
-    mode.recorder.revealing()
+    mode.tracer.materializing()
     return current(cell).data
 
 
@@ -80,7 +80,7 @@ class Leaf(Cell):
 
     __slots__ = ("behind", "spec", "updated")
 
-    def __init__(self, spec: Spec, behind: Edge = None) -> None:
+    def __init__(self, spec: ArraySpec, behind: Edge = None) -> None:
         self.spec = spec
         self.behind = behind
         """Inside `nt.vmap`, the edge of the tensor that this one is a slice of."""
@@ -114,9 +114,9 @@ def variable_of(value: Value, edge: Edge = None) -> Variable:
 
 def run(function: Function, values: Sequence[Value], cells: Sequence[Cell] = ()) -> Sequence[Value]:
     """Call a function now, or record it, with no thought for gradients."""
-    recorder = thread.mode.recorder
-    if recorder is not None:
-        return recorder.record(function, values, cells)
+    tracer = thread.mode.tracer
+    if tracer is not None:
+        return tracer.record(function, values, cells)
     return call(function, function.kernel, values)
 
 

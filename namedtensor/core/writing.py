@@ -54,8 +54,8 @@ def write(cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | No
 
     With `olds`, each value is the result of a function whose operand in that place was the old one.
     """
-    recorder = thread.mode.recorder
-    return swap(cells, values, olds) if recorder is None else recorder.write(cells, values, olds)
+    tracer = thread.mode.tracer
+    return swap(cells, values, olds) if tracer is None else tracer.write(cells, values, olds)
 
 
 def run_replacing(
@@ -65,10 +65,10 @@ def run_replacing(
 
     The memory of an old value is used again if nothing else can see it, and it is not `kept`.
     """
-    recorder, targets = thread.mode.recorder, cells[:count]
-    while recorder is not None:
+    tracer, targets = thread.mode.tracer, cells[:count]
+    while tracer is not None:
         values = read(cells)
-        if recorder.write(targets, results := recorder.record(function, values, cells), values):
+        if tracer.write(targets, results := tracer.record(function, values, cells), values):
             return results
     if not function.reuses_memory:
         while True:

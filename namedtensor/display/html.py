@@ -162,7 +162,7 @@ def _png(pixels: NDArray[np.uint8]) -> str:
 def _count(holder: object) -> int:
     """How many numbers are trained within, counting a shared parameter once."""
     held = (x for _, x, _ in parameter_discovery.contents(holder) if isinstance(x, Named))
-    sizes = {x._edge: math.prod(x._layout.spec.shape) for x in held if type(x._edge) is Leaf}
+    sizes = {x._edge: math.prod(x._spec.array.shape) for x in held if type(x._edge) is Leaf}
     return sum(sizes.values())
 
 

@@ -17,19 +17,19 @@ from typing import NamedTuple
 from ..backends import Backend
 from ..compiler.eager import ENGINE
 from ..core.function import Function
-from ..core.ir import Expr, Kernel, Primitive, Spec
+from ..core.ir import ArraySpec, Expr, Kernel, Primitive
 from ..core.mode import outside
 from ..core.primitives.casts import cast
 from ..core.primitives.creation import full
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.views import reshape
-from ..core.values import Cell, Value, read, revealed, run, value_of
+from ..core.values import Cell, Value, materialize, read, run, value_of
 from ..core.writing import write
 from ..dims import full_name, listed
 from ..dtypes import Float32, Float64, Int64
 from ..named.base import AnyTensor
 from ..named.ops.creation import zeros
-from ..named.spec import Layout
+from ..named.spec import TensorSpec
 from ..named.state import frozen_recording
 from .link import Claim, Kind, Link
 
@@ -52,20 +52,20 @@ def _token() -> AnyTensor:
 
 
 @functools.lru_cache(256)
-def _in_turn(link: Link, kind: Kind, claim: Claim, spec: Spec) -> Function:
+def _in_turn(link: Link, kind: Kind, claim: Claim, spec: ArraySpec) -> Function:
     def body(x: Expr, token: Expr) -> tuple[Expr, Expr]:
         shape = (link.size, *x.shape) if kind == "gather" else x.shape
         result = Expr(EXCHANGE, (x, token), (link, kind, claim), shape, x.dtype, x.device)
         return result, Expr(AFTER, (token, result), (), *token.spec)
 
-    return Function.trace(claim.call, body, (spec, _token()._layout.spec), ENGINE)
+    return Function.trace(claim.call, body, (spec, _token()._spec.array), ENGINE)
 
 
-def exchange(link: Link, kind: Kind, claim: Claim, cell: Cell, spec: Spec) -> Value:
+def exchange(link: Link, kind: Kind, claim: Claim, cell: Cell, spec: ArraySpec) -> Value:
     """`Link.exchange` on what a cell holds."""
     frozen = frozen_recording()
     if frozen is None:
-        return value_of(link.exchange(kind, claim, spec.device, revealed(cell)))
+        return value_of(link.exchange(kind, claim, spec.device, materialize(cell)))
     if spec.device != "cpu":
         frozen.refuse(f"calls {claim.call} on a GPU", "Call it between two frozen functions.")
     token = _token()
@@ -78,16 +78,16 @@ def exchange(link: Link, kind: Kind, claim: Claim, cell: Cell, spec: Spec) -> Va
 def agree(link: Link, claim: Claim, device: str) -> None:
     """`Link.agree`, in its turn among the work of a device."""
     token = _token()
-    exchange(link, "check", claim, token, token._layout.spec._replace(device=device))
+    exchange(link, "check", claim, token, token._spec.array._replace(device=device))
 
 
-def claim_of(call: str, layouts: Iterable[tuple[str, Layout]], *, ordered: bool = False) -> Claim:
-    """The claim to send tensors of these layouts, each with a label for errors."""
+def claim_of(call: str, specs: Iterable[tuple[str, TensorSpec]], *, ordered: bool = False) -> Claim:
+    """The claim to send tensors of these specs, each with a label for errors."""
     described = []
-    for label, layout in layouts:
-        shape = layout.shape if ordered else sorted(layout.shape, key=lambda x: full_name(type(x)))
+    for label, spec in specs:
+        shape = spec.shape if ordered else sorted(spec.shape, key=lambda x: full_name(type(x)))
         names = ", ".join(full_name(type(dim)).replace("__main__.", "") for dim in shape)
-        facts = f"[{names}]", listed(shape), layout.spec.dtype, layout.spec.device.partition(":")[0]
+        facts = f"[{names}]", listed(shape), spec.array.dtype, spec.array.device.partition(":")[0]
         described.append((label, *(f"{fact} for {label}" for fact in facts)))
     return Claim(call, *zip(*described, strict=True))
 
@@ -101,15 +101,17 @@ class Bucket(NamedTuple):
     """Which parameters travel together, and the functions to and from their flat array."""
 
     positions: Sequence[int]
-    spec: Spec
+    spec: ArraySpec
     pack: Function
     unpack: Function
 
 
-def _bucket(positions: Sequence[int], specs: Sequence[Spec], ranks: int) -> Bucket:
+def _bucket(positions: Sequence[int], specs: Sequence[ArraySpec], ranks: int) -> Bucket:
     sizes = [math.prod(spec.shape) for spec in specs]
     windows = [{0: Window(*x)} for x in zip(itertools.accumulate([0, *sizes]), sizes, strict=False)]
-    flat = Spec((sum(sizes),), Float64 if specs[0].dtype is Float64 else Float32, specs[0].device)
+    flat = ArraySpec(
+        (sum(sizes),), Float64 if specs[0].dtype is Float64 else Float32, specs[0].device
+    )
 
     def pack(*gradients: Expr) -> Expr:
         packed = full(0, flat)
@@ -129,24 +131,24 @@ def _bucket(positions: Sequence[int], specs: Sequence[Spec], ranks: int) -> Buck
 
 @functools.lru_cache(64)
 def plan(
-    layouts: tuple[Layout, ...], present: tuple[bool, ...], ranks: int
+    specs: tuple[TensorSpec, ...], present: tuple[bool, ...], ranks: int
 ) -> tuple[Claim, list[Bucket]]:
     """The claim to average these parameters' gradients, and the buckets that they fill."""
-    labels = [f"parameter {i}" for i in range(len(layouts))]
+    labels = [f"parameter {i}" for i in range(len(specs))]
     gradients = tuple(
-        f"{'a' if has else 'no'} gradient for {label}, {layout.token}"
-        for label, layout, has in zip(labels, layouts, present, strict=True)
+        f"{'a' if has else 'no'} gradient for {label}, {spec.aval}"
+        for label, spec, has in zip(labels, specs, present, strict=True)
     )
-    claim = claim_of(CALL, zip(labels, layouts, strict=True), ordered=True)
+    claim = claim_of(CALL, zip(labels, specs, strict=True), ordered=True)
     members: list[list[int]] = []
     filling: dict[object, tuple[list[int], int]] = {}
-    for position in itertools.compress(range(len(layouts)), present):
-        shape, dtype, device = layouts[position].spec
+    for position in itertools.compress(range(len(specs)), present):
+        shape, dtype, device = specs[position].array
         positions, room = filling.get((dtype, device), ([], -1))
         if math.prod(shape) > room:
             positions, room = [], MOST_ELEMENTS
             members.append(positions)
         positions.append(position)
         filling[dtype, device] = positions, room - math.prod(shape)
-    buckets = [_bucket(each, [layouts[i].spec for i in each], ranks) for each in members]
+    buckets = [_bucket(each, [specs[i].array for i in each], ranks) for each in members]
     return claim._replace(gradients=gradients), buckets

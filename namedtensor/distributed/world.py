@@ -23,7 +23,7 @@ from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator, set_rank
-from ..named.spec import Layout, layout_of
+from ..named.spec import TensorSpec, tensor_spec
 from ..named.state import refuse_if_frozen, with_gradients
 from ..named.tracing import axis, expr, labelled
 from ..optim.arguments import distinct_leaves
@@ -43,8 +43,8 @@ class _Rank(Dim):
 
 
 @functools.lru_cache(256)
-def _claim(call: str, layout: Layout) -> Claim:
-    return claim_of(call, [("the tensor", layout)])
+def _claim(call: str, spec: TensorSpec) -> Claim:
+    return claim_of(call, [("the tensor", spec)])
 
 
 @operation(name="gather")
@@ -100,7 +100,7 @@ class World:
         """This rank's equal, consecutive share of `x` along `dim`."""
         size = self._size("shard", x, dim)
         if self._link:
-            agree(self._link, _claim(f"shard({name_of(dim)})", x._layout), x.device)
+            agree(self._link, _claim(f"shard({name_of(dim)})", x._spec), x.device)
         if size % self.size:
             raise SizeError(
                 f"shard({name_of(dim)}): {size!r} does not divide among {self.size} ranks. "
@@ -134,7 +134,7 @@ class World:
             return state
         tensors = flat.tensors
         keys = sorted(tensors)
-        claim = claim_of(call, [(key, tensors[key]._layout) for key in keys])
+        claim = claim_of(call, [(key, tensors[key]._spec) for key in keys])
         self._link.agree(claim._replace(keys=(*keys, *sorted(flat.numbers))))
         for key in keys:  # One at a time, to need no room for a second copy of them all.
             received = self._exchanged(self._link, "broadcast", call, tensors[key].detach())
@@ -148,8 +148,8 @@ class World:
         tensors = distinct_leaves(collectives.CALL, parameters)
         if self._link is None:
             return
-        layouts = tuple([x._layout for x in tensors])
-        claim, planned = collectives.plan(layouts, with_gradients(tensors), self.size)
+        specs = tuple([x._spec for x in tensors])
+        claim, planned = collectives.plan(specs, with_gradients(tensors), self.size)
         if not planned:
             agree(self._link, claim, tensors[0].device)
         leaves: list[Any] = [x._edge for x in tensors]
@@ -194,7 +194,7 @@ class World:
         except NamedTensorError:
             # Ranks whose tensors do fit are waiting, and must hear of it too.
             if self._link and isinstance(x, Named) and (isinstance(dim, Dim) or is_dim(dim)):
-                agree(self._link, _claim(f"{name}({name_of(dim)})", x._layout), x.device)
+                agree(self._link, _claim(f"{name}({name_of(dim)})", x._spec), x.device)
             raise
         return size
 
@@ -205,11 +205,11 @@ class World:
     def _exchanged(self, link: Link, kind: Kind, call: str, x: Any) -> Any:
         """An exchange that keeps the order of `x`'s dims, though ranks may differ in it."""
         sent = _ordered(x.detach(), sorted(x.dims, key=full_name))
-        dims, spec = sent.dims, sent._layout.spec
-        value = exchange(link, kind, _claim(call, sent._layout), sent, spec)
+        dims, spec = sent.dims, sent._spec.array
+        value = exchange(link, kind, _claim(call, sent._spec), sent, spec)
         if kind != "gather":
-            return _ordered(tensor_of(layout_of(dims, spec), value), x.dims)
-        stacked = layout_of((_Rank, *dims), spec._replace(shape=(self.size, *spec.shape)))
+            return _ordered(tensor_of(tensor_spec(dims, spec), value), x.dims)
+        stacked = tensor_spec((_Rank, *dims), spec._replace(shape=(self.size, *spec.shape)))
         return _ordered(tensor_of(stacked, value), (_Rank, *x.dims))
 
     def _summed(self, call: str, x: AnyTensor) -> AnyTensor:
@@ -235,12 +235,12 @@ def _with_gradient(
     call: str, x: AnyTensor, result: AnyTensor, backward: Callable[[AnyTensor], AnyTensor]
 ) -> AnyTensor:
     """Each rank's `x` reaches every rank's result, so its gradient is a sum over the ranks."""
-    layout = result._layout
+    spec = result._spec
 
     def pull(grad: Variable, out: Variable, operands: Sequence[Variable]) -> list[Variable]:
-        return [backward(tensor_of(layout, grad._value, grad._edge))]
+        return [backward(tensor_of(spec, grad._value, grad._edge))]
 
-    Custom(call, pull, [x._layout.spec], layout.spec, ENGINE).attach([x], result)
+    Custom(call, pull, [x._spec.array], spec.array, ENGINE).attach([x], result)
     return result
 
 

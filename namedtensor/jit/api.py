@@ -45,7 +45,7 @@ class Compiled(Generic[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         """Run the function."""
-        if thread.mode.recorder is not None:
+        if thread.mode.tracer is not None:
             return self._function(*args, **kwargs)  # It becomes a part of the caller's program.
         if self._frozen:
             return self._replayed(args, kwargs)
@@ -64,7 +64,7 @@ class Compiled(Generic[P, R_co]):
         """Sizes have been changing, so run eagerly unless these ones have come to stay."""
         tensors: list[Named] = []
         outline((args, kwargs), tensors)
-        signature = tuple([x._layout for x in tensors])
+        signature = tuple([x._spec for x in tensors])
         if signature not in self._steady:
             if len(self._sightings) > 4096:
                 self._sightings.clear()

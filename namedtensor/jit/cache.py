@@ -12,25 +12,25 @@ from ..core.interpreter import quiet
 from ..core.ir import HOST, Expr, Graph, drop_marker, in_order, placeholder
 from ..core.primitives.creation import FULL, full
 from ..core.primitives.indexing import SLICE, UPDATE
-from ..core.primitives.pointwise import BOUNDED
+from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.values import Value, data_of
 from ..core.writing import unshared
 from ..fork import no_fork
 
-Step: TypeAlias = tuple[Any, ...]
+Equation: TypeAlias = tuple[Any, ...]
 """`(function, slot of its first result, *slots of its operands)`.
 
 Slots number the values in the order that they appear. One that no step fills is an input.
 """
 
-Key: TypeAlias = tuple[tuple[Step, ...], tuple[int, ...], tuple[int, ...]]
+Key: TypeAlias = tuple[tuple[Equation, ...], tuple[int, ...], tuple[int, ...]]
 """All that a program depends on: the steps, the slots still wanted, and those it may overwrite."""
 
 
-def graph_of(steps: Sequence[Step], wanted: Sequence[int]) -> tuple[list[int], Graph]:
+def graph_of(steps: Sequence[Equation], wanted: Sequence[int]) -> tuple[list[int], Graph]:
     """The slots that are inputs, and the runnable graph from those to the slots `wanted`.
 
-    After those outputs come the checks that none of them needs, which must be heard all the same.
+    After those outputs come the checks that none of them needs, which must raise all the same.
     """
     exprs: dict[int, Expr] = {}
     inputs = []
@@ -43,7 +43,7 @@ def graph_of(steps: Sequence[Step], wanted: Sequence[int]) -> tuple[list[int], G
     outputs = [exprs[slot] for slot in wanted]
     needed = set(in_order(outputs))
     unused = (x for x in in_order(exprs.values(), needed) if x not in needed)
-    outputs += [x for x in unused if x.primitive is BOUNDED]
+    outputs += [x for x in unused if x.primitive is BOUNDS_CHECK]
     return inputs, Graph([exprs[slot] for slot in inputs], outputs, drop_marker)
 
 
@@ -92,7 +92,7 @@ def difference(old: Key, new: Key) -> str:
     return "other results are kept than before"
 
 
-def _described(step: Step) -> str:
+def _described(step: Equation) -> str:
     arrays = (x for x in step[0].graph.inputs if x.device != HOST)
     return (
         f"{step[0].name} on {', '.join(f'{x.dtype}{list(x.shape)}' for x in arrays) or 'nothing'}"
@@ -113,7 +113,7 @@ class Entry:
 
     def __init__(self, key: Key, values: Sequence[Value], earlier: Entry | None = None) -> None:
         with no_fork:
-            from ..compiler.pipeline import lower
+            from ..compiler.pipeline import compile_graph
 
         began = time.perf_counter()
         steps, self.wanted, overwritten = key
@@ -132,8 +132,8 @@ class Entry:
         self._owners, self._devices = owners_of(graph, donated), [x.device for x in graph.inputs]
         self.is_repeatable = not donated and not any(x.primitive.has_effect for x in graph.nodes)
         """It leaves its inputs and all else as they were, so a run of it can be thrown away."""
-        self.may_fail = any(node.primitive is BOUNDED for node in graph.nodes)
-        self.program = lower(with_starts(graph, starts), frozenset(donated))
+        self.may_fail = any(node.primitive is BOUNDS_CHECK for node in graph.nodes)
+        self.program = compile_graph(with_starts(graph, starts), frozenset(donated))
         self.kinship = _kinship(key)
         self.seconds = time.perf_counter() - began
         self.reused = earlier is not None

@@ -18,7 +18,7 @@ from ..core.writing import forced, overwrite, swap
 from ..errors import FrozenError
 from ..named.base import Named, tensor_of
 from ..named.pytree import map_tensors
-from ..named.spec import Layout
+from ..named.spec import TensorSpec
 from .cache import Programs
 from .recording import Recording, publish
 
@@ -27,11 +27,11 @@ class Before(NamedTuple):
     """A cell as the body first met it."""
 
     value: Any
-    layout: Any
+    spec: Any
     leaf: Leaf | None
 
 
-class Watcher(Recording):
+class FrozenRecording(Recording):
     """Never runs by itself, and refuses what a replay could not repeat."""
 
     is_frozen = True
@@ -58,7 +58,7 @@ class Watcher(Recording):
         if type(edge) is list and edge[1] < self._began:
             self.older.append((edge, edge[2]))
         leaf = edge if type(edge) is Leaf else None
-        self._before[cell] = Before(value, getattr(cell, "_layout", None), leaf)
+        self._before[cell] = Before(value, getattr(cell, "_spec", None), leaf)
         self.staged[cell] = value
 
     def slot_of(self, cell: Cell) -> int:
@@ -96,7 +96,7 @@ class Watcher(Recording):
         self.preparations.append(prepare)
 
     @override
-    def revealing(self) -> NoReturn:
+    def materializing(self) -> NoReturn:
         self.refuse("reads a tensor's value", "Return the tensor, and read it outside.")
 
     @override
@@ -115,7 +115,7 @@ class Watcher(Recording):
     @override
     def force(self, value: Pending) -> None:
         if thread.mode.transaction is self:
-            self.revealing()
+            self.materializing()
         super().force(value)
 
     def give_up(self) -> None:
@@ -149,10 +149,10 @@ _NO_GRADIENT = Refusal(
 
 
 class _Result:
-    """A returned tensor: its layout, the slot of its value, and whether it had a gradient."""
+    """A returned tensor: its spec, the slot of its value, and whether it had a gradient."""
 
-    def __init__(self, layout: Layout, slot: int, had_edge: bool) -> None:
-        self.layout, self.slot, self.had_edge = layout, slot, had_edge
+    def __init__(self, spec: TensorSpec, slot: int, had_edge: bool) -> None:
+        self.spec, self.slot, self.had_edge = spec, slot, had_edge
 
 
 def cells_of(tensors: Sequence[Named]) -> list[Any]:
@@ -160,7 +160,7 @@ def cells_of(tensors: Sequence[Named]) -> list[Any]:
     return [*tensors, *[x._edge for x in tensors if type(x._edge) is Leaf]]
 
 
-def _stand_in(x: Named) -> Named:
+def _argument_copy(x: Named) -> Named:
     """A copy with a value of its own, to tell an argument from the same tensor read as a global."""
     edge = x._edge
     if type(edge) is Leaf:
@@ -168,7 +168,7 @@ def _stand_in(x: Named) -> Named:
         edge._value = None if gradient is None else value_of(gradient.data)
     elif edge is not None:
         edge = [_NO_GRADIENT, next_position(), ()]
-    return tensor_of(x._layout, value_of(x._value.data), edge)
+    return tensor_of(x._spec, value_of(x._value.data), edge)
 
 
 class Replay:
@@ -186,63 +186,63 @@ class Replay:
         programs: Programs,
     ) -> None:
         self._name = name
-        watcher = Watcher(programs, name)
-        stand_ins: list[Named] = []
+        recording = FrozenRecording(programs, name)
+        copies: list[Named] = []
 
         def substitute(x: Named) -> Named:
-            stand_ins.append(_stand_in(x))
-            return stand_ins[-1]
+            copies.append(_argument_copy(x))
+            return copies[-1]
 
         def describe(x: Named) -> _Result:
-            return _Result(x._layout, watcher.slot_of(x), x._edge is not None)
+            return _Result(x._spec, recording.slot_of(x), x._edge is not None)
 
         args, kwargs = map_tensors(substitute, arguments)
-        given = cells_of(stand_ins)
+        given = cells_of(copies)
         for cell in given:
-            watcher.touch(cell, cell._value)
+            recording.touch(cell, cell._value)
         try:
-            self._results = watcher.run_body(
+            self._results = recording.run_body(
                 lambda: map_tensors(describe, body(*args, **kwargs)), (), {}
             )
         except FrozenError:
-            watcher.abandon()
+            recording.abandon()
             raise
         except BaseException:
-            watcher.give_up()
+            recording.give_up()
             raise
         self._given = len(given)
-        self._compile(watcher, programs)
-        watcher.slots.clear()  # It is in a cycle, and would keep the first call from donating.
+        self._compile(recording, programs)
+        recording.slots.clear()  # It is in a cycle, and would keep the first call from donating.
         self._prepare()
 
-    def _compile(self, watcher: Watcher, programs: Programs) -> None:
-        before, after = watcher.outcome()
-        if any(node[2] is not saved for node, saved in watcher.older):
+    def _compile(self, recording: FrozenRecording, programs: Programs) -> None:
+        before, after = recording.outcome()
+        if any(node[2] is not saved for node, saved in recording.older):
             _NO_GRADIENT.pull((), None)
         cells = list(before)
         numbers = {id(cell): number for number, cell in enumerate(cells)}
         self._state = cells[self._given :]
-        self._settings = list(watcher.settings.values())
-        self._preparations = watcher.preparations
+        self._settings = list(recording.settings.values())
+        self._preparations = recording.preparations
         writes = {
-            numbers[id(cell)]: None if value is None else self._slot_written(watcher, value)
+            numbers[id(cell)]: None if value is None else self._slot_written(recording, value)
             for cell, value in after.items()
         }
         del after
-        self._refuse_escapes(watcher)
+        self._refuse_escapes(recording)
         returned: list[_Result] = []
         map_tensors(returned.append, self._results, _Result)
         kept = {x.slot for x in returned} | {slot for slot in writes.values() if slot is not None}
-        values = list(watcher.slots)
-        wanted = [slot for slot in sorted(kept) if watcher.is_pending(values[slot])]
+        values = list(recording.slots)
+        wanted = [slot for slot in sorted(kept) if recording.is_pending(values[slot])]
         holders: dict[int, list[int]] = {}
         for number, was in enumerate(before.values()):
-            if was.value in watcher.slots:
-                holders.setdefault(watcher.slots[was.value], []).append(number)
+            if was.value in recording.slots:
+                holders.setdefault(recording.slots[was.value], []).append(number)
         updated = {s: held[0] for s, held in holders.items() if writes.get(held[0]) is not None}
         overwritten = [slot for slot in updated if slot not in kept]
-        key = tuple(watcher.steps), tuple(wanted), tuple(sorted(overwritten))
-        entry = programs.find(key, values, insist=True) if watcher.steps else None
+        key = tuple(recording.steps), tuple(wanted), tuple(sorted(overwritten))
+        entry = programs.find(key, values, insist=True) if recording.steps else None
         self._entry = entry
         self._passed = sorted(kept.difference(wanted))
         sources = [*(entry.inputs if entry else ()), *self._passed]
@@ -250,7 +250,7 @@ class Replay:
         """For each input, the number of the cell that holds it, or else the constant itself."""
         self._sharing = [held for held in holders.values() if len(held) > 1]
         replaced = [(i, updated[slot]) for i, slot in enumerate(sources) if slot in updated]
-        self._set_guards(before, watcher, set(writes))
+        self._set_guards(before, recording, set(writes))
         self._pick_olds = picker([position for position, _ in replaced])
         # Cells that replace an input come first, then other tensors, and so do their values.
         first = [number for _, number in replaced]
@@ -272,15 +272,17 @@ class Replay:
             entry is None or entry.is_repeatable
         )
 
-    def _set_guards(self, before: dict[Any, Before], watcher: Watcher, rebound: set[int]) -> None:
+    def _set_guards(
+        self, before: dict[Any, Before], recording: FrozenRecording, rebound: set[int]
+    ) -> None:
         cells = list(before)
         self._forms = [
-            (cell, before[cell].layout, before[cell].leaf)
+            (cell, before[cell].spec, before[cell].leaf)
             for cell in self._state
             if isinstance(cell, Named)
         ]
         self._leaves = [leaf for _, _, leaf in self._forms if leaf is not None]
-        self._cleared = [n for n, cell in enumerate(cells) if id(cell) in watcher.cleared]
+        self._cleared = [n for n, cell in enumerate(cells) if id(cell) in recording.cleared]
         self._gradients = [
             (number, before[cell].value is None)
             for number, cell in enumerate(cells)
@@ -289,16 +291,16 @@ class Replay:
         self._rebound = rebound
         self._numbers = {id(cell): n for n, cell in enumerate(cells) if n >= self._given}
 
-    def _slot_written(self, watcher: Watcher, value: Value) -> int:
-        if value not in watcher.slots:
-            watcher.refuse("sets a tensor, a learning rate or a seed from Python values")
-        return watcher.slots[value]
+    def _slot_written(self, recording: FrozenRecording, value: Value) -> int:
+        if value not in recording.slots:
+            recording.refuse("sets a tensor, a learning rate or a seed from Python values")
+        return recording.slots[value]
 
-    def _refuse_escapes(self, watcher: Watcher) -> None:
-        if watcher.in_use():
+    def _refuse_escapes(self, recording: FrozenRecording) -> None:
+        if recording.in_use():
             gc.collect()
-        if watcher.in_use():
-            watcher.refuse(
+        if recording.in_use():
+            recording.refuse(
                 "stores a new tensor outside itself",
                 "Return it, or write into one that exists, as in self.state.copy_(new).",
             )
@@ -308,14 +310,14 @@ class Replay:
             prepare()
 
     def fits(self, given: list[Any]) -> bool:
-        """Whether the modes, layouts and gradients that the body saw are still the same."""
+        """Whether the modes, specs and gradients that the body saw are still the same."""
         for owner, attribute, setting in self._settings:
             if getattr(owner, attribute) != setting:
                 return False
         self._prepare()
-        for cell, layout, leaf in self._forms:
+        for cell, spec, leaf in self._forms:
             edge = cell._edge
-            if cell._layout is not layout or (edge if type(edge) is Leaf else None) is not leaf:
+            if cell._spec is not spec or (edge if type(edge) is Leaf else None) is not leaf:
                 return False
         cells = given + self._state
         for number, unset in self._gradients:
@@ -336,7 +338,7 @@ class Replay:
             values = uninterrupted(self._overwrite, cells)
 
         def build(result: _Result) -> Named:
-            tensor = tensor_of(result.layout, values[self._outputs[result.slot]])
+            tensor = tensor_of(result.spec, values[self._outputs[result.slot]])
             if result.had_edge:
                 edges = [cell._edge for cell in given if isinstance(cell, Named)]
                 tensor._edge = [_NO_GRADIENT, next_position(), (), *edges, *self._leaves]

@@ -12,8 +12,8 @@ from typing_extensions import override
 from ..compiler.eager import ENGINE
 from ..core.autograd.backward import accumulate
 from ..core.function import Function
-from ..core.ir import Spec
-from ..core.mode import Mode, outside, recording, thread
+from ..core.ir import ArraySpec
+from ..core.mode import Mode, outside, thread, tracing
 from ..core.primitives.casts import cast, transfer
 from ..core.signals import uninterrupted
 from ..core.values import Cell, Edge, Leaf, Pending, Value, Variable, data_of, run
@@ -144,7 +144,7 @@ class Recording(Trace):
     def preparing(self, prepare: Callable[[], None]) -> None:
         """Nothing to do, since the body runs on every call."""
 
-    def revealing(self) -> None:
+    def materializing(self) -> None:
         """Nothing to do: a pending value runs the recording by itself."""
 
     def screen(self, function: Function, slots: Sequence[int], values: Sequence[Value]) -> None:
@@ -223,12 +223,12 @@ class Recording(Trace):
             self.updated[cell] = start
             return
         function, first, *operands = self.steps[position := self.producer(slot)]
-        if layout := getattr(cell, "_layout", None):  # A generator moves to where it last drew.
-            spec = function.graph.inputs[slot - first].spec
-            (start,) = outside(_converted, old, layout.spec, spec)
-            with recording(self):
-                spec = self.spec_of(latest) or layout.spec
-                (self.staged[cell],) = _converted(latest, spec, layout.spec)
+        if spec := getattr(cell, "_spec", None):  # A generator moves to where it last drew.
+            array_spec = function.graph.inputs[slot - first].spec
+            (start,) = outside(_converted, old, spec.array, array_spec)
+            with tracing(self):
+                array_spec = self.spec_of(latest) or spec.array
+                (self.staged[cell],) = _converted(latest, array_spec, spec.array)
         operands[slot - first] = slots.setdefault(start, len(slots))
         self.steps[position], self.updated[cell] = (function, first, *operands), old
 
@@ -294,12 +294,12 @@ def publish(values: dict[Any, Any], leaves: Sequence[Any]) -> None:
     swap([*values], [*values.values()])
 
 
-def _converted(value: Value, source: Spec, target: Spec) -> Sequence[Value]:
+def _converted(value: Value, source: ArraySpec, target: ArraySpec) -> Sequence[Value]:
     return (value,) if source == target else run(_conversion(source, target), (value,))
 
 
 @functools.lru_cache(64)
-def _conversion(source: Spec, target: Spec) -> Function:
+def _conversion(source: ArraySpec, target: ArraySpec) -> Function:
     return Function.trace(
         "to", lambda x: transfer(cast(x, target.dtype), target.device), [source], ENGINE
     )

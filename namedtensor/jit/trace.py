@@ -12,11 +12,11 @@ from typing import Any
 from ..compiler.cost_model import LARGE
 from ..core.function import Function
 from ..core.interpreter import quiet
-from ..core.ir import HOST, Spec
+from ..core.ir import HOST, ArraySpec
 from ..core.values import Pending, Value
 from ..core.writing import await_overwrites
 from ..dtypes import Floating
-from .cache import Step
+from .cache import Equation
 
 _FIRST_RESULT = operator.itemgetter(1)
 
@@ -25,7 +25,7 @@ class Trace:
     """Steps, and the slots of their values. It computes a result only if someone reads it."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Equation] = []
         self.slots: dict[Value, int] = {}
 
     def is_pending(self, value: Value | None) -> bool:
@@ -46,12 +46,12 @@ class Trace:
         """The position of the step that fills a slot."""
         return bisect.bisect(self.steps, slot, key=_FIRST_RESULT) - 1
 
-    def spec_of(self, value: Value) -> Spec | None:
+    def spec_of(self, value: Value) -> ArraySpec | None:
         """The spec of a value, if it is one of this trace's results."""
         if not self.is_pending(value):
             return None
         function, first, *_ = self.steps[self.producer(self.slots[value])]
-        spec: Spec = function.graph.outputs[self.slots[value] - first].spec
+        spec: ArraySpec = function.graph.outputs[self.slots[value] - first].spec
         return spec
 
     def force(self, value: Pending) -> None:
@@ -66,7 +66,7 @@ class Trace:
             run_steps(steps, values, arrays, (slot,))
             value.data = arrays[slot]
 
-    def behind(self, slots: Iterable[int], is_needed: Callable[[int], bool]) -> list[Step]:
+    def behind(self, slots: Iterable[int], is_needed: Callable[[int], bool]) -> list[Equation]:
         """The steps that lead to some slots, in order, going back only through those needed."""
         found: set[int] = set()
         waiting = list(slots)
@@ -98,7 +98,7 @@ class Abandoned(Trace):
 
 
 def run_steps(
-    steps: Sequence[Step],
+    steps: Sequence[Equation],
     values: Sequence[Value],
     arrays: dict[int, Any],
     kept: Container[int] | None = None,

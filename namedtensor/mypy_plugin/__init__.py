@@ -1,7 +1,7 @@
 """The mypy plugin: `plugins = ["namedtensor.mypy_plugin"]`.
 
 It knows no operation. It finds the rule that a signature names (`marks`), turns the types of a
-call into tokens and the rule's result into a type (`translation`), and reports refusals (`calls`).
+call into abstract values and the rule's result into a type (`translation`), and reports refusals (`calls`).
 Calls that have no rule, but would lose a type, are in `functions`, `compiled` and `scalars`.
 """
 
@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from mypy import plugin, types
+import mypy.plugin
+from mypy import types
 from mypy.erasetype import erase_typevars
 from mypy.nodes import (
     ARG_STAR,
@@ -35,7 +36,7 @@ from .functions import (
     call_wrapped,
     check_signature,
     could_bind_twice,
-    has_segment,
+    has_variadic,
     is_by_name,
     remember_wrapped,
 )
@@ -62,7 +63,7 @@ _PACKAGE = Path(__file__).parent.parent
 _OVERLOADS = "namedtensor.named.overloads"
 
 
-class NamedTensorPlugin(plugin.Plugin):
+class NamedTensorPlugin(mypy.plugin.Plugin):
     """Infers and checks the dims and dtype of every operation that names a rule."""
 
     def set_modules(self, modules: dict[str, MypyFile]) -> None:
@@ -74,7 +75,7 @@ class NamedTensorPlugin(plugin.Plugin):
     def _own_digest(self) -> str:
         return digest(*sorted([*_PACKAGE.glob("rules/*.py"), *_PACKAGE.glob("mypy_plugin/*.py")]))
 
-    def report_config_data(self, ctx: plugin.ReportConfigContext) -> object:
+    def report_config_data(self, ctx: mypy.plugin.ReportConfigContext) -> object:
         """What a module's cached results depend on, besides the interfaces that it imports."""
         path = SOURCES[ctx.id] = Path(ctx.path)
         if path.suffix != ".py" or not path.is_file():
@@ -84,13 +85,13 @@ class NamedTensorPlugin(plugin.Plugin):
 
     def get_type_analyze_hook(
         self, fullname: str
-    ) -> Callable[[plugin.AnalyzeTypeContext], Type] | None:
+    ) -> Callable[[mypy.plugin.AnalyzeTypeContext], Type] | None:
         """Read the rule in `Annotated[...]`."""
         return analyze_annotated if fullname in types.ANNOTATED_TYPE_NAMES else None
 
     def get_customize_class_mro_hook(
         self, fullname: str
-    ) -> Callable[[plugin.ClassDefContext], None] | None:
+    ) -> Callable[[mypy.plugin.ClassDefContext], None] | None:
         """Uncover the real methods of NamedTensor."""
         return _drop_overloads if fullname == TENSOR else None
 
@@ -119,7 +120,7 @@ class NamedTensorPlugin(plugin.Plugin):
             is_nested
             or (isinstance(node, Decorator | Var) and is_by_name(node.type))
             or (definition and could_bind_twice(definition.signature))
-            or (definition and has_segment(definition.signature))
+            or (definition and has_variadic(definition.signature))
         ):
             return functools.partial(check_signature, name)
         return None
@@ -134,7 +135,9 @@ class NamedTensorPlugin(plugin.Plugin):
     get_method_signature_hook = get_function_signature_hook
     get_method_hook = get_function_hook
 
-    def get_attribute_hook(self, fullname: str) -> Callable[[plugin.AttributeContext], Type] | None:
+    def get_attribute_hook(
+        self, fullname: str
+    ) -> Callable[[mypy.plugin.AttributeContext], Type] | None:
         """Apply the rule to a property."""
         node = self._find(fullname)
         getter = node.items[0] if isinstance(node, OverloadedFuncDef) and node.items else node
@@ -162,7 +165,7 @@ class NamedTensorPlugin(plugin.Plugin):
         return operation_of(definition, self.modules) if definition else None
 
 
-def _drop_overloads(ctx: plugin.ClassDefContext) -> None:
+def _drop_overloads(ctx: mypy.plugin.ClassDefContext) -> None:
     info = ctx.cls.info
     info.mro = [base for base in info.mro if base.module_name != _OVERLOADS]
     info.bases = [base for base in info.bases if base.type.module_name != _OVERLOADS]
@@ -181,7 +184,7 @@ def _loosened(operation: Operation, ctx: SignatureContext) -> CallableType:
     """The implementation's signature, without variables that mypy would solve from the context."""
     definition = operation.definition
     signature = definition.signature
-    if isinstance(ctx, plugin.MethodSigContext) and definition.owner:
+    if isinstance(ctx, mypy.plugin.MethodSigContext) and definition.owner:
         through_class = isinstance(ctx.type, types.FunctionLike | types.TypeType)
         if definition.is_class_method or not (through_class or definition.is_static):
             signature = bind_self(signature, ctx.type, definition.is_class_method)

@@ -71,7 +71,7 @@ def check_call(operation: Operation, ctx: CallContext) -> Type:
                 positional += passed
             elif kind == nodes.ARG_STAR2:
                 named = zip(ctx.arg_names[formal], passed, strict=True)
-                keywords |= {key: tokens for key, tokens in named if key}
+                keywords |= {key: avals for key, avals in named if key}
             elif kind.is_positional():
                 positional.append(passed[0] if passed else [rules.OMITTED])
             elif passed and name:
@@ -109,12 +109,12 @@ def _arguments_by_formal(
                 # mypy lists a starred tuple once for each item that a parameter receives.
                 items = unpacked.setdefault(expression, list(whole.items))
                 if kind == nodes.ARG_STAR:
-                    passed += map(translator.tokens, items)
+                    passed += map(translator.avals, items)
                     items.clear()
                 elif not items or isinstance(items[0], types.UnpackType):
                     passed.append([rules.UNKNOWN])
                 else:
-                    passed.append(translator.tokens(items.pop(0)))
+                    passed.append(translator.avals(items.pop(0)))
         yield passed
 
 
@@ -133,9 +133,9 @@ def _result(
         )
     rule = operation.load_rule()
     results: dict[Any, None] = {}
-    for tokens in combinations([*positional, *keywords.values()]):
-        named = dict(zip(keywords, tokens[len(positional) :], strict=True))
-        results[rules.evaluate(rule, operation.name, tokens[: len(positional)], named)] = None
+    for avals in combinations([*positional, *keywords.values()]):
+        named = dict(zip(keywords, avals[len(positional) :], strict=True))
+        results[rules.evaluate(rule, operation.name, avals[: len(positional)], named)] = None
     # `Self`, or any other type variable, already says more than a rule can.
     if isinstance(get_proper_type(operation.definition.signature.ret_type), types.TypeVarType):
         return declared

@@ -42,7 +42,7 @@ def could_bind_twice(signature: CallableType) -> bool:
     )
 
 
-def has_segment(signature: CallableType) -> bool:
+def has_variadic(signature: CallableType) -> bool:
     """Whether the function takes a tensor, and has a variable for any number of dims."""
     return any(isinstance(each, types.TypeVarTupleType) for each in signature.variables) and any(
         any(_tensors_in(formal)) for formal in signature.arg_types
@@ -62,7 +62,7 @@ def _may_be_unknown(ctx: SignatureContext) -> bool:
     )
 
 
-def _with_unknown_segments(signature: CallableType) -> CallableType:
+def _with_unknown_variadics(signature: CallableType) -> CallableType:
     solution: Solution = {
         each.id: each.tuple_fallback.copy_modified(args=[ANY])
         for each in signature.variables
@@ -76,8 +76,8 @@ def check_signature(name: str, ctx: SignatureContext) -> CallableType:
     """The signature that this call is held to."""
     signature = ctx.default_signature
     any_order = is_by_name(signature)
-    if not any_order and has_segment(signature) and _may_be_unknown(ctx):
-        return _with_unknown_segments(signature)  # mypy would fail to solve for them.
+    if not any_order and has_variadic(signature) and _may_be_unknown(ctx):
+        return _with_unknown_variadics(signature)  # mypy would fail to solve for them.
     if not any_order and not could_bind_twice(signature):
         return signature
 
@@ -122,7 +122,7 @@ def _match_dims(
         else {}
     )
     for formal, expressions in enumerate(ctx.args):
-        members = translator.tokens(ctx.default_signature.arg_types[formal])
+        members = translator.avals(ctx.default_signature.arg_types[formal])
         for annotated in members:
             # Under `by_name`, variables that only a container holds are left unknown.
             is_container = isinstance(annotated, tuple | rules.Many) and not match.any_order
@@ -133,7 +133,7 @@ def _match_dims(
                 options = [rules.UNKNOWN]
                 if not kinds.get(expression, nodes.ARG_POS).is_star():
                     with translator.checker.msg.filter_errors():
-                        options = translator.tokens(ctx.api.get_expression_type(expression))
+                        options = translator.avals(ctx.api.get_expression_type(expression))
                 for passed in options:
                     if is_container:
                         tensors += [(formal, *pair) for pair in _items(annotated, passed)]

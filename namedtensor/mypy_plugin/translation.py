@@ -1,4 +1,4 @@
-"""Between mypy's types and the tokens that rules work on."""
+"""Between mypy's types and the abstract values that rules work on."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from .. import dtypes, rules
 from ..dims import Dim, DimMeta, is_twin, twin
 from ..dtypes import DType, DTypeMeta
 from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
-from ..rules.abstract import dim_stand_in, dtype_stand_in, leaves
+from ..rules.abstract import dim_variable, dtype_variable, leaves
 from .marks import marked
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"
@@ -34,9 +34,9 @@ _NUMBERS = {rules.BOOL: "builtins.bool", rules.INT: "builtins.int", rules.FLOAT:
 _NUMPY_FAMILIES = {"floating": "float", "signedinteger": "int", "unsignedinteger": "uint"}
 _BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.CONCRETE}
 
-# A union has a token for each member, and the rule runs on each.
+# A union has an abstract value for each member, and the rule runs on each.
 Alternatives = list[Any]
-Token = TypeVar("Token")
+Aval = TypeVar("Aval")
 
 
 def combinations(parts: Sequence[Alternatives]) -> list[tuple[Any, ...]]:
@@ -75,7 +75,7 @@ class Translator:
         self._types: dict[object, Type] = {}
 
     def argument(self, expression: nodes.Expression, typ: Type) -> Alternatives:
-        """The tokens for an argument, whose spelling may say more than its type."""
+        """The abstract values for an argument, whose spelling may say more than its type."""
         # mypy joins the items of `[x, w]`, which loses their dims.
         if isinstance(expression, nodes.ListExpr | nodes.TupleExpr) and not any(
             isinstance(item, nodes.StarExpr) for item in expression.items
@@ -91,53 +91,53 @@ class Translator:
         if isinstance(expression, nodes.TempNode) and isinstance(self.context, nodes.OpExpr):
             left = self.checker.lookup_type_or_none(self.context.left)
             expression = self.context.left if left == typ else expression
-        tokens = self.tokens(typ)
+        avals = self.avals(typ)
         # mypy solves a generic call, such as `list(xs)`, from a parameter that takes any tensor.
-        if isinstance(expression, _SOLVED_FROM_CONTEXT) and _is_partly_unknown(tokens):
+        if isinstance(expression, _SOLVED_FROM_CONTEXT) and _is_partly_unknown(avals):
             with self.checker.msg.filter_errors():
-                tokens = self.tokens(self.checker.get_expression_type(expression))
-        return [rules.FLOAT] if tokens == [rules.INT_OR_FLOAT] and _is_float(expression) else tokens
+                avals = self.avals(self.checker.get_expression_type(expression))
+        return [rules.FLOAT] if avals == [rules.INT_OR_FLOAT] and _is_float(expression) else avals
 
     def receiver(self, typ: Type, owner: nodes.TypeInfo | None) -> Alternatives:
-        """The tokens for `self` in a method of `owner`."""
+        """The abstract values for `self` in a method of `owner`."""
         typ = get_proper_type(typ)
         if not isinstance(typ, Instance) or is_tensor(typ) or owner is None:
-            return self.tokens(typ)
+            return self.avals(typ)
         tensor = self._lookup(TENSOR)
         if tensor is not None and tensor.has_base(owner.fullname):
             return [rules.as_tensor(UNKNOWN)]
         arguments = map_instance_to_supertype(typ, owner).args
-        return [rules.Layer(each) for each in combinations(list(map(self.tokens, arguments)))]
+        return [rules.Layer(each) for each in combinations(list(map(self.avals, arguments)))]
 
-    def tokens(self, typ: Type) -> Alternatives:
-        """The tokens for a value of type `typ`."""
+    def avals(self, typ: Type) -> Alternatives:
+        """The abstract values for a value of type `typ`."""
         typ = get_proper_type(typ)
         if isinstance(typ, types.UnionType):
-            members = [token for item in typ.relevant_items() for token in self.tokens(item)]
+            members = [aval for item in typ.relevant_items() for aval in self.avals(item)]
             return list(dict.fromkeys(members)) or [UNKNOWN]
         if isinstance(typ, Instance):
             return self._instance(typ)
         if isinstance(typ, types.TupleType):
-            return combinations(list(map(self.tokens, typ.items)))
+            return combinations(list(map(self.avals, typ.items)))
         if isinstance(typ, types.LiteralType):
             is_word = typ.fallback.type.fullname in ("builtins.bool", "builtins.str")
-            return [typ.value] if is_word else self.tokens(typ.fallback)
+            return [typ.value] if is_word else self.avals(typ.fallback)
         if isinstance(typ, types.NoneType):
             return [None]
         if isinstance(typ, types.UnpackType):
             run = get_proper_type(typ.type)
             if isinstance(run, Instance) and isinstance(
-                layer := _only(self.tokens(run.args[0])), rules.Function
+                layer := _only(self.avals(run.args[0])), rules.Callee
             ):
                 return [rules.Many(layer)]
-            segment = self.dim(typ)
-            return [UNKNOWN if segment is ANY_DIMS else rules.Sized(segment)]
+            variadic = self.dim(typ)
+            return [UNKNOWN if variadic is ANY_DIMS else rules.Sized(variadic)]
         if isinstance(typ, types.TypeVarType):
             if has_base(typ.upper_bound, DIM):
                 return [rules.Sized(self.dim(typ))]
             if has_base(typ.upper_bound, DTYPE):
                 return [self.dtype(typ)]
-            return self.tokens(typ.upper_bound)
+            return self.avals(typ.upper_bound)
         if isinstance(typ, types.TypeType):
             return [self._class(typ.item, is_exact=False)]
         if isinstance(typ, types.FunctionLike):
@@ -151,7 +151,7 @@ class Translator:
         if info.has_base(TENSOR):
             return [self.tensor(typ)]
         if typ.last_known_value is not None:
-            return self.tokens(typ.last_known_value)
+            return self.avals(typ.last_known_value)
         if info.has_base(DIM):
             return [rules.Sized(self.dim(typ))]
         if info.has_base(DTYPE):
@@ -172,7 +172,7 @@ class Translator:
                 info.fullname == "typing.Sequence"
             ):
                 sequence = next(each for each in info.mro if each.fullname == "typing.Sequence")
-                items = self.tokens(map_instance_to_supertype(typ, sequence).args[0])
+                items = self.avals(map_instance_to_supertype(typ, sequence).args[0])
                 item = rules.BOOL if items == [True, False] else _only(items)
                 return [rules.Many(item)]
             if name == "namedtensor.distributions.Distribution":
@@ -182,7 +182,7 @@ class Translator:
         return [self._function(typ) if info.get("__call__") else UNKNOWN]
 
     def _class(self, instance: Type, is_exact: bool) -> Any:
-        """The token for the class of `instance` or, unless `is_exact`, for any subclass."""
+        """The abstract value for the class of `instance` or, unless `is_exact`, for any subclass."""
         if has_base(instance, DIM):
             dim = self.dim(instance)
             return UNKNOWN if dim is ANY_DIMS else dim
@@ -191,9 +191,9 @@ class Translator:
         dtype = self.dtype(instance)
         if is_exact or dtype not in (DType, dtypes.Floating, dtypes.Integer):
             return dtype
-        return self._remember(dtype_stand_in(dtype.__name__, dtype), instance)
+        return self._remember(dtype_variable(dtype.__name__, dtype), instance)
 
-    def _function(self, callee: Type) -> rules.Function:
+    def _function(self, callee: Type) -> rules.Callee:
         def apply(*arguments: object) -> Any:
             actuals: list[nodes.Expression] = [
                 nodes.TempNode(self.type_of(each, ANY), context=self.context) for each in arguments
@@ -203,12 +203,12 @@ class Translator:
                 nodes.TempNode(callee), actuals, [nodes.ARG_POS] * count, [None] * count
             )
             call.set_line(self.context)
-            return _only(self.tokens(result_of_call(self.checker, callee, call)))
+            return _only(self.avals(result_of_call(self.checker, callee, call)))
 
-        return self._remember(rules.Function(apply), callee)
+        return self._remember(rules.Callee(apply), callee)
 
     def tensor(self, typ: Instance) -> TensorType:
-        """The token for a NamedTensor. One unknown dim makes them all unknown."""
+        """The abstract value for a NamedTensor. One unknown dim makes them all unknown."""
         if typ.type.fullname != TENSOR:
             typ = map_instance_to_supertype(typ, self._info(TENSOR))
         dims = tuple(map(self.dim, typ.args[1:]))
@@ -227,10 +227,12 @@ class Translator:
             dim = cast(Name, DimMeta(info.name.partition("@")[0], (Dim,), namespace))
             return self._remember(dim, Instance(info, []))
         if isinstance(typ, types.TypeVarType):
-            variable = dim_stand_in(typ.name, _key(typ), "variable", self._twinned_by(typ))
+            variable = dim_variable(typ.name, _key(typ), "variable", self._twinned_by(typ))
             return self._remember(variable, typ)
         if isinstance(typ, types.UnpackType) and isinstance(typ.type, types.TypeVarTupleType):
-            return self._remember(dim_stand_in(f"*{typ.type.name}", _key(typ.type), "segment"), typ)
+            return self._remember(
+                dim_variable(f"*{typ.type.name}", _key(typ.type), "variadic"), typ
+            )
         return ANY_DIMS
 
     def _twinned_by(self, variable: types.TypeVarType) -> str:
@@ -253,62 +255,62 @@ class Translator:
             return cast(type[DType], getattr(dtypes, typ.type.name))
         if isinstance(typ, types.TypeVarType):
             bound = self.dtype(typ.upper_bound)
-            stand_in = dtype_stand_in(typ.name, DType if bound is ANY_DTYPE else bound, _key(typ))
-            return self._remember(stand_in, typ)
+            variable = dtype_variable(typ.name, DType if bound is ANY_DTYPE else bound, _key(typ))
+            return self._remember(variable, typ)
         return ANY_DTYPE
 
-    def _remember(self, token: Token, typ: Type) -> Token:
-        self._types[token] = typ
-        return token
+    def _remember(self, aval: Aval, typ: Type) -> Aval:
+        self._types[aval] = typ
+        return aval
 
-    def type_of(self, token: object, declared: Type) -> Type:
+    def type_of(self, aval: object, declared: Type) -> Type:
         """The type for a rule's result. Whatever it leaves open is as `declared`."""
         shape = get_proper_type(declared)
-        if isinstance(token, TensorType) and types.NoneType() in _members(shape):
-            return make_simplified_union([self.type_of(token, ANY), types.NoneType()])
-        if isinstance(shape, types.AnyType) and isinstance(token, rules.Many):
-            return self.checker.named_generic_type("builtins.list", [self.type_of(token.item, ANY)])
-        if isinstance(token, rules.Scalar) and token in _NUMBERS:
-            return self.checker.named_type(_NUMBERS[token])
-        if isinstance(token, TensorType):
+        if isinstance(aval, TensorType) and types.NoneType() in _members(shape):
+            return make_simplified_union([self.type_of(aval, ANY), types.NoneType()])
+        if isinstance(shape, types.AnyType) and isinstance(aval, rules.Many):
+            return self.checker.named_generic_type("builtins.list", [self.type_of(aval.item, ANY)])
+        if isinstance(aval, rules.Scalar) and aval in _NUMBERS:
+            return self.checker.named_type(_NUMBERS[aval])
+        if isinstance(aval, TensorType):
             return Instance(
-                self._info(TENSOR), list(map(self.type_argument, (token.dtype, *token.dims)))
+                self._info(TENSOR), list(map(self.type_argument, (aval.dtype, *aval.dims)))
             )
-        if isinstance(token, rules.ByName):
-            function = get_proper_type(self._types[token.function])
+        if isinstance(aval, rules.ByName):
+            function = get_proper_type(self._types[aval.function])
             if isinstance(function, types.CallableType):
                 return function.copy_modified(fallback=marked(function.fallback, "by_name"))
-        if isinstance(token, rules.Sized):
-            return self.type_argument(token.name) if token.name is not ANY_DIMS else declared
-        if isinstance(token, DimMeta | DTypeMeta) and token is not ANY_DIMS:
-            return types.TypeType.make_normalized(self.type_argument(token))
-        if isinstance(token, rules.Many) and isinstance(shape, Instance) and len(shape.args) == 1:
-            return shape.copy_modified(args=[self.type_of(token.item, shape.args[0])])
-        if isinstance(token, tuple):
-            if isinstance(shape, types.TupleType) and len(shape.items) == len(token):
-                return shape.copy_modified(items=list(map(self.type_of, token, shape.items)))
+        if isinstance(aval, rules.Sized):
+            return self.type_argument(aval.name) if aval.name is not ANY_DIMS else declared
+        if isinstance(aval, DimMeta | DTypeMeta) and aval is not ANY_DIMS:
+            return types.TypeType.make_normalized(self.type_argument(aval))
+        if isinstance(aval, rules.Many) and isinstance(shape, Instance) and len(shape.args) == 1:
+            return shape.copy_modified(args=[self.type_of(aval.item, shape.args[0])])
+        if isinstance(aval, tuple):
+            if isinstance(shape, types.TupleType) and len(shape.items) == len(aval):
+                return shape.copy_modified(items=list(map(self.type_of, aval, shape.items)))
             if isinstance(shape, Instance) and shape.type.fullname == "builtins.list":
-                items = [self.type_of(item, shape.args[0]) for item in token]
+                items = [self.type_of(item, shape.args[0]) for item in aval]
                 return shape.copy_modified(args=[make_simplified_union(items)])
             fallback = self.checker.named_generic_type("builtins.tuple", [ANY])
-            return types.TupleType([self.type_of(item, ANY) for item in token], fallback)
+            return types.TupleType([self.type_of(item, ANY) for item in aval], fallback)
         return declared
 
     def with_any_dims(self, tensor: Instance) -> Instance:
         """`tensor` with its dtype alone."""
         return tensor.copy_modified(args=[tensor.args[0], self.type_argument(ANY_DIMS)])
 
-    def type_argument(self, token: type) -> Type:
+    def type_argument(self, aval: type) -> Type:
         """A dim or a dtype as a type argument."""
-        if token in self._types:
-            return self._types[token]
-        if token is ANY_DTYPE:
+        if aval in self._types:
+            return self._types[aval]
+        if aval is ANY_DTYPE:
             return ANY
-        if token is ANY_DIMS:
+        if aval is ANY_DIMS:
             return types.UnpackType(self.checker.named_generic_type("builtins.tuple", [ANY]))
-        if is_twin(token):
-            return Instance(self._info(TWIN), [self.type_argument(token.of)])
-        return Instance(self._info(f"{token.__module__}.{token.__qualname__}"), [])
+        if is_twin(aval):
+            return Instance(self._info(TWIN), [self.type_argument(aval.of)])
+        return Instance(self._info(f"{aval.__module__}.{aval.__qualname__}"), [])
 
     def _lookup(self, fullname: str) -> nodes.TypeInfo | None:
         symbol = lookup_fully_qualified(fullname, self.checker.modules)

@@ -10,16 +10,16 @@ from ..core.values import Edge, Leaf, Value, Variable
 from ..dims import Dim
 from ..dtypes import Floating
 from ..errors import DTypeError
-from .spec import Layout
+from .spec import TensorSpec
 
 INDEXED = object()
 
 
 class Named(Variable):
-    """A variable with a layout. Every instance is a `NamedTensor`."""
+    """A variable with a spec. Every instance is a `NamedTensor`."""
 
-    __slots__ = ("_layout", "_origin")
-    _layout: Layout
+    __slots__ = ("_origin", "_spec")
+    _spec: TensorSpec
     _origin: object
     """Set only where a write to a view can go on: a gradient's leaf, or `INDEXED` for `x[key]`."""
     _concrete: ClassVar[Any]
@@ -32,17 +32,17 @@ class Named(Variable):
         >>> nt.zeros(Batch(2), Seq(3)).dims
         (Batch, Seq)
         """
-        return self._layout.dims
+        return self._spec.dims
 
     @property
     def ndim(self) -> int:
         """The number of dims."""
-        return len(self._layout.dims)
+        return len(self._spec.dims)
 
     @property
     def device(self) -> str:
         """Where the values are: `"cpu"`, `"cuda"` (the first GPU), `"cuda:1"` and so on."""
-        return self._layout.spec.device
+        return self._spec.array.device
 
     @property
     def requires_grad(self) -> bool:
@@ -72,18 +72,18 @@ DimLike: TypeAlias = type[Dim] | Dim
 DimsLike: TypeAlias = DimLike | tuple[DimLike, ...]
 
 
-def tensor_of(layout: Layout, value: Value, edge: Edge = None) -> AnyTensor:
+def tensor_of(spec: TensorSpec, value: Value, edge: Edge = None) -> AnyTensor:
     """Put a tensor together from its parts."""
     tensor: AnyTensor = Named._concrete()
-    tensor._layout, tensor._value, tensor._edge = layout, value, edge
+    tensor._spec, tensor._value, tensor._edge = spec, value, edge
     return tensor
 
 
-def new_leaf(layout: Layout) -> Leaf:
+def new_leaf(spec: TensorSpec) -> Leaf:
     """The edge of a tensor that collects its own gradient."""
-    if not issubclass(layout.spec.dtype, Floating):
+    if not issubclass(spec.array.dtype, Floating):
         raise DTypeError(
-            f"requires_grad=True needs a floating dtype, but the tensor is {layout.spec.dtype}. "
+            f"requires_grad=True needs a floating dtype, but the tensor is {spec.array.dtype}. "
             "Pass dtype=Float32."
         )
-    return Leaf(layout.spec)
+    return Leaf(spec.array)

@@ -9,36 +9,38 @@ from ..dims import DimMeta
 from ..errors import NamedTensorError
 from .base import Named
 from .signature import OWN_KEYS
-from .tracing import token
+from .tracing import aval_of
 
 _MOST_VERDICTS = 4096
-_verdicts: dict[object, Any] = {}
+_result_types: dict[object, Any] = {}
 
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
     """Apply a rule to real arguments, for an operation that has no plan to remember it in."""
-    # Tokens are slow to make and to hash, so the commonest have something stand for them.
+    # Abstract values are slow to make and to hash, so the commonest have something stand for them.
     parts: list[object] = [rule, name, len(args), *kwargs]
     for argument in (*args, *kwargs.values()) if kwargs else args:
         kind = type(argument)
         if kind in OWN_KEYS:
             parts.append(argument)
         elif isinstance(argument, Named):
-            parts.append(argument._layout.token_key)
+            parts.append(argument._spec.aval_key)
         elif kind is int or kind is float or type(kind) is DimMeta:
             parts.append((type, kind))
         else:
-            parts.append(rules.abstract.tokenize(token(argument)))
+            parts.append(rules.abstract.abstractify(aval_of(argument)))
     key = tuple(parts)
-    verdict = _verdicts.get(key, _verdicts)
-    if verdict is _verdicts:
-        verdict = rules.evaluate(rule, name, token(args), {k: token(x) for k, x in kwargs.items()})
-        if len(_verdicts) >= _MOST_VERDICTS:
-            _verdicts.clear()
+    result_type = _result_types.get(key, _result_types)
+    if result_type is _result_types:
+        result_type = rules.evaluate(
+            rule, name, aval_of(args), {k: aval_of(x) for k, x in kwargs.items()}
+        )
+        if len(_result_types) >= _MOST_VERDICTS:
+            _result_types.clear()
         # A function is new on every call, and remembering it would keep its tensors alive.
-        if rules.Function not in map(type, args):
-            _verdicts[key] = verdict
-    return verdict
+        if rules.Callee not in map(type, args):
+            _result_types[key] = result_type
+    return result_type
 
 
 class naming_the_call:
@@ -53,5 +55,7 @@ class naming_the_call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None and isinstance(error, NamedTensorError | ValueError | IndexError):
             name, args, kwargs = self._call
-            call = rules.describe_call(name, token(args), {k: token(v) for k, v in kwargs.items()})
+            call = rules.describe_call(
+                name, aval_of(args), {k: aval_of(v) for k, v in kwargs.items()}
+            )
             error.args = (f"{call}: {error}",)

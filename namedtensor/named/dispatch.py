@@ -4,7 +4,7 @@
     def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
         return labelled(composites.softmax(floats(self), axis(self, dim)), self.dims)
 
-The body runs once for each combination of layouts and settings, on tensors that hold expressions
+The body runs once for each combination of specs and settings, on tensors that hold expressions
 (see `symbolic`), and what it built is then replayed as one function. So a body is pure: it sees no
 values, and uses no tensor that was not passed to it, alone or in a tuple or list. It may call other
 operations on its tensors. Every other argument is a hashable setting, except that a number passed
@@ -21,7 +21,7 @@ from typing import Any, TypeVar, overload
 from ..core.autograd.tape import apply, apply_binary, apply_many, apply_unary
 from ..core.values import Leaf
 from .base import INDEXED, AnyTensor, Named, Number, Operand, new_leaf
-from .plan_cache import Cut, Plan, PlanCache, remember
+from .plan_cache import IsView, Plan, PlanCache, remember
 from .signature import OWN_KEYS, as_number
 from .writes import goes_to_a_name, write_results, write_to_gradient
 
@@ -32,16 +32,16 @@ def _results(plan: Plan, operands: list[Named]) -> Any:
     if plan.limits:
         plan.check_numbers(operands)
     if plan.several:
-        results = [Named._concrete() for _ in plan.layouts]
+        results = [Named._concrete() for _ in plan.specs]
         apply(plan.function, operands, results)
-        for i, layout in enumerate(plan.layouts):
-            results[i]._layout = layout
+        for i, spec in enumerate(plan.specs):
+            results[i]._spec = spec
         return tuple(results)
     result = Named._concrete()
-    result._layout = plan.layout
+    result._spec = plan.spec
     apply_many(plan.function, operands, result)
     if plan.makes_leaf:
-        result._edge = new_leaf(plan.layout)
+        result._edge = new_leaf(plan.spec)
     return result
 
 
@@ -60,7 +60,7 @@ def _method(operation: PlanCache) -> Callable[..., Any]:
 
     def method(self: Named, *args: Any, **kwargs: Any) -> Any:
         try:
-            plan = plans.get((self._layout, args)) if plans and not kwargs else None
+            plan = plans.get((self._spec, args)) if plans and not kwargs else None
         except TypeError:
             plan = None
         if plan is None:
@@ -70,9 +70,9 @@ def _method(operation: PlanCache) -> Callable[..., Any]:
                 return operation.nested((self, *args), kwargs, operands)
             if kwargs or not (plan.unary and OWN_KEYS.issuperset(map(type, args))):
                 return _results(plan, operands)
-            remember(plans, (self._layout, args), plan)
+            remember(plans, (self._spec, args), plan)
         result = Named._concrete()
-        result._layout = plan.layout
+        result._spec = plan.spec
         apply_unary(plan.function, self, result)
         return result
 
@@ -85,7 +85,7 @@ def _binary(operation: PlanCache) -> Callable[..., Any]:
 
     def method(self: Named, other: Any) -> Any:
         operand: Any = other if isinstance(other, Named) else as_number(other)
-        plan = None if operand is None else plans.get((self._layout, operand._layout))
+        plan = None if operand is None else plans.get((self._spec, operand._spec))
         if plan is None:
             operands: list[Named] = []
             plan = operation.find((self, other), {}, operands)
@@ -93,11 +93,11 @@ def _binary(operation: PlanCache) -> Callable[..., Any]:
                 return operation.nested((self, other), {}, operands)
             if operand is None or plan.several:
                 return _results(plan, operands)
-            remember(plans, (self._layout, operand._layout), plan)
+            remember(plans, (self._spec, operand._spec), plan)
         if plan.limits:
             plan.check_numbers((self, operand))
         result = Named._concrete()
-        result._layout = plan.layout
+        result._spec = plan.spec
         apply_binary(plan.function, self, operand, result)
         return result
 
@@ -107,20 +107,20 @@ def _binary(operation: PlanCache) -> Callable[..., Any]:
 @overload
 def operation(body: F, /) -> F: ...
 @overload
-def operation(*, name: str | None = None, cut: Cut = False) -> Callable[[F], F]: ...
-def operation(body: Any = None, /, *, name: str | None = None, cut: Cut = False) -> Any:
-    """Make an operation. Errors call it `name`. A result that is `cut` refuses writes.
+def operation(*, name: str | None = None, view: IsView = False) -> Callable[[F], F]: ...
+def operation(body: Any = None, /, *, name: str | None = None, view: IsView = False) -> Any:
+    """Make an operation. Errors call it `name`. A result that is a `view` refuses writes.
 
     A body returns a tensor or a tuple of them. A `requires_grad` keyword is honoured for it.
     """
     if body is None:
-        return functools.partial(operation, name=name, cut=cut)
+        return functools.partial(operation, name=name, view=view)
     code = body.__code__
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     shortcut = _method if parameters[:1] == ("self",) else _general
     if parameters == ("self", "other") and body.__annotations__["other"] in _OPERANDS:
         shortcut = _binary
-    return functools.update_wrapper(shortcut(PlanCache(body, name, cut, writes=False)), body)
+    return functools.update_wrapper(shortcut(PlanCache(body, name, view, writes=False)), body)
 
 
 _OPERANDS: tuple[object, ...] = (AnyTensor, Number, Operand)
@@ -134,13 +134,13 @@ def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F
     """
 
     def decorate(body: Any) -> Any:
-        operation = PlanCache(body, name, cut=False, writes=True)
+        operation = PlanCache(body, name, view=False, writes=True)
 
         anew = _general(operation)
 
         @functools.wraps(body)
         def update(target: Any, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(target, Named) and target._layout.cut:
+            if isinstance(target, Named) and target._spec.is_view:
                 origin = getattr(target, "_origin", None)
                 if origin is INDEXED and augmented and not goes_to_a_name(sys._getframe(1)):
                     return anew(target, *args, **kwargs)

@@ -19,7 +19,7 @@ from ..compiler.eager import ENGINE
 from ..composites.random import GOLDEN
 from ..core.function import Function
 from ..core.interceptor import random_key
-from ..core.ir import Spec
+from ..core.ir import ArraySpec
 from ..core.mode import outside, thread
 from ..core.values import current, run, value_of
 from ..core.writing import write
@@ -27,17 +27,17 @@ from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
 from .dispatch import operation
 from .loading import Stateful
-from .spec import layout_of
+from .spec import tensor_spec
 from .state import convert, frozen_recording
 from .tracing import expr, labelled
 
 R = TypeVar("R")
 
-_ON_THE_CPU = layout_of((), Spec((), UInt64, "cpu"))
+_ON_THE_CPU = tensor_spec((), ArraySpec((), UInt64, "cpu"))
 
 
 @functools.cache
-def _advance(spec: Spec, is_staged: bool) -> Function:
+def _advance(spec: ArraySpec, is_staged: bool) -> Function:
     """A staged draw also gives its key, as another thread may take the one that it has read."""
     return Function.trace("random()", lambda x: [x + GOLDEN, *[x] * is_staged], [spec], ENGINE)
 
@@ -88,22 +88,26 @@ class Generator(Stateful):
         """
         state, mode = self.state, thread.mode
         transaction = mode.transaction
-        if transaction is not None or device != state._layout.spec.device:
+        if transaction is not None or device != state._spec.array.device:
             self._prepare(device)
         while True:  # Another thread may draw meanwhile, and move the state to do so.
-            layout, old = state._layout, current(state)
-            if transaction and (spec := transaction.spec_of(old)) and spec != layout.spec:
-                layout = layout_of((), spec)
-            elif layout is not state._layout:
+            spec, old = state._spec, current(state)
+            if (
+                transaction
+                and (array_spec := transaction.spec_of(old))
+                and array_spec != spec.array
+            ):
+                spec = tensor_spec((), array_spec)
+            elif spec is not state._spec:
                 continue
-            new, *read = run(_advance(layout.spec, transaction is not None), [old], [state])
+            new, *read = run(_advance(spec.array, transaction is not None), [old], [state])
             if write([state], [new], [old]):
                 break
-        key = tensor_of(layout, old := read[0] if read else old)
+        key = tensor_of(spec, old := read[0] if read else old)
         try:
-            key = key if device == layout.spec.device else key.to(device)
+            key = key if device == spec.array.device else key.to(device)
             key = _of_rank(key, _rank) if per_rank and _rank else key
-            return sample(key if mode.recorder is None else random_key(key))
+            return sample(key if mode.tracer is None else random_key(key))
         except BaseException:
             write([state], [old], [new])
             raise
@@ -175,7 +179,7 @@ def _before_fork() -> None:
 def _in_forked_child() -> None:
     for generator, turn in vars(_forking).pop("turns"):
         if generator._branches:
-            generator.state._layout = _ON_THE_CPU
+            generator.state._spec = _ON_THE_CPU
             outside(generator.seed, _hashed(generator._origin, _rank, turn))
 
 

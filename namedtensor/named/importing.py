@@ -12,7 +12,7 @@ from ..backends import Array, backend_for, dtype_of, numpy_dtype
 from ..compiler.cost_model import LARGE
 from ..compiler.eager import copier
 from ..core.interpreter import quiet
-from ..core.ir import Shape, Spec
+from ..core.ir import ArraySpec, Shape
 from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
@@ -22,7 +22,7 @@ from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .limits import require_representable
 from .ops.creation import spec_of
-from .spec import Layout, layout_of
+from .spec import TensorSpec, tensor_spec
 
 _DEEPEST = 64
 _NUMBERS = {bool, int, float}
@@ -54,14 +54,14 @@ def tensor(
 def named_array(array: Array, dims: Sequence[DimLike], requires_grad: bool = False) -> AnyTensor:
     """A tensor that takes over an array from `as_array`."""
     device = "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
-    layout = _layout_for(tuple(dims), array.shape, array.dtype, device)
-    return tensor_of(layout, value_of(array), new_leaf(layout) if requires_grad else None)
+    spec = _spec_for(tuple(dims), array.shape, array.dtype, device)
+    return tensor_of(spec, value_of(array), new_leaf(spec) if requires_grad else None)
 
 
 @functools.lru_cache(1024)
-def _layout_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> Layout:
+def _spec_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> TensorSpec:
     require_fit(shape, dims)
-    return layout_of(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
+    return tensor_spec(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
 
 
 def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:
@@ -103,10 +103,10 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
         return target.upload(np.asarray(on_host, order="C"))
     is_usable = array.dtype == stored and getattr(array.flags, "aligned", True)
     # A recorded operation reads its operands later, when a loop may have refilled the array.
-    if is_usable and not (copy or thread.mode.recorder):
+    if is_usable and not (copy or thread.mode.tracer):
         return source.borrow(array)
     if is_usable and array.size >= LARGE and source.device == "cpu":
-        return quiet().run(copier(Spec(array.shape, own, "cpu")), array)
+        return quiet().run(copier(ArraySpec(array.shape, own, "cpu")), array)
     return quiet().run(source.bind(_converted), array, stored)
 
 

@@ -17,7 +17,7 @@ from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named, tensor_of
 from .importing import host_array
-from .spec import layout_of
+from .spec import tensor_spec
 from .state import snapshot
 
 
@@ -49,7 +49,7 @@ def offered(value: Any) -> Source:
     """A tensor, or anything that NumPy takes for an array, as a source."""
     if isinstance(value, Named):
         tensor: Any = value
-        return Source(tensor.dims, tensor._layout.spec.shape, tensor.dtype, tensor.detach)
+        return Source(tensor.dims, tensor._spec.array.shape, tensor.dtype, tensor.detach)
     array = host_array(value, Float64)
     try:
         return Source(None, array.shape, dtype_of(array.dtype), array.copy)
@@ -89,7 +89,7 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
     problems: list[NamedTensorError] = []
     try:
         shape = [source.shape[axis] for axis in order_of(source, target.dims, by_position)]
-        if tuple(shape) != target._layout.spec.shape:
+        if tuple(shape) != target._spec.array.shape:
             found = listed(dim(size) for dim, size in zip(target.dims, shape, strict=True))
             problems.append(CheckpointSizeError(f"has {found}, not {listed(target.shape)}"))
     except CheckpointDimError as error:
@@ -105,10 +105,10 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
 
 
 def _value(source: Source, target: AnyTensor, by_position: bool) -> Value:
-    """The source's values in the target's layout, row-major."""
+    """The source's values in the target's spec, row-major."""
     data, order = source.read(), order_of(source, target.dims, by_position)
     if isinstance(data, np.ndarray):
-        array = np.asarray(data.transpose(order), numpy_dtype(target._layout.spec.dtype), order="C")
+        array = np.asarray(data.transpose(order), numpy_dtype(target._spec.array.dtype), order="C")
         return value_of(backend_for(target.device).upload(array))
     ordered: Any = data.permute(*[data.dims[axis] for axis in order]) if order else data
     value: Value = ordered.astype(target.dtype).to(target.device).clone()._value
@@ -154,8 +154,8 @@ class Loading:
     def read(self, key: str) -> AnyTensor:
         """A source that fits its target, as a new tensor like that one."""
         target = self.targets[key]
-        layout = layout_of(target.dims, target._layout.spec)
-        return tensor_of(layout, _value(self.sources[key], target, self.by_position))
+        spec = tensor_spec(target.dims, target._spec.array)
+        return tensor_of(spec, _value(self.sources[key], target, self.by_position))
 
     def commit(self) -> None:
         """Give each target the values under its key, or raise one error with every mismatch."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .. import rules
-from ..cache import remembered
+from ..cache import cached_property
 from ..compiler.eager import ENGINE
 from ..core.function import Function
 from ..core.ir import HOST, Expr, Graph, placeholder
@@ -18,24 +18,24 @@ from .base import Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .limits import limits_of
 from .signature import Signature, rule_of, split, substitute
-from .spec import Layout, layout_of
-from .tracing import expr, labelled, token
+from .spec import TensorSpec, tensor_spec
+from .tracing import aval_of, expr, labelled
 
-Cut: TypeAlias = bool | Callable[..., bool]
-"""Whether an operation's results are cut from its operand, or how to tell from its arguments."""
+IsView: TypeAlias = bool | Callable[..., bool]
+"""Whether an operation's results are views of its operand, or how to tell from its arguments."""
 
 
 class Plan:
-    """An operation for arguments of one key: the function to call, and its results' layouts."""
+    """An operation for arguments of one key: the function to call, and its results' specs."""
 
-    __slots__ = ("function", "layout", "layouts", "limits", "makes_leaf", "several", "unary")
+    __slots__ = ("function", "limits", "makes_leaf", "several", "spec", "specs", "unary")
 
     def __init__(
-        self, function: Function, layouts: Sequence[Layout], several: bool, makes_leaf: bool
+        self, function: Function, specs: Sequence[TensorSpec], several: bool, makes_leaf: bool
     ) -> None:
         self.function = function
-        self.layouts = layouts
-        self.layout: Any = layouts[0] if layouts else None
+        self.specs = specs
+        self.spec: Any = specs[0] if specs else None
         self.makes_leaf = makes_leaf
         self.limits = limits_of(function.graph)
         self.several = several
@@ -53,65 +53,65 @@ class Plan:
 class Planner:
     """Makes the plans of one operation."""
 
-    def __init__(self, body: Callable[..., Any], name: str, cut: Cut, writes: bool) -> None:
+    def __init__(self, body: Callable[..., Any], name: str, view: IsView, writes: bool) -> None:
         self.body = body
         self.name = name
-        self.cut = cut
+        self.view = view
         self.writes = writes
 
-    @remembered
+    @cached_property
     def signature(self) -> Signature:
         """Read on first use, to keep importing quick."""
         return Signature(self.body)
 
-    @remembered
+    @cached_property
     def rule(self) -> rules.Rule | None:
         """The rule in the body's return annotation. Operations that users never see need none."""
         return rule_of(self.body)
 
     def expected(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
-        """The rule's verdict, and the arguments as it saw them."""
+        """The rule's result type, and the arguments as it saw them."""
         try:
             positional, keywords = self.signature.for_rule(args, kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}() {error}") from None
-        verdict = check(self.rule, self.name, *positional, **keywords) if self.rule else None
-        return token(args[0]) if self.writes else verdict, positional, keywords
+        result_type = check(self.rule, self.name, *positional, **keywords) if self.rule else None
+        return aval_of(args[0]) if self.writes else result_type, positional, keywords
 
     def nested(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Any:
         """A call from another operation's body, which becomes a part of that one's graph."""
-        stand_ins = [x if isinstance(x._value, Expr) else _literal(x) for x in operands]
-        return self._traced(self.expected(args, kwargs)[0], args, kwargs, stand_ins)
+        tracers = [x if isinstance(x._value, Expr) else _literal(x) for x in operands]
+        return self._traced(self.expected(args, kwargs)[0], args, kwargs, tracers)
 
     def plan(self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]) -> Plan:
         """Check a call, and work out how to run it and all others like it."""
         expected, positional, keywords = self.expected(args, kwargs)
-        inputs: list[Any] = [placeholder(x._layout.spec) for x in operands]
-        stand_ins = [
-            tensor_of(Layout(x.dims, x._layout.spec, token=x._layout.token), value)
+        inputs: list[Any] = [placeholder(x._spec.array) for x in operands]
+        tracers = [
+            tensor_of(TensorSpec(x.dims, x._spec.array, aval=x._spec.aval), value)
             for x, value in zip(operands, inputs, strict=True)
         ]
         with naming_the_call(self.name, *positional, **keywords):
             _require_one_device(operands)
-            traced = self._traced(expected, args, kwargs, stand_ins)
+            traced = self._traced(expected, args, kwargs, tracers)
             several = isinstance(traced, tuple)
             results = traced if several else (traced,)
-            cut = self.cut if isinstance(self.cut, bool) else self.cut(*args, **kwargs)
-            layouts = [layout_of(x.dims, x._layout.spec, cut) for x in results]
+            view = self.view if isinstance(self.view, bool) else self.view(*args, **kwargs)
+            specs = [tensor_spec(x.dims, x._spec.array, view) for x in results]
             if makes_leaf := bool(kwargs.get("requires_grad")):
-                new_leaf(layouts[0])
-        call = rules.describe_call(self.name, token(positional), {})
+                new_leaf(specs[0])
+        call = rules.describe_call(self.name, aval_of(positional), {})
         function = Function(call, Graph(inputs, list(map(expr, results))), ENGINE)
-        return Plan(function, layouts, several, makes_leaf)
+        return Plan(function, specs, several, makes_leaf)
 
     def _traced(
         self,
         expected: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        stand_ins: Sequence[Named],
+        tracers: Sequence[Named],
     ) -> Any:
-        remaining, flags = iter(stand_ins), iter(self.signature.take_numbers(len(args), *kwargs))
+        remaining, flags = iter(tracers), iter(self.signature.take_numbers(len(args), *kwargs))
         args = [substitute(x, next(flags), remaining) for x in args]
         kwargs = {name: substitute(x, next(flags), remaining) for name, x in kwargs.items()}
         return _conformed(self.body(*args, **kwargs), expected)
@@ -120,8 +120,8 @@ class Planner:
 def _literal(number: Named) -> Named:
     """A number that one body passes to another is a constant."""
     assert number.device == HOST, "an operation's body may use only the tensors passed to it"
-    value: Any = full(number._value.data, number._layout.spec)
-    return tensor_of(Layout((), value.spec, token=number._layout.token), value)
+    value: Any = full(number._value.data, number._spec.array)
+    return tensor_of(TensorSpec((), value.spec, aval=number._spec.aval), value)
 
 
 def _require_one_device(operands: Sequence[Named]) -> None:
@@ -160,8 +160,10 @@ def remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
 class PlanCache(Planner):
     """A planner that remembers its plans."""
 
-    def __init__(self, body: Callable[..., Any], name: str | None, cut: Cut, writes: bool) -> None:
-        super().__init__(body, name or body.__name__, cut, writes)
+    def __init__(
+        self, body: Callable[..., Any], name: str | None, view: IsView, writes: bool
+    ) -> None:
+        super().__init__(body, name or body.__name__, view, writes)
         self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
         """By the count of arguments and the keywords: which take numbers, and the plans."""
 

@@ -22,7 +22,7 @@ from .base import AnyTensor, Named, Operand
 from .checks import naming_the_call
 from .dispatch import operation
 from .importing import as_array, named_array
-from .tracing import device_of, expr, labelled, token
+from .tracing import aval_of, device_of, expr, labelled
 
 DT = TypeVar("DT", bound=DType, covariant=True)
 
@@ -34,10 +34,10 @@ def _numbered(rank: int) -> rules.Dims:
 
 @operation(name="Tensor")
 def _positional(function: Callable[..., Expr], setting: Any, *operands: Operand) -> AnyTensor:
-    tokens = [rules.as_operand(token(operand)) for operand in operands]
-    dtype = rules.promote(*tokens)
+    avals = [rules.as_operand(aval_of(operand)) for operand in operands]
+    dtype = rules.promote(*avals)
     if function not in (_reshape, _permute):
-        rules.require_numeric(*tokens)
+        rules.require_numeric(*avals)
         dtype = rules.floating(dtype) if function is operator.truediv else dtype
     expressions = [convert(expr(operand), dtype, device_of(*operands)) for operand in operands]
     try:
@@ -63,7 +63,7 @@ def _permute(x: Expr, *axes: int) -> Expr:
 
 def _sum(x: Expr, *axes: int) -> Expr:
     over = np.lib.array_utils.normalize_axis_tuple(axes or range(x.rank), x.rank)
-    return reductions.total(convert(x, rules.accumulated(x.dtype), x.device), over)
+    return reductions.reduce_sum(convert(x, rules.accumulated(x.dtype), x.device), over)
 
 
 def _matmul(a: Expr, b: Expr) -> Expr:
@@ -107,7 +107,7 @@ class Tensor(Generic[DT]):
     @property
     def shape(self) -> tuple[int, ...]:
         """The size of each axis."""
-        return self._named._layout.spec.shape
+        return self._named._spec.array.shape
 
     @property
     def dtype(self) -> type[DT]:

@@ -43,10 +43,10 @@ def tensors_in(tree: Any) -> list[Any]:
 
 
 def outline(tree: Any, tensors: list[Named]) -> object:
-    """`tree` as a key, with layouts for its tensors, which are appended in `map_tensors`' order."""
+    """`tree` as a key, with specs for its tensors, which are appended in `map_tensors`' order."""
     if isinstance(tree, Named):
         tensors.append(tree)
-        return tree._layout
+        return tree._spec
     if isinstance(tree, tuple | list):
         return type(tree), *[outline(item, tensors) for item in tree]
     items = tree if isinstance(tree, dict) else _fields(tree)

@@ -13,13 +13,13 @@ from ..core.values import Value
 from ..dims import DimMeta
 from ..dtypes import DTypeMeta
 from .base import Named, Number, Operand
-from .spec import Layout
+from .spec import TensorSpec
 
 _NUMBERS = {
-    kind: Layout((), SCALAR_SPECS[kind], token=token)
-    for kind, token in ((bool, rules.BOOL), (int, rules.INT), (float, rules.FLOAT))
+    kind: TensorSpec((), SCALAR_SPECS[kind], aval=aval)
+    for kind, aval in ((bool, rules.BOOL), (int, rules.INT), (float, rules.FLOAT))
 }
-_HUGE_INT = Layout((), SCALAR_SPECS[float], token=rules.INT)
+_HUGE_INT = TensorSpec((), SCALAR_SPECS[float], aval=rules.INT)
 
 OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), type(...), str, rules.Layer})
 """The types of the settings that equal nothing of another type, and so are keys as they are."""
@@ -35,7 +35,7 @@ def as_number(value: Any) -> Named | None:
             kind = int
         elif isinstance(value, np.bool_):
             kind = bool
-        elif rules.abstract.tokenize(value) is rules.FLOAT and isinstance(
+        elif rules.abstract.abstractify(value) is rules.FLOAT and isinstance(
             value, numbers.Real | np.generic
         ):
             kind = float
@@ -43,9 +43,9 @@ def as_number(value: Any) -> Named | None:
             return None
         value = kind(value)
     number = Named()
-    number._layout, number._edge = _NUMBERS[kind], None
+    number._spec, number._edge = _NUMBERS[kind], None
     if kind is int and not -(1 << 63) <= value < 1 << 63:
-        number._layout, value = _HUGE_INT, float(value)
+        number._spec, value = _HUGE_INT, float(value)
     number._value = held = Value()
     held.data = value
     return number
@@ -60,7 +60,7 @@ def split(arguments: Sequence[Any], take_numbers: int, operands: list[Named]) ->
             key.append(argument)
         elif issubclass(kind, Named):
             operands.append(argument)
-            key.append(argument._layout)
+            key.append(argument._spec)
         elif type(kind) is DimMeta and not take_numbers & 1:
             key.append((kind, argument.real))
         elif issubclass(kind, _SEQUENCES):
@@ -70,24 +70,24 @@ def split(arguments: Sequence[Any], take_numbers: int, operands: list[Named]) ->
             key.append((slice, start, argument.stop, argument.step))
         elif take_numbers & 1 and (number := as_number(argument)) is not None:
             operands.append(number)
-            key.append(number._layout)
+            key.append(number._spec)
         else:
             key.append((kind, argument))  # With the type, since 1, 1.0 and True are all equal.
         take_numbers >>= 1
     return tuple(key)
 
 
-def substitute(argument: Any, takes_numbers: bool, stand_ins: Iterator[Named]) -> Any:
-    """The argument with each operand that `split` finds replaced by the next stand-in."""
+def substitute(argument: Any, takes_numbers: bool, tracers: Iterator[Named]) -> Any:
+    """The argument with each operand that `split` finds replaced by the next tracer."""
     if type(argument) in OWN_KEYS:
         return argument
     if isinstance(argument, Named):
-        return next(stand_ins)
+        return next(tracers)
     if isinstance(argument, _SEQUENCES):
-        return tuple([substitute(item, takes_numbers, stand_ins) for item in argument])
+        return tuple([substitute(item, takes_numbers, tracers) for item in argument])
     if takes_numbers and type(argument) is slice:
-        return slice(substitute(argument.start, True, stand_ins), argument.stop, argument.step)
-    return next(stand_ins) if takes_numbers and as_number(argument) is not None else argument
+        return slice(substitute(argument.start, True, tracers), argument.stop, argument.step)
+    return next(tracers) if takes_numbers and as_number(argument) is not None else argument
 
 
 def rule_of(function: Callable[..., Any], scope: hints.Scope | None = None) -> rules.Rule | None:

@@ -17,7 +17,7 @@ from ..core.values import Leaf, read
 from ..core.writing import swap, write
 from ..dtypes import DType
 from .base import AnyTensor, Named, new_leaf, tensor_of
-from .spec import layout_of
+from .spec import tensor_spec
 
 _by_id = WeakTable[int, Named]()
 _by_size: defaultdict[int, WeakTable[int, Named]] = defaultdict(WeakTable)
@@ -28,7 +28,7 @@ def register(tensor: Named) -> None:
     """Make a tensor a parameter for the rest of its life, frozen or not."""
     global _registrations
     if not is_registered(tensor):
-        for table in (_by_size[math.prod(tensor._layout.spec.shape)], _by_id):
+        for table in (_by_size[math.prod(tensor._spec.array.shape)], _by_id):
             table.add(id(tensor), tensor)
         _registrations += 1
 
@@ -60,7 +60,7 @@ Change = tuple[AnyTensor, type[DType], str]
 def convert(changes: Iterable[Change]) -> None:
     """Give each tensor, and its gradient, a dtype and a device: all at once, or on an error none.
 
-    It is never a part of a compiled program, since a layout cannot be staged.
+    It is never a part of a compiled program, since a spec cannot be staged.
     """
     due = [
         (x, dtype, device) for x, dtype, device in changes if (x.dtype, x.device) != (dtype, device)
@@ -78,10 +78,10 @@ def _converted(changes: Sequence[Change]) -> bool:
     for tensor, dtype, device in changes:
         new = tensor.detach().astype(dtype).to(device)
         values.append(new._value)
-        layout = layout_of(tensor.dims, new._layout.spec, tensor._layout.cut)
-        attributes.append((tensor, "_layout", layout))
+        spec = tensor_spec(tensor.dims, new._spec.array, tensor._spec.is_view)
+        attributes.append((tensor, "_spec", spec))
         if type(tensor._edge) is Leaf:
-            leaf, gradient = new_leaf(layout), tensor.grad
+            leaf, gradient = new_leaf(spec), tensor.grad
             leaf._value = None if gradient is None else gradient.astype(dtype).to(device)._value
             attributes.append((tensor, "_edge", leaf))
     return swap(tensors, values, olds, attributes)
@@ -89,10 +89,10 @@ def _converted(changes: Sequence[Change]) -> bool:
 
 def snapshot(tensors: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
     """The tensors, detached, as they all are at one moment, though another thread is training."""
-    if thread.mode.recorder is not None:
+    if thread.mode.tracer is not None:
         return {key: x.detach() for key, x in tensors.items()}
     held = zip(tensors.items(), read([*tensors.values()]), strict=True)
-    return {key: tensor_of(x._layout, value).detach() for (key, x), value in held}
+    return {key: tensor_of(x._spec, value).detach() for (key, x), value in held}
 
 
 def frozen_recording() -> Transaction | None:

@@ -16,13 +16,13 @@ from .ops.contraction import Contraction
 from .ops.conversion import Conversion
 from .ops.gradients import Gradients
 from .ops.indexing import Indexing
-from .ops.interop import Exchange
-from .ops.joining import Cutting
-from .ops.math import Pointwise
+from .ops.interop import Interop
+from .ops.joining import Splitting
+from .ops.math import Math
 from .ops.matrices import Triangles
 from .ops.reductions import Reductions
-from .ops.scatter import Placing
-from .ops.shape import Rearranging
+from .ops.scatter import Scatter
+from .ops.shape import Reshaping
 from .overloads import Overloads
 from .positional import Tensor, relabelled, unnamed
 from .tracing import axis
@@ -36,17 +36,17 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Overloads,
     Arithmetic,
     Comparison,
-    Pointwise,
+    Math,
     Activations,
     Reductions,
     Contraction,
-    Rearranging,
+    Reshaping,
     Triangles,
-    Cutting,
+    Splitting,
     Indexing,
-    Placing,
+    Scatter,
     Conversion,
-    Exchange,
+    Interop,
     Gradients,
     Generic[DT, *Dims],
 ):
@@ -65,12 +65,12 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     @property
     def dtype(self) -> type[DT]:
         """The dtype, such as `Float32`."""
-        return self._layout.spec.dtype  # type: ignore[return-value]
+        return self._spec.array.dtype  # type: ignore[return-value]
 
     @property
     def shape(self) -> tuple[*Dims]:
         """The dims with their sizes, so that `nt.zeros(*x.shape)` has the same ones."""
-        return self._layout.shape  # type: ignore[return-value]
+        return self._spec.shape  # type: ignore[return-value]
 
     def size(self, dim: type[D] | D) -> Annotated[D, rules.size]:
         """`dim` with the size that it has here.
@@ -78,11 +78,11 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
         >>> nt.zeros(Batch(2), Seq(3)).size(Seq)
         Seq(3)
         """
-        size: Any = self._layout.sizes.get(dim) if isinstance(dim, type) else None
+        size: Any = self._spec.sizes.get(dim) if isinstance(dim, type) else None
         if size is None:
             check(rules.size, "size", self, dim)
             with naming_the_call("size", dim):
-                size = self._layout.shape[axis(self, dim)]
+                size = self._spec.shape[axis(self, dim)]
         return size  # type: ignore[no-any-return]
 
     def unnamed(self) -> Tensor[DT]:

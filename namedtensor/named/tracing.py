@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from .. import rules
-from ..core.ir import HOST, Expr, Spec
+from ..core.ir import HOST, ArraySpec, Expr
 from ..core.primitives.casts import convert
 from ..core.primitives.creation import full
 from ..core.primitives.views import permute, reshape
@@ -15,7 +15,7 @@ from ..errors import SizeError
 from ..rules import Dims
 from .base import AnyTensor, DimLike, Named, tensor_of
 from .signature import as_number
-from .spec import Layout
+from .spec import TensorSpec
 
 
 def labelled(expression: Expr, dims: Iterable[DimLike]) -> AnyTensor:
@@ -24,7 +24,7 @@ def labelled(expression: Expr, dims: Iterable[DimLike]) -> AnyTensor:
     As a body's result it may have any order and dtype: it is brought to those of the rule.
     """
     value: Any = expression
-    return tensor_of(Layout(tuple(map(name_of, dims)), expression.spec), value)
+    return tensor_of(TensorSpec(tuple(map(name_of, dims)), expression.spec), value)
 
 
 def expr(x: object, dtype: type[DType] | None = None, device: str | None = None) -> Expr:
@@ -36,9 +36,9 @@ def expr(x: object, dtype: type[DType] | None = None, device: str | None = None)
 def axis(x: Named, dim: DimLike) -> int:
     """Where `dim` sits. If it comes with a size, that must be the size that it has there."""
     position = x.dims.index(name_of(dim))
-    if isinstance(dim, Dim) and dim != x._layout.shape[position]:
+    if isinstance(dim, Dim) and dim != x._spec.shape[position]:
         raise SizeError(
-            f"the tensor has {listed(x._layout.shape)}, not {dim!r}. "
+            f"the tensor has {listed(x._spec.shape)}, not {dim!r}. "
             f"Pass the bare name {type(dim)} to accept any size."
         )
     return position
@@ -51,21 +51,21 @@ def axes(x: Named, dims: Sequence[object]) -> tuple[int, ...]:
 
 def sizes_of(*operands: object) -> dict[type[Dim], int]:
     """The size of every dim among the operands, which must agree."""
-    holders: dict[type[Dim], Layout] = {}
-    for layout in (x._layout for x in operands if isinstance(x, Named)):
-        for dim in layout.dims:
-            first = holders.setdefault(dim, layout)
-            if first.sizes[dim] != layout.sizes[dim]:
-                stretch = 1 in (first.sizes[dim], layout.sizes[dim])
+    holders: dict[type[Dim], TensorSpec] = {}
+    for spec in (x._spec for x in operands if isinstance(x, Named)):
+        for dim in spec.dims:
+            first = holders.setdefault(dim, spec)
+            if first.sizes[dim] != spec.sizes[dim]:
+                stretch = 1 in (first.sizes[dim], spec.sizes[dim])
                 raise SizeError(
-                    f"{dim} has two sizes, in {listed(first.shape)} and {listed(layout.shape)}. "
+                    f"{dim} has two sizes, in {listed(first.shape)} and {listed(spec.shape)}. "
                     + (
                         f"Size 1 never stretches: drop the dim with squeeze({dim})."
                         if stretch
                         else "Slice or pad one side, or rename it if the two mean different things."
                     )
                 )
-    return {dim: int(layout.sizes[dim]) for dim, layout in holders.items()}
+    return {dim: int(spec.sizes[dim]) for dim, spec in holders.items()}
 
 
 def arranged(x: object, dims: Sequence[type[Dim]]) -> Expr:
@@ -73,7 +73,7 @@ def arranged(x: object, dims: Sequence[type[Dim]]) -> Expr:
     assert isinstance(x, Named)
     ordered = permute(expr(x), (x.dims.index(dim) for dim in dims if dim in x.dims))
     first = next((i for i, dim in enumerate(dims) if dim in x.dims), len(dims))
-    return reshape(ordered, (int(x._layout.sizes.get(dim, 1)) for dim in dims[first:]))
+    return reshape(ordered, (int(x._spec.sizes.get(dim, 1)) for dim in dims[first:]))
 
 
 def device_of(*operands: object) -> str:
@@ -81,37 +81,37 @@ def device_of(*operands: object) -> str:
     return next((x.device for x in operands if isinstance(x, Named) and x.device != HOST), "cpu")
 
 
-def token(x: object) -> Any:
+def aval_of(x: object) -> Any:
     """What a rule sees of an argument."""
     if isinstance(x, Named):
-        return x._layout.token
-    return tuple(map(token, x)) if isinstance(x, tuple | list) else x
+        return x._spec.aval
+    return tuple(map(aval_of, x)) if isinstance(x, tuple | list) else x
 
 
 def aligned(*operands: object, dtype: type[DType] | None = None) -> tuple[list[Expr], Dims]:
     """Tensors and `Number`s broadcast by name and promoted (or cast to `dtype`), and their dims."""
     sizes_of(*operands)
-    tokens = token(operands)
-    dims = rules.broadcast_dims(*rules.dims_of(tokens))
-    dtype, device = dtype or rules.promote(*tokens), device_of(*operands)
+    avals = aval_of(operands)
+    dims = rules.broadcast_dims(*rules.dims_of(avals))
+    dtype, device = dtype or rules.promote(*avals), device_of(*operands)
     return [convert(arranged(x, dims), dtype, device) for x in operands], dims
 
 
 def floats(x: Named) -> Expr:
     """The expression of `x` in a floating dtype."""
-    return expr(x, rules.floating(x._layout.spec.dtype))
+    return expr(x, rules.floating(x._spec.array.dtype))
 
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def scalar(value: object, like: Expr | Spec) -> Expr:
+def scalar(value: object, like: Expr | ArraySpec) -> Expr:
     """A `Number` in the dtype and on the device of `like`. A default becomes a constant."""
     if isinstance(value, Named):
         return expr(value, like.dtype, like.device)
     number = as_number(value)
     assert number is not None, value
-    return convert(full(number._value.data, number._layout.spec), like.dtype, like.device)
+    return convert(full(number._value.data, number._spec.array), like.dtype, like.device)
 
 
 def requiring(parameter: str, holds: Callable[[Any], bool], wanted: str) -> Callable[[F], F]:

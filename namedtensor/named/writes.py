@@ -14,7 +14,7 @@ from ..errors import WriteError
 from ..fork import hold_at_fork
 from .base import Named, tensor_of
 from .plan_cache import Plan
-from .spec import layout_of
+from .spec import tensor_spec
 from .state import is_registered
 
 _taping = threading.RLock()
@@ -24,12 +24,12 @@ hold_at_fork(_taping)
 
 def write_results(plan: Plan, operands: list[Named]) -> None:
     """Give the leading operands the plan's results."""
-    function, targets = plan.function, operands[: len(plan.layouts)]
+    function, targets = plan.function, operands[: len(plan.specs)]
     keeps_gradients = not in_no_grad()
     for target in targets:
-        if target._layout.cut:
+        if target._spec.is_view:
             raise WriteError(
-                f"{function.name}: this tensor was cut from another, as a slice, a detach() or an "
+                f"{function.name}: this tensor is a view of another, as a slice, a detach() or an "
                 "entry of state_dict() is, and the write would never reach that one. Write to that "
                 "in a single step, as in cache[Layer, i, Key, t] = k, and to a weight inside "
                 "`with nt.no_grad():`. For a new tensor, write x = x + y, or clone() this one."
@@ -73,7 +73,7 @@ def write_to_gradient(view: Named, leaf: Leaf, update: Callable[[Named], Named])
     old, seen = current(leaf), current(view)
     if old is None or (old is not seen and old.data is not seen.data):
         return False
-    new = current(update(tensor_of(layout_of(view.dims, leaf.spec), old)))
+    new = current(update(tensor_of(tensor_spec(view.dims, leaf.spec), old)))
     return write([leaf], [new], [old]) and write([view], [new])
 
 

@@ -79,9 +79,9 @@ def default_bound(fan_in: int) -> float:
 def require_sizes(x: Named, dims: Iterable[Dim], subject: str = "the input") -> None:
     """Refuse a tensor whose dims do not have the sizes that the weights were made for."""
     for dim in dims:
-        if x._layout.sizes[type(dim)] != dim:
+        if x._spec.sizes[type(dim)] != dim:
             raise SizeError(
-                f"{subject} has {listed(x._layout.shape)}, but the weights are for {dim!r}. "
+                f"{subject} has {listed(x._spec.shape)}, but the weights are for {dim!r}. "
                 "Check the sizes that the layer was built with."
             )
 
@@ -89,7 +89,7 @@ def require_sizes(x: Named, dims: Iterable[Dim], subject: str = "the input") -> 
 def stored(weight: Named, dims: Sequence[type[Dim]], x: Named) -> Expr:
     """A weight with its axes in the order of `dims`, provided that it is no narrower than `x`."""
     rules.require_same(weight.dims, tuple(dims), ("a weight", "its place in the layer"))
-    have, want = weight._layout.spec.dtype, x._layout.spec.dtype
+    have, want = weight._spec.array.dtype, x._spec.array.dtype
     if want.bits > have.bits:
         raise DTypeError(
             f"the input is {want}, which is wider than the {have} weights. Convert the input with "
@@ -101,12 +101,12 @@ def stored(weight: Named, dims: Sequence[type[Dim]], x: Named) -> Expr:
 def spread_over(x: Named, weight: Named, dims: Sequence[type[Dim]]) -> Expr:
     """A weight that has `dims`, in the dtype that `x` is computed in, to broadcast against it."""
     stored(weight, dims, x)
-    require_sizes(x, weight._layout.shape)
+    require_sizes(x, weight._spec.shape)
     return cast(arranged(weight, x.dims), widen(expr(x)).dtype)
 
 
 def floating_input(layer: object, x: X) -> X:
     """`x`, provided that it is a floating tensor."""
-    if not (isinstance(x, Named) and issubclass(x._layout.spec.dtype, Floating)):
+    if not (isinstance(x, Named) and issubclass(x._spec.array.dtype, Floating)):
         check(layers.elementwise, type(layer).__name__, None, x)
     return x

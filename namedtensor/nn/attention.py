@@ -18,7 +18,7 @@ from ..named.checks import naming_the_call
 from ..named.dispatch import operation
 from ..named.generator import Generator, default_generator
 from ..named.ops.creation import zeros
-from ..named.tracing import arranged, axis, expr, labelled, sizes_of, token
+from ..named.tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 from ..rules import layers
 from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, within
 from .linear import Linear, projected
@@ -75,7 +75,7 @@ def _attention(
     batch = [dim for dim in others if dim in k.dims or dim in v.dims]
     rows = (*batch, *rules.without(others, *batch), row)
     new = rules.without(v.dims, *batch, column)
-    dtype = rules.promote(*token((q, k, v)))
+    dtype = rules.promote(*aval_of((q, k, v)))
 
     def laid_out(x: AnyTensor, *dims: rules.Name) -> Expr:
         return expand(cast(arranged(x, dims), dtype), tuple(sizes[dim] for dim in dims))
@@ -163,7 +163,7 @@ def _multi_head(
         projected(square, *each).unflatten(embed, into=split_heads)
         for each in zip((x, source, source), matrices, biases, strict=True)
     )
-    key = layers.key_of(token(x), token(source), over)
+    key = layers.key_of(aval_of(x), aval_of(source), over)
     mixed = _attention(
         q,
         k,

@@ -14,7 +14,7 @@ from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
 from ..named.dispatch import operation
-from ..named.tracing import arranged, axes, expr, labelled, token
+from ..named.tracing import arranged, aval_of, axes, expr, labelled
 from ..rules import layers
 from .arguments import (
     default_bound,
@@ -66,7 +66,7 @@ def sliding(x: AnyTensor, over: Sequence[DimLike], kernel: Shape, geometry: Geom
     sizes = tuple(expr(x).shape[position] for position in positions)
     if min(*geometry.output(sizes, kernel), *sizes, *kernel) < 1:
         raise SizeError(
-            f"the input has {listed(x._layout.shape)}, where a kernel of {kernel} with dilation "
+            f"the input has {listed(x._spec.shape)}, where a kernel of {kernel} with dilation "
             f"{geometry.dilation} and padding {geometry.padding} does not fit. "
             "Pass a larger input, or add padding."
         )
@@ -92,7 +92,7 @@ def _convolved(
     (inputs, outputs), spatial = channels, rules.as_dims(over)
     filters = stored(weight, (*layers.weight_dims((inputs,), (outputs,)), *spatial), x)
     require_sizes(x, [inputs(filters.shape[1] * geometry.groups)])
-    _require_groups(x._layout.sizes[inputs], outputs(filters.shape[0]), geometry.groups)
+    _require_groups(x._spec.sizes[inputs], outputs(filters.shape[0]), geometry.groups)
     sliding(x, over, filters.shape[2:], geometry)
     batch = rules.without(x.dims, inputs, *spatial)
     image = arranged(x, (*batch, inputs, *spatial))
@@ -120,7 +120,7 @@ def conv2d(
     >>> layers.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
     [[[4.0, 4.0]]]
     """
-    channels = layers.channels_of(token(x), token(weight), rules.as_dims(over))
+    channels = layers.channels_of(aval_of(x), aval_of(weight), rules.as_dims(over))
     geometry = geometry_of(2, stride, padding, dilation, groups)
     return _convolved(x, weight, bias, channels, over, geometry)
 

@@ -14,7 +14,7 @@ from ..named.dispatch import operation
 from ..named.ops.indexing import Picks
 from ..named.ops.random import randn
 from ..named.tensor import NamedTensor
-from ..named.tracing import expr, labelled, token
+from ..named.tracing import aval_of, expr, labelled
 from ..rules import layers
 from .arguments import (
     default_bound,
@@ -56,7 +56,7 @@ def projected(
     inputs, outputs = map(rules.as_dims, layer.args)
     matrix = stored(weight, layers.weight_dims(inputs, outputs), x)
     require_sizes(x, (dim(n) for dim, n in zip(inputs, matrix.shape[len(outputs) :], strict=True)))
-    dims = layers.linear(layer, token(x)).dims
+    dims = layers.linear(layer, aval_of(x)).dims
     labels = [("in", dim) if dim in inputs else dim for dim in x.dims]
     weight_labels = [*outputs, *(("in", dim) for dim in inputs)]
     y = labelled(contract(expr(x), labels, cast(matrix, x.dtype), weight_labels, dims), dims)

@@ -7,14 +7,14 @@ from .. import rules
 from ..composites import losses as formulas
 from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
-from ..core.primitives.pointwise import bounded, not_equal, where
-from ..core.primitives.reductions import total
+from ..core.primitives.pointwise import bounds_checked, not_equal, where
+from ..core.primitives.reductions import reduce_sum
 from ..core.primitives.views import reshape
 from ..dtypes import Int64
 from ..named.base import AnyTensor, DimLike, Number
 from ..named.dispatch import operation
 from ..named.ops.reductions import not_empty
-from ..named.tracing import aligned, arranged, axis, expr, labelled, sizes_of, token
+from ..named.tracing import aligned, arranged, aval_of, axis, expr, labelled, sizes_of
 from ..rules import layers
 from ..rules.promotion import averaged
 from .arguments import whole, within
@@ -29,14 +29,14 @@ def _reduced(
         return labelled(each, dims)
     if reduction not in ("mean", "sum"):
         raise ValueError(f"reduction is {reduction!r}. Pass 'mean', 'sum' or 'none'.")
-    summed = total(each, range(each.rank))
+    summed = reduce_sum(each, range(each.rank))
     if reduction == "sum":
         return labelled(summed, ())
     return labelled(summed / (each.size if count is None else count), ())
 
 
 def _error(prediction: AnyTensor, target: AnyTensor) -> Expr:
-    common = rules.promote(token(prediction), token(target))
+    common = rules.promote(aval_of(prediction), aval_of(target))
     (guess, truth), _ = aligned(prediction, target, dtype=averaged(common))
     return widen(cast(guess - truth, rules.floating(common)))
 
@@ -102,16 +102,16 @@ class _Rows:
         kept = (*self.shape[: self.axis], 1, *self.shape[self.axis :])
         given = cast(reshape(arranged(labels, self.dims), kept), Int64)
         self.counted = not_equal(given, whole("ignore_index", ignored, least=None))
-        classes = logits._layout.shape[self.axis]
+        classes = logits._spec.shape[self.axis]
         message = (
             f"{call}(over={type(classes)}): label {{}} is out of range for {classes!r}. Labels "
             f"start at 0 and end below {classes}, or are ignore_index ({ignored})."
         )
-        self.labels = bounded(where(self.counted, given, 0), int(classes), message)
+        self.labels = bounds_checked(where(self.counted, given, 0), int(classes), message)
 
     def reduced(self, each: Expr, reduction: Reduction) -> AnyTensor:
         """The loss over the rows that count."""
-        count = total(cast(self.counted, Int64), range(each.rank))
+        count = reduce_sum(cast(self.counted, Int64), range(each.rank))
         each = reshape(where(self.counted, each, 0), self.shape)
         return _reduced(each, self.dims, reduction, cast(count, each.dtype))
 

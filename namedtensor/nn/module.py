@@ -64,7 +64,7 @@ def parameter(tensor: T) -> T:
             "Convert it with astype(Float32)."
         )
     leaf: T = given.detach().clone()
-    leaf._edge = new_leaf(leaf._layout)
+    leaf._edge = new_leaf(leaf._spec)
     register(leaf)
     return leaf
 
@@ -167,7 +167,7 @@ class Module(Holder):
         refuse_if_frozen("calls unfreeze()")
         for tensor in self.parameters():
             if type(tensor._edge) is not Leaf:
-                tensor._edge = new_leaf(tensor._layout)
+                tensor._edge = new_leaf(tensor._spec)
         return self
 
     def to(self, device: str) -> Self:
@@ -287,7 +287,7 @@ def _described(held: Any, above: tuple[int, ...]) -> str:
     if type(held) in weakref.ProxyTypes:
         return ""
     if isinstance(held, Named):
-        shown = f"{held._layout.spec.dtype}{listed(held._layout.shape)}"
+        shown = f"{held._spec.array.dtype}{listed(held._spec.shape)}"
         shown += "" if held.device == "cpu" else f" on {held.device}"
         return "" if type(held._edge) is list else shown
     if isinstance(held, Compiled) and isinstance(held._function, Module):

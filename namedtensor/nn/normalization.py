@@ -130,7 +130,7 @@ def _by_batch(
     count = math.prod(expr(x).shape[i] for i in others)
     if count < 2:
         raise SizeError(
-            f"the input has {listed(x._layout.shape)}, but a variance needs two values or more "
+            f"the input has {listed(x._spec.shape)}, but a variance needs two values or more "
             f"for each {x.dims[channel]}. Pass a larger batch, or call eval() first."
         )
     y = _affine(x, normalized(expr(x), others, eps, True), layer.args, weight, bias)

@@ -130,7 +130,7 @@ class Search:
         self.closed: list[tuple[str, object]] = []
         """The objects that may hold more than was found, with their keys."""
         self.views: list[tuple[str, Named]] = []
-        """The tensors that were cut from others, with their keys."""
+        """The views, with their keys."""
         self.activations: list[tuple[str, Named]] = []
         self._every_key, self._entries = every_key, dict[int, int]()
         self.found = self._walk(root, "", PUBLIC, ())
@@ -191,7 +191,7 @@ class Search:
             elif type(held._edge) is Leaf or is_registered(held):
                 found.append((key, held, own or PRIVATE))
             else:
-                if held._layout.cut:
+                if held._spec.is_view:
                     self.views.append((key, held))
                 if held._edge is None:
                     found.append((key, held, own))

@@ -53,17 +53,17 @@ def _initial(
     """Check a call's sizes, and spread each state over the batch."""
     inputs, hidden, over = layer.args
     stored(weight, (Gates, inputs), x)
-    require_sizes(x, [weight._layout.sizes[inputs]])
+    require_sizes(x, [weight._spec.sizes[inputs]])
     sizes_of(x, mask)
-    batch = [dim for dim in x._layout.shape if type(dim) not in (inputs, over)]
+    batch = [dim for dim in x._spec.shape if type(dim) not in (inputs, over)]
     dims = (Cell(cells), *batch, hidden(size))
     for state in given:
-        if not set(state._layout.shape) <= set(dims):
+        if not set(state._spec.shape) <= set(dims):
             raise SizeError(
-                f"the state has {listed(state._layout.shape)}, but this call needs {listed(dims)}. "
+                f"the state has {listed(state._spec.shape)}, but this call needs {listed(dims)}. "
                 "Pass the state of an earlier call on the same batch."
             )
-    spec = x._layout.spec._replace(shape=tuple(map(int, dims)))
+    spec = x._spec.array._replace(shape=tuple(map(int, dims)))
     spread = [expand(cast(arranged(h, rules.as_dims(dims)), x.dtype), spec.shape) for h in given]
     return tuple(labelled(each, dims) for each in spread or [full(0, spec)] * 2)
 
@@ -104,8 +104,8 @@ def _steps(
     (inputs, hidden, over), (w_input, b_input, w_state, b_state) = layer.args, weights
     batch = rules.without(x.dims, inputs, over)
     order = (over, *batch)
-    length, *samples = (int(x._layout.sizes[dim]) for dim in order)
-    size, wide = int(w_state._layout.sizes[hidden]), widen(expr(x)).dtype
+    length, *samples = (int(x._spec.sizes[dim]) for dim in order)
+    size, wide = int(w_state._spec.sizes[hidden]), widen(expr(x)).dtype
 
     def rows(steps: Expr) -> Expr:
         """[time, batch, feature], in the order in which the steps are taken."""
@@ -212,7 +212,7 @@ def _sweep(
     """One cell over the whole sequence, a chunk at a time."""
     over = layer.args[2]
     chunks: list[tuple[AnyTensor, AnyTensor | None]] = [(x, mask)]
-    if (length := x._layout.sizes[over]) > _CHUNK:
+    if (length := x._spec.sizes[over]) > _CHUNK:
         spans = (slice(start, start + _CHUNK) for start in range(0, length, _CHUNK))
         chunks = [(x[over, span], None if mask is None else mask[over, span]) for span in spans]
     step, outputs = -1 if backwards else 1, []

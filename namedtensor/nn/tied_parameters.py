@@ -1,6 +1,6 @@
 """Refusing a weight that is tied to a parameter through a view, such as `table.weight.T`.
 
-A view keeps the values that the parameter had when it was cut, through training and loading alike.
+A view keeps the values that the parameter had when it was taken, through training and loading alike.
 Views of activations, and snapshots such as `weight.detach()`, are not ties.
 """
 
@@ -32,10 +32,10 @@ def admit(module: Holder, name: str, value: object, constructing: bool) -> None:
     for key, tensor in _tensors(name, value, set()):
         if is_parameter(tensor):
             register(tensor)
-        elif tensor._layout.cut or tensor._edge is not None or constructing:
+        elif tensor._spec.is_view or tensor._edge is not None or constructing:
             replaced = vars(module).get(name)
             is_weight = constructing or (isinstance(replaced, Named) and is_parameter(replaced))
-            source = _source(tensor) if constructing or tensor._layout.cut else None
+            source = _source(tensor) if constructing or tensor._spec.is_view else None
             if source is not None and (is_weight or _is_whole(tensor, source)):
                 _refuse(module, key, source)
             if is_weight and tensor._edge is not None:
@@ -63,7 +63,7 @@ def refuse_ties(module: Holder, views: Iterable[tuple[str, Named]]) -> None:
 
 def _refuse(module: Holder, key: str, source: Named) -> NoReturn:
     raise TypeError(
-        f"{type(module).__name__}: {key} is a view of a parameter, {source._layout.token}, and "
+        f"{type(module).__name__}: {key} is a view of a parameter, {source._spec.aval}, and "
         "would keep today's values when that is trained or loaded. To tie weights, assign the "
         "parameter itself, in any order of dims, and rename or slice it in __call__. For a weight "
         "of its own, assign nn.parameter(view)."
@@ -84,7 +84,7 @@ def _tensors(key: str, held: object, seen: set[int]) -> Iterator[tuple[str, Name
 
 
 def _size(tensor: Named) -> int:
-    return math.prod(tensor._layout.spec.shape)
+    return math.prod(tensor._spec.array.shape)
 
 
 def _is_whole(view: Named, source: Named) -> bool:
@@ -98,7 +98,7 @@ def _source(tensor: Named) -> Named | None:
     if leaf is not None:
         return next((x for x in of_size(math.prod(leaf.spec.shape)) if x._edge is leaf), None)
     # Under no_grad, or with a frozen source, only the memory tells. A recording has none yet.
-    if not tensor._layout.cut or thread.mode.recorder is not None:
+    if not tensor._spec.is_view or thread.mode.tracer is not None:
         return None
     array = _array(tensor)
     if array is None:

@@ -48,7 +48,7 @@ def distinct_leaves(call: str, parameters: object) -> list[AnyTensor]:
         if not is_parameter(tensor):
             why = "was computed from others" if tensor.requires_grad else "requires no gradient"
             raise GradientError(
-                f"{call}: parameter {position}, {tensor._layout.token}, is not a leaf that "
+                f"{call}: parameter {position}, {tensor._spec.aval}, is not a leaf that "
                 f"collects a gradient, as it {why}. Make it with nn.parameter(t)."
             )
     return list({id(tensor): tensor for tensor in tensors}.values())

@@ -11,16 +11,16 @@ from typing import Any
 
 from ..compiler.eager import ENGINE
 from ..core.function import Function
-from ..core.ir import SCALAR_SPECS, Expr, Spec
+from ..core.ir import SCALAR_SPECS, ArraySpec, Expr
 from ..core.primitives.casts import cast, convert, widen
 from ..core.primitives.pointwise import sqrt, where
-from ..core.primitives.reductions import total
+from ..core.primitives.reductions import reduce_sum
 from ..core.values import value_of, variable_of
 from ..core.writing import run_replacing
 from ..dtypes import Float32, Float64
 from ..named.base import AnyTensor, tensor_of
 from ..named.ops.creation import zeros
-from ..named.spec import Layout, layout_of
+from ..named.spec import TensorSpec, tensor_spec
 from ..named.state import with_gradients
 from ..named.tensor import NamedTensor
 from .arguments import amount, distinct_leaves, one_device
@@ -31,7 +31,7 @@ _CALL = "clip_grad_norm()"
 def _clipped(*operands: Expr) -> list[Expr]:
     *gradients, limit = operands
     wide = [cast(x, Float64) for x in gradients]  # The square of 2e19 is beyond Float32.
-    squares = [total(x * x, range(x.rank)) for x in wide]
+    squares = [reduce_sum(x * x, range(x.rank)) for x in wide]
     norm = sqrt(functools.reduce(operator.add, squares))
     ratio = convert(limit, Float64, norm.device) / (norm + 1e-6)
     scale = where(ratio > 1, 1, ratio)
@@ -40,10 +40,12 @@ def _clipped(*operands: Expr) -> list[Expr]:
 
 
 @functools.lru_cache(256)
-def _clipper(layouts: tuple[Layout, ...]) -> tuple[Function, Layout]:
-    device = one_device(_CALL, (x.spec.device for x in layouts), "Move them to one.")
-    specs = [*(x.spec for x in layouts), SCALAR_SPECS[float]]
-    return Function.trace(_CALL, _clipped, specs, ENGINE), layout_of((), Spec((), Float32, device))
+def _clipper(specs: tuple[TensorSpec, ...]) -> tuple[Function, TensorSpec]:
+    device = one_device(_CALL, (x.array.device for x in specs), "Move them to one.")
+    array_specs = [*(x.array for x in specs), SCALAR_SPECS[float]]
+    return Function.trace(_CALL, _clipped, array_specs, ENGINE), tensor_spec(
+        (), ArraySpec((), Float32, device)
+    )
 
 
 def clip_grad_norm(parameters: Iterable[AnyTensor], max_norm: float) -> NamedTensor[Float32]:
@@ -61,7 +63,7 @@ def clip_grad_norm(parameters: Iterable[AnyTensor], max_norm: float) -> NamedTen
     tensors = list(itertools.compress(given, with_gradients(given)))
     if not tensors:
         return zeros(device=given[0].device)
-    function, layout = _clipper(tuple([x._layout for x in tensors]))
+    function, spec = _clipper(tuple([x._spec for x in tensors]))
     leaves: list[Any] = [x._edge for x in tensors]
     norm = run_replacing(function, [*leaves, variable_of(value_of(limit))], len(leaves))[-1]
-    return tensor_of(layout, norm)
+    return tensor_of(spec, norm)

@@ -11,7 +11,7 @@ from typing import Any
 from ..compiler.eager import ENGINE
 from ..core.autograd.tape import next_position
 from ..core.function import Function
-from ..core.ir import Expr, Spec
+from ..core.ir import ArraySpec, Expr
 from ..core.mode import outside
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.creation import constant
@@ -77,7 +77,7 @@ def _unrounded(weight: Expr, master: Expr) -> Expr:
 
 @functools.lru_cache(256)
 def _step(
-    name: str, formula: Formula, positions: tuple[int, ...], specs: tuple[Spec, ...]
+    name: str, formula: Formula, positions: tuple[int, ...], specs: tuple[ArraySpec, ...]
 ) -> Function:
     """From (steps, *(weight, *state) for each position, *gradients, lr) to what they become."""
     count = len(positions)
@@ -217,9 +217,9 @@ class Group:
             written += [self._parameters[i], *(self._state[i][name] for name in self._names(i))]
         leaves = [self._leaves[i] for i in positions]
         specs = (
-            *(x._layout.spec for x in written),
+            *(x._spec.array for x in written),
             *(x.spec for x in leaves),
-            self._lr._layout.spec,
+            self._lr._spec.array,
         )
         function = _step(self._name, self._formula, positions, specs)
         return function, [*written, *leaves, self._lr], len(written)

@@ -42,7 +42,7 @@ class Optimizer(Stateful):
             for tensor in tensors:
                 if owners.setdefault(id(tensor), number) != number:
                     raise ValueError(
-                        f"{call}: a parameter, {tensor._layout.token}, is in groups "
+                        f"{call}: a parameter, {tensor._spec.aval}, is in groups "
                         f"{owners[id(tensor)]} and {number}, so it would be updated twice. "
                         "Put it in one."
                     )

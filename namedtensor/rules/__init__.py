@@ -7,14 +7,14 @@ call it through `evaluate`:
 
 **Arguments.** A rule is a module-level function. It takes the operation's positional parameters
 in order, receiver first (a classmethod has none), and its keyword-only ones by name. It may leave
-out those it does not need. Each arrives as a token:
+out those it does not need. Each arrives as an abstract value:
 
     a tensor                     TensorType(dtype, dims)
     Batch, Float32               the class itself
     Batch(32)                    Sized(Batch): rules never see a size
     a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
     None, ..., True, "text"      the value itself
-    a tuple or list              a tuple of tokens, or Many(token) if mypy cannot see its length
+    a tuple or list              a tuple of abstract values, or Many(abstract value) if mypy cannot see its length
     a slice, a bare array        SLICE, Array(dtype)
     any other receiver           Layer(args), the type arguments of its class
     whatever mypy cannot see     UNKNOWN
@@ -27,8 +27,8 @@ Read them with `as_dim`, `as_dims`, `as_sized_dims`, `as_tensor`, `as_tensors`, 
 or inside a tuple, keeps the declared type, so a rule that returns None only checks. To refuse,
 raise DimError or DTypeError with what was found and the way out; `evaluate` adds the call.
 
-**Generic and unknown types.** A dim may be a type variable or a whole segment such as `*B`
-(`is_segment`), so never count dims or take one by position without looking. Unknown dims are
+**Generic and unknown types.** A dim may be a type variable or a whole variadic such as `*B`
+(`is_variadic`), so never count dims or take one by position without looking. Unknown dims are
 `(ANY_DIMS,)`. A dtype may be `Floating`, a type variable or ANY_DTYPE, so do not compare it with
 `is`. Build on `require`, `remove`, `replace`, `without`, `merge`, `broadcast_dims`, `promote`,
 `require_dtype` and `@over_dtypes`, which handle all of these. Raise `Undecidable` if the answer
@@ -39,8 +39,8 @@ that an unknown argument may have caused.
 tuple of dims, and a `Literal` is its value. A constructor has no rule: its overloads give the
 class its type arguments.
 
-**Chains.** In the plugin, a callable argument or type argument is a `Function`, which maps tokens
-to the token of its result. That is all a container of layers needs. The run time does not evaluate
+**Chains.** In the plugin, a callable argument or type argument is a `Callee`, which maps abstract values
+to the abstract value of its result. That is all a container of layers needs. The run time does not evaluate
 this rule, since each layer checks its own input:
 
     class Sequential(Module, Generic[*Layers]):
@@ -50,8 +50,8 @@ this rule, since each layer checks its own input:
 **Users' annotations.** `Match` binds a function's dim variables in one call. It gives the order to
 permute each argument to, the order to give a result back in, and the refusal of a variable that
 takes another's dim, or one that the signature names. The plugin, `nt.checked` and `nt.by_name` all
-use it. Make a variable with `dim_stand_in("D", key, "variable")` or
-`dim_stand_in("*B", key, "segment")`. The decorator is marked
+use it. Make a variable with `dim_variable("D", key, "variable")` or
+`dim_variable("*B", key, "variadic")`. The decorator is marked
 `-> Annotated[AnyCallable, rules.by_name]`, where `AnyCallable` is a protocol whose `__call__` takes
 and returns Any. Other checkers see that; the plugin sees the real signature.
 """
@@ -67,8 +67,8 @@ from .abstract import (
     SLICE as SLICE,
     UNKNOWN as UNKNOWN,
     Array as Array,
+    Callee as Callee,
     Dims as Dims,
-    Function as Function,
     Layer as Layer,
     Many as Many,
     Name as Name,
@@ -78,9 +78,9 @@ from .abstract import (
     TensorType as TensorType,
     Undecidable as Undecidable,
     describe as describe,
-    dim_stand_in as dim_stand_in,
+    dim_variable as dim_variable,
     is_generic as is_generic,
-    is_segment as is_segment,
+    is_variadic as is_variadic,
 )
 from .activations import activation as activation, floating_along as floating_along, swish as swish
 from .arguments import (

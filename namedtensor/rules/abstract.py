@@ -16,7 +16,7 @@ class Undecidable(Exception):
     """Raised by a rule that lacks a fact which only the run time has. The result is unknown."""
 
 
-class _Token:
+class _Aval:
     """Compares by its attributes. Eight dataclasses would be a tenth of the time to import."""
 
     def __eq__(self, other: object) -> bool:
@@ -29,7 +29,7 @@ class _Token:
         return f"{type(self).__name__}({', '.join(map(repr, self.__dict__.values()))})"
 
 
-class TensorType(_Token):
+class TensorType(_Aval):
     """All that a rule knows of a tensor."""
 
     def __init__(self, dtype: type[DType], dims: Dims) -> None:
@@ -40,7 +40,7 @@ class TensorType(_Token):
         return listed(self.dims)
 
 
-class Scalar(_Token):
+class Scalar(_Aval):
     """A number, with the dtype that it would have on its own. `numpy` marks a NumPy scalar."""
 
     def __init__(self, dtype: type[DType], numpy: bool = False) -> None:
@@ -48,54 +48,54 @@ class Scalar(_Token):
         self.numpy: Final = numpy
 
 
-class Sized(_Token):
+class Sized(_Aval):
     """A dim that was given a size, such as `Batch(32)`. It is also an integer."""
 
     def __init__(self, name: Name) -> None:
         self.name: Final = name
 
 
-class Array(_Token):
+class Array(_Aval):
     """An array without names."""
 
     def __init__(self, dtype: type[DType]) -> None:
         self.dtype: Final = dtype
 
 
-class Many(_Token):
+class Many(_Aval):
     """A sequence of any length whose items are alike."""
 
     def __init__(self, item: Any) -> None:
         self.item: Final = item
 
 
-class Layer(_Token):
+class Layer(_Aval):
     """A receiver that is not a tensor, given as the type arguments of its class."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.args: Final = args
 
 
-class Function(_Token):
-    """A callable, as the plugin sees it: calling it on tokens gives the token of its result."""
+class Callee(_Aval):
+    """A callable, as the plugin sees it: calling it on abstract values gives the abstract value of its result."""
 
     def __init__(self, apply: Callable[..., Any]) -> None:
         self.apply: Final = apply
 
     def __call__(self, *arguments: object) -> Any:
-        """The token of the result for these arguments."""
+        """The abstract value of the result for these arguments."""
         return self.apply(*arguments)
 
 
-class Other(_Token):
+class Other(_Aval):
     """A value that rules know only by a description."""
 
     def __init__(self, description: str) -> None:
         self.description: Final = description
 
 
-def dim_stand_in(label: str, key: str, role: str, twinned_by: str = "") -> Name:
-    """A dim that prints as `label`. Its role is "variable", "segment" or "alias".
+def dim_variable(label: str, key: str, role: str, twinned_by: str = "") -> Name:
+    """A dim that prints as `label`. Its role is "variable", "variadic" or "alias".
 
     A variable is `twinned_by` the function that declares it, if its annotations name the twin.
     """
@@ -104,7 +104,7 @@ def dim_stand_in(label: str, key: str, role: str, twinned_by: str = "") -> Name:
 
 
 @functools.cache
-def dtype_stand_in(label: str, bound: type[DType], key: str = "") -> type[DType]:
+def dtype_variable(label: str, bound: type[DType], key: str = "") -> type[DType]:
     """One dtype under `bound`, though nobody knows which: a TypeVar, for instance."""
     return cast(type[DType], DTypeMeta(label, (bound,), {}))
 
@@ -112,21 +112,21 @@ def dtype_stand_in(label: str, bound: type[DType], key: str = "") -> type[DType]
 OMITTED: Any = Other("nothing")
 UNKNOWN: Any = Other("a value of unknown type")
 SLICE = Other("a slice")
-ANY_DIMS = dim_stand_in("...", "", "segment")
-ANY_DTYPE = dtype_stand_in("Any", DType)
+ANY_DIMS = dim_variable("...", "", "variadic")
+ANY_DTYPE = dtype_variable("Any", DType)
 BOOL, INT, FLOAT = Scalar(Bool), Scalar(Int64), Scalar(Float32)
 # A value annotated `float` may well be an int.
-INT_OR_FLOAT = Scalar(dtype_stand_in("float", DType))
+INT_OR_FLOAT = Scalar(dtype_variable("float", DType))
 
 
-def is_segment(dim: Name) -> bool:
+def is_variadic(dim: Name) -> bool:
     """Whether `dim` stands for any number of dims, as `*B` does in generic code."""
-    return getattr(dim, "role", None) == "segment"
+    return getattr(dim, "role", None) == "variadic"
 
 
 def is_generic(dim: Name) -> bool:
-    """Whether `dim` is a segment or a type variable, or the twin of one."""
-    return getattr(root(dim), "role", None) in ("segment", "variable")
+    """Whether `dim` is a variadic or a type variable, or the twin of one."""
+    return getattr(root(dim), "role", None) in ("variadic", "variable")
 
 
 def may_be_related(first: Name, second: Name) -> bool:
@@ -138,18 +138,18 @@ def may_be_related(first: Name, second: Name) -> bool:
     return (is_generic(first) or is_generic(second)) and not (one and one == other)
 
 
-def tokenize(value: Any) -> Any:
-    """The token for a run-time value. A token is returned as it is."""
+def abstractify(value: Any) -> Any:
+    """The abstract value for a run-time value. An abstract value is returned as it is."""
     if value is None or value is ... or isinstance(value, bool | str | DimMeta | DTypeMeta):
         return value
-    if isinstance(value, TensorType | Scalar | Sized | Array | Many | Function | Other):
+    if isinstance(value, TensorType | Scalar | Sized | Array | Many | Callee | Other):
         return value
     if isinstance(value, Layer):
-        return Layer(_without_sizes(tokenize(value.args)))
+        return Layer(_without_sizes(abstractify(value.args)))
     if isinstance(value, Dim):
         return Sized(type(value))
     if isinstance(value, tuple | list):
-        return tuple(map(tokenize, value))
+        return tuple(map(abstractify, value))
     if isinstance(value, slice):
         return SLICE
     if isinstance(value, numbers.Real):
@@ -168,62 +168,62 @@ def tokenize(value: Any) -> Any:
     return Other(f"a value of type {type(value).__name__}")
 
 
-def _without_sizes(token: Any) -> Any:
-    if isinstance(token, tuple):
-        return tuple(map(_without_sizes, token))
-    return token.name if isinstance(token, Sized) else token
+def _without_sizes(aval: Any) -> Any:
+    if isinstance(aval, tuple):
+        return tuple(map(_without_sizes, aval))
+    return aval.name if isinstance(aval, Sized) else aval
 
 
-def leaves(token: object) -> Iterator[Any]:
-    """Every dim, dtype and plain token inside `token`."""
-    if isinstance(token, tuple):
-        for item in token:
+def leaves(aval: object) -> Iterator[Any]:
+    """Every dim, dtype and plain abstract value inside `aval`."""
+    if isinstance(aval, tuple):
+        for item in aval:
             yield from leaves(item)
-    elif isinstance(token, TensorType):
-        yield token.dtype
-        yield from token.dims
-    elif isinstance(token, Sized):
-        yield token.name
-    elif isinstance(token, Many):
-        yield from leaves(token.item)
-    elif isinstance(token, Layer):
-        yield from leaves(token.args)
+    elif isinstance(aval, TensorType):
+        yield aval.dtype
+        yield from aval.dims
+    elif isinstance(aval, Sized):
+        yield aval.name
+    elif isinstance(aval, Many):
+        yield from leaves(aval.item)
+    elif isinstance(aval, Layer):
+        yield from leaves(aval.args)
     else:
-        yield token
+        yield aval
 
 
-def map_dims(change: Callable[[Name], Name], token: Any) -> Any:
-    """`token` with `change` applied to every dim inside it."""
-    if isinstance(token, tuple):
-        return tuple(map_dims(change, item) for item in token)
-    if isinstance(token, TensorType):
-        return TensorType(token.dtype, map_dims(change, token.dims))
-    if isinstance(token, Sized):
-        return Sized(change(token.name))
-    if isinstance(token, Many):
-        return Many(map_dims(change, token.item))
-    if isinstance(token, Layer):
-        return Layer(map_dims(change, token.args))
-    return change(cast(Name, token)) if isinstance(token, DimMeta) else token
+def map_dims(change: Callable[[Name], Name], aval: Any) -> Any:
+    """`aval` with `change` applied to every dim inside it."""
+    if isinstance(aval, tuple):
+        return tuple(map_dims(change, item) for item in aval)
+    if isinstance(aval, TensorType):
+        return TensorType(aval.dtype, map_dims(change, aval.dims))
+    if isinstance(aval, Sized):
+        return Sized(change(aval.name))
+    if isinstance(aval, Many):
+        return Many(map_dims(change, aval.item))
+    if isinstance(aval, Layer):
+        return Layer(map_dims(change, aval.args))
+    return change(cast(Name, aval)) if isinstance(aval, DimMeta) else aval
 
 
 def describe(value: object) -> str:
     """An argument as messages show it. Numbers show their kind, as mypy cannot see a value."""
-    token = tokenize(value)
-    if isinstance(token, TensorType):
-        return f"a tensor with {token}"
-    if isinstance(token, Scalar):
-        return {Bool: "a bool", Int64: "an int"}.get(token.dtype, "a float")
-    if isinstance(token, Sized):
-        return f"a sized {token.name}"
-    if isinstance(token, Array):
+    aval = abstractify(value)
+    if isinstance(aval, TensorType):
+        return f"a tensor with {aval}"
+    if isinstance(aval, Scalar):
+        return {Bool: "a bool", Int64: "an int"}.get(aval.dtype, "a float")
+    if isinstance(aval, Sized):
+        return f"a sized {aval.name}"
+    if isinstance(aval, Array):
         return "an array without names"
-    if isinstance(token, tuple | Many):
+    if isinstance(aval, tuple | Many):
         return "a sequence"
-    if isinstance(token, Other):
-        return token.description
-    if isinstance(token, Function | Layer):
+    if isinstance(aval, Other):
+        return aval.description
+    if isinstance(aval, Callee | Layer):
         return "a callable"
-    if isinstance(token, str):
-        return f"the string {token!r}"
-    return "..." if token is ... else repr(token)
+    if isinstance(aval, str):
+        return f"the string {aval!r}"
+    return "..." if aval is ... else repr(aval)

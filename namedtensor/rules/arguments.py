@@ -20,8 +20,8 @@ from .abstract import (
     Scalar,
     Sized,
     TensorType,
+    abstractify,
     describe,
-    tokenize,
 )
 from .names import distinct
 
@@ -66,7 +66,7 @@ def as_sized_dims(arguments: object) -> Dims:
     for argument in spread(arguments):
         if is_bare(argument):
             raise DimError(f"{argument} has no size. Give it one, as in {argument}(8).")
-        if tokenize(argument) == INT:
+        if abstractify(argument) == INT:
             raise DimError(
                 "expected a dim, but got an int. "
                 "A size needs a name, which arithmetic drops: write Batch(8) or Batch(n + 1)."
@@ -97,14 +97,14 @@ def as_tensors(argument: object) -> tuple[TensorType, ...]:
 
 def as_operand(argument: object) -> TensorType | Scalar:
     """A named tensor or a number."""
-    token = tokenize(argument)
-    if isinstance(token, TensorType | Scalar):
-        return token
-    if isinstance(token, bool | Sized):
-        return BOOL if isinstance(token, bool) else INT
-    if token is UNKNOWN:
-        return as_tensor(token)
-    raise _not_a_tensor("a named tensor or a number", token)
+    aval = abstractify(argument)
+    if isinstance(aval, TensorType | Scalar):
+        return aval
+    if isinstance(aval, bool | Sized):
+        return BOOL if isinstance(aval, bool) else INT
+    if aval is UNKNOWN:
+        return as_tensor(aval)
+    raise _not_a_tensor("a named tensor or a number", aval)
 
 
 def dims_of(operands: Sequence[object]) -> list[Dims]:
@@ -127,10 +127,10 @@ def as_dtype(argument: object, default: type[DType] | None = None) -> type[DType
 
 
 def _not_a_tensor(expected: str, argument: object) -> DimError:
-    token = tokenize(argument)
-    way_out = "Name its dims with" if isinstance(token, Array | tuple | Many) else "Make one with"
+    aval = abstractify(argument)
+    way_out = "Name its dims with" if isinstance(aval, Array | tuple | Many) else "Make one with"
     return DimError(
-        f"expected {expected}, but got {describe(token)}. {way_out} nt.tensor(data, *dims)."
+        f"expected {expected}, but got {describe(aval)}. {way_out} nt.tensor(data, *dims)."
     )
 
 

@@ -19,12 +19,12 @@ from .abstract import (
     Sized,
     TensorType,
     Undecidable,
-    dim_stand_in,
+    abstractify,
+    dim_variable,
     is_generic,
-    is_segment,
+    is_variadic,
     leaves,
     map_dims,
-    tokenize,
 )
 from .arguments import as_tensor
 from .names import distinct
@@ -52,53 +52,55 @@ def evaluate(
     An error is prefixed with the call. The result is `UNKNOWN` only if the plugin could not
     see enough of the arguments.
     """
-    tokens, options = _tokenize_call(positional, keywords)
+    avals, options = _abstract_call(positional, keywords)
     try:
-        return _apply(rule, tokens, options)
+        return _apply(rule, avals, options)
     except Undecidable:
         return UNKNOWN
     except (DimError, DTypeError) as error:
         refusal = error
     hidden = ANY_DIMS if isinstance(refusal, DimError) else ANY_DTYPE
-    arguments, named = _bind(rule, tokens, options)
+    arguments, named = _bind(rule, avals, options)
     if any(leaf is UNKNOWN or leaf is hidden for leaf in leaves((*arguments, *named.values()))):
         return UNKNOWN
-    qualified = _qualify(tokens, options)
-    if qualified != (tokens, options):
+    qualified = _qualify(avals, options)
+    if qualified != (avals, options):
         try:
             _apply(rule, *qualified)
         except (DimError, DTypeError) as error:
             refusal = error
-    raise type(refusal)(f"{describe_call(name, tokens, options)}: {refusal}")
+    raise type(refusal)(f"{describe_call(name, avals, options)}: {refusal}")
 
 
 def describe_call(name: str, positional: Sequence[object], keywords: Mapping[str, object]) -> str:
     """The call as errors show it: its name and the dims it was given, or its operator."""
     if name in _SPELLINGS:
         return _SPELLINGS[name]
-    tokens, options = _qualify(*_tokenize_call(positional, keywords))
+    avals, options = _qualify(*_abstract_call(positional, keywords))
     if name in ("__getitem__", "__setitem__"):
-        key = tokens[1] if isinstance(tokens[1], tuple) else tokens[1:2]
+        key = avals[1] if isinstance(avals[1], tuple) else avals[1:2]
         shown = ", ".join(_show(item) or "_" for item in key)
         return f"x[{shown}]" + " = value" * (name == "__setitem__")
-    parts = [_show(token) for token in tokens]
+    parts = [_show(aval) for aval in avals]
     parts += [f"{key}={_show(value)}" for key, value in sorted(options.items()) if _show(value)]
     return f"{name.strip('_') if name.startswith('__') else name}({', '.join(filter(None, parts))})"
 
 
-def _show(token: object) -> str:
-    if isinstance(token, tuple):
-        items = [_show(item) for item in token]
+def _show(aval: object) -> str:
+    if isinstance(aval, tuple):
+        items = [_show(item) for item in aval]
         return f"({', '.join(items)}{',' * (len(items) == 1)})" if items and all(items) else ""
-    if isinstance(token, Sized):
-        return repr(token.name)
-    return repr(token) if is_dim(token) else "..." if token is ... else ""
+    if isinstance(aval, Sized):
+        return repr(aval.name)
+    return repr(aval) if is_dim(aval) else "..." if aval is ... else ""
 
 
-def _tokenize_call(
+def _abstract_call(
     positional: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return tokenize(tuple(positional)), {key: tokenize(value) for key, value in keywords.items()}
+    return abstractify(tuple(positional)), {
+        key: abstractify(value) for key, value in keywords.items()
+    }
 
 
 @functools.cache
@@ -107,7 +109,7 @@ def _parameters(rule: Rule) -> tuple[inspect.Parameter, ...]:
 
 
 def _bind(
-    rule: Rule, tokens: tuple[Any, ...], options: dict[str, Any]
+    rule: Rule, avals: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments that `rule` asks for, with its own defaults for those that were not passed."""
     arguments: list[Any] = []
@@ -115,20 +117,20 @@ def _bind(
     for position, parameter in enumerate(_parameters(rule)):
         default = None if parameter.default is parameter.empty else parameter.default
         if parameter.kind is parameter.VAR_POSITIONAL:
-            arguments += [token for token in tokens[position:] if token is not OMITTED]
+            arguments += [aval for aval in avals[position:] if aval is not OMITTED]
         elif parameter.kind is parameter.VAR_KEYWORD:
             named = options | named
         elif parameter.kind is parameter.KEYWORD_ONLY:
             named[parameter.name] = options.get(parameter.name, default)
-        elif position < len(tokens) and tokens[position] is not OMITTED:
-            arguments.append(tokens[position])
+        elif position < len(avals) and avals[position] is not OMITTED:
+            arguments.append(avals[position])
         else:
             arguments.append(options.get(parameter.name, default))
     return arguments, named
 
 
-def _apply(rule: Rule, tokens: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    arguments, named = _bind(rule, tokens, options)
+def _apply(rule: Rule, avals: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    arguments, named = _bind(rule, avals, options)
     for position, parameter in enumerate(_parameters(rule)):
         annotation = parameter.annotation
         if annotation is TensorType or (
@@ -147,7 +149,7 @@ def _settle(result: Any) -> Any:
     """Hold any rule's result to what a tensor's type can say."""
     if isinstance(result, TensorType):
         dims = distinct(tuple(result.dims))
-        if ANY_DIMS in dims or sum(map(is_segment, dims)) > 1:
+        if ANY_DIMS in dims or sum(map(is_variadic, dims)) > 1:
             dims = (ANY_DIMS,)
         return TensorType(result.dtype, dims)
     if isinstance(result, Many):
@@ -156,18 +158,18 @@ def _settle(result: Any) -> Any:
 
 
 def _qualify(
-    tokens: tuple[Any, ...], options: dict[str, Any]
+    avals: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The same call, in which dims that share a bare name print with their modules."""
-    dims = {root(leaf) for leaf in leaves((*tokens, *options.values())) if is_dim(leaf)}
+    dims = {root(leaf) for leaf in leaves((*avals, *options.values())) if is_dim(leaf)}
     spellings = Counter(dim.__name__ for dim in dims)
 
     def qualified(dim: Name) -> Name:
         if is_twin(dim):
             return twin(qualified(dim.of))
         if spellings[dim.__name__] > 1 and not is_generic(dim):
-            return dim_stand_in(full_name(dim), "", "alias")
+            return dim_variable(full_name(dim), "", "alias")
         return dim
 
     renamed = {key: map_dims(qualified, value) for key, value in options.items()}
-    return map_dims(qualified, tokens), renamed
+    return map_dims(qualified, avals), renamed

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..dims import lineage, listed, twin
 from ..errors import DimError
-from .abstract import ANY_DIMS, UNKNOWN, Dims, Many, TensorType, describe, is_segment
+from .abstract import ANY_DIMS, UNKNOWN, Dims, Many, TensorType, describe, is_variadic
 from .arguments import as_dims, as_operand, as_tensor
 from .arithmetic import aligned
 from .names import (
@@ -105,8 +105,8 @@ def _remaining(left: Dims, right: Dims) -> Dims:
 def _fault(left: Dims, right: Dims) -> tuple[str, Callable[[Dims, Dims], str]] | None:
     """What is wrong with a product, and how to word a fix. A fix is first tried here itself."""
     for side, ends in (("left", left[-1:]), ("right", right[-2:])):
-        for segment in filter(is_segment, ends):
-            found = f"cannot tell which dim the {side} contracts, as that depends on {segment}"
+        for variadic in filter(is_variadic, ends):
+            found = f"cannot tell which dim the {side} contracts, as that depends on {variadic}"
             return found, lambda *_: "Name it in the annotation, or use nt.dot(a, b, over=...)."
     inner, wanted, call = left[-1], right[-2:][0], f"{listed(left)} @ {listed(right)}"
     if not related(inner, wanted):
@@ -148,7 +148,7 @@ def _flipped(dims: Dims) -> Dims:
 
 def _way_to_batch(left: Dims, right: Dims) -> str:
     extra = without(right[:-2], *left[:-1])
-    if left[-1] in extra or any(map(is_segment, extra)) or _fault(extra + left, right):
+    if left[-1] in extra or any(map(is_variadic, extra)) or _fault(extra + left, right):
         return "Give the left those dims too, or name what to contract with nt.dot."
     return f"Use a.expand({', '.join(f'b.size({dim})' for dim in extra)}) @ b."
 
@@ -224,7 +224,7 @@ def _term(pair: object) -> TensorType:
         raise DimError("a weight has no dims to contract. Use * instead.")
     if unknown(weight.dims):
         return TensorType(promote(weight, x), (ANY_DIMS,))
-    if is_segment(weight.dims[-1]):
+    if is_variadic(weight.dims[-1]):
         raise DimError(
             f"cannot tell which dim a weight contracts, as that depends on {weight.dims[-1]}. "
             "Name it in the annotation."

@@ -14,7 +14,7 @@ from .abstract import (
     Scalar,
     TensorType,
     is_generic,
-    is_segment,
+    is_variadic,
 )
 from .arguments import as_dims, as_dtype
 from .names import spelled
@@ -58,7 +58,7 @@ def item(x: TensorType) -> Scalar | None:
 
 def nested_lists(x: TensorType) -> Scalar | Many | None:
     """A list for each dim of `x`, around its numbers."""
-    if any(map(is_segment, x.dims)):
+    if any(map(is_variadic, x.dims)):
         return None
     result: Scalar | Many | None = item(x)
     for _ in x.dims:

@@ -1,7 +1,7 @@
 """Rules for tensors in pictures, in files and in other processes."""
 
 from ..errors import DimError
-from .abstract import UNKNOWN, TensorType, is_segment
+from .abstract import UNKNOWN, TensorType, is_variadic
 from .arguments import as_dims, as_tensor
 from .creation import tensor
 from .names import joined, remove, unknown
@@ -14,7 +14,7 @@ def plot(tensor: TensorType, *, x: object = None, y: object = None, facet: objec
         raise DimError("y needs an x. For a line, pass the dim as x.")
     given = as_dims([dim for dim in (x, y, facet) if dim is not None])
     rest = remove(tensor, *given, way_out="Plot some of those.")
-    rest = tuple(dim for dim in rest if not is_segment(dim))
+    rest = tuple(dim for dim in rest if not is_variadic(dim))
     if x is not None and not unknown(given) and len(rest) > (y is None):
         raise DimError(
             f"the tensor has {tensor}, and the picture has no place for {joined(rest)}. "

@@ -14,7 +14,7 @@ from .abstract import (
     TensorType,
     Undecidable,
     describe,
-    is_segment,
+    is_variadic,
 )
 from .arguments import as_dim, as_dims, as_number, as_tensor
 from .names import (
@@ -254,7 +254,7 @@ def key_of(x: TensorType, memory: TensorType, over: Name) -> Name:
     if unknown(x.dims, memory.dims):
         return ANY_DIMS
     own = without(memory.dims, *x.dims)
-    if len(own) + (over in memory.dims) != 1 or any(map(is_segment, own)):
+    if len(own) + (over in memory.dims) != 1 or any(map(is_variadic, own)):
         raise DimError(
             f"the memory has {memory} and the input {x}. The memory's positions are either {over} "
             "or one dim of its own, and the input has all its other dims."

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..dims import lineage, listed, root, twin
 from ..errors import DimError
-from .abstract import ANY_DIMS, Dims, Name, TensorType, is_segment
+from .abstract import ANY_DIMS, Dims, Name, TensorType, is_variadic
 
 _USE_A_TWIN = "A tensor holds a name once: use another dim, or Twin[{dim}]."
 
@@ -39,11 +39,11 @@ def require(
 def _suggestion(missing: Name, spare: Iterable[Name], present: Dims) -> str:
     import difflib
 
-    by_spelling = {dim.__name__.lower(): dim for dim in spare if not is_segment(dim)}
+    by_spelling = {dim.__name__.lower(): dim for dim in spare if not is_variadic(dim)}
     for match in difflib.get_close_matches(missing.__name__.lower(), by_spelling, 1, 0.7):
         return f"Did you mean {by_spelling[match]}?"
-    for segment in filter(is_segment, present):
-        return f"{segment} may not hold {missing}, so name it in the annotation."
+    for variadic in filter(is_variadic, present):
+        return f"{variadic} may not hold {missing}, so name it in the annotation."
     return ""
 
 
@@ -94,7 +94,7 @@ def related(first: Name, second: Name) -> bool:
 
 def named_dims(dims: Dims) -> Dims:
     """`dims` as they are when every `*B` is empty."""
-    return tuple(dim for dim in dims if not is_segment(dim))
+    return tuple(dim for dim in dims if not is_variadic(dim))
 
 
 def ends_in_pair(dims: Dims) -> bool:

@@ -4,7 +4,7 @@ import itertools
 
 from ..dims import listed
 from ..errors import DimError
-from .abstract import ANY_DIMS, Dims, Name, TensorType, Undecidable, is_segment, may_be_related
+from .abstract import ANY_DIMS, Dims, Name, TensorType, Undecidable, is_variadic, may_be_related
 from .arguments import as_dim, as_dims, as_number, as_sized_dims, as_tensor, is_bare, spread
 from .names import (
     distinct,
@@ -39,7 +39,7 @@ def reverse_dims(x: TensorType) -> TensorType:
     """`x` with all its dims in reverse. None is the twin of another."""
     for first, second in itertools.combinations(named_dims(x.dims), 2):
         _require_unrelated(x, first, second)
-    return TensorType(x.dtype, (ANY_DIMS,) if any(map(is_segment, x.dims)) else x.dims[::-1])
+    return TensorType(x.dtype, (ANY_DIMS,) if any(map(is_variadic, x.dims)) else x.dims[::-1])
 
 
 def swap_last(x: TensorType) -> TensorType:
@@ -70,7 +70,7 @@ def transpose(x: TensorType) -> TensorType:
 def _last_two_swapped(x: TensorType) -> TensorType:
     if len(named_dims(x.dims)) < 2 and not unknown(x.dims):
         raise DimError(f"the tensor has {x}, but needs two dims to swap. Use it as it is.")
-    if any(map(is_segment, x.dims[-2:])):
+    if any(map(is_variadic, x.dims[-2:])):
         return TensorType(x.dtype, (ANY_DIMS,))
     return TensorType(x.dtype, (*x.dims[:-2], x.dims[-1], x.dims[-2]))
 
@@ -147,7 +147,7 @@ def reshape(x: TensorType, *dims: object) -> TensorType:
                 f"reshape would scramble {x}: between kept dims it can only split one dim or "
                 f"merge several. {_steps(without(x.dims, *kept), without(new, *kept), new)}"
             )
-        if all(map(is_segment, old_run)):
+        if all(map(is_variadic, old_run)):
             raise DimError(
                 f"{joined(old_run)} may be empty, leaving nothing to make {joined(new_run)} of. "
                 "Name one of its dims in the annotation."

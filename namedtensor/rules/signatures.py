@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
-from .abstract import ANY_DIMS, ANY_DTYPE, Dims, Function, Name, TensorType, is_generic, is_segment
+from .abstract import ANY_DIMS, ANY_DTYPE, Callee, Dims, Name, TensorType, is_generic, is_variadic
 from .names import related, replace, unknown, without
 
 
@@ -16,13 +16,13 @@ class Mismatch(DimError):
 class ByName:
     """A function that takes its annotated dims wherever they sit."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Callee) -> None:
         self.function = function
 
 
 def by_name(function: object) -> ByName | None:
     """The rule of a decorator whose result calls `Match(..., any_order=True)` on its arguments."""
-    return ByName(function) if isinstance(function, Function) else None
+    return ByName(function) if isinstance(function, Callee) else None
 
 
 class Match:
@@ -82,18 +82,18 @@ class Match:
         free = [dim for dim in annotated if self.is_free(dim)]
         known = self.substitute(tuple(dim for dim in annotated if dim not in free))
         rest = without(passed, *known)
-        spare = len(rest) - sum(not is_segment(dim) for dim in free)
+        spare = len(rest) - sum(not is_variadic(dim) for dim in free)
         if len(known) + len(rest) != len(passed) or spare < 0:
             return None
-        if spare and not any(map(is_segment, free)):
+        if spare and not any(map(is_variadic, free)):
             return None
         found: dict[Name, Dims] = {}
         for variable in free:
-            count = spare if is_segment(variable) else 1
+            count = spare if is_variadic(variable) else 1
             taken, rest = rest[:count], rest[count:]
             while is_twin(variable) and is_twin(taken[0]):
                 variable, taken = variable.of, (taken[0].of,)
-            is_one_dim = is_segment(variable) or not is_segment(taken[0])
+            is_one_dim = is_variadic(variable) or not is_variadic(taken[0])
             if is_twin(variable) or not is_one_dim or found.setdefault(variable, taken) != taken:
                 return None
         self.bindings |= found
@@ -137,11 +137,11 @@ class Match:
                 claims.setdefault(dim, []).append(name)
         for dim, names in claims.items():
             for pair in itertools.combinations(sorted(names, key=repr), 2):
-                segments = sum(map(is_segment, pair))
+                variadics = sum(map(is_variadic, pair))
                 # A function may well replace a dim that it names by one that the caller chooses.
                 meet = any(all(name in side for name in pair) for side in sides)
                 are_variables = all(name in self.variables for name in pair)
-                if segments == 1 or (not segments and (meet or are_variables)):
+                if variadics == 1 or (not variadics and (meet or are_variables)):
                     raise DimError(f"{self.function}(): {_clash(dim, pair, claims)}")
         # `transpose()` over two such variables counts on this: see `may_be_related`.
         twinned = [x.of for x in sides[0] | sides[1] if is_twin(x) and x.of in self.bindings]
@@ -174,7 +174,7 @@ class Match:
 
     def _untransposed(self, dims: Dims, result: Dims, new: Dims) -> Dims:
         """`dims`, with each of `new` moved beside its twin if they are not in `result`'s order."""
-        batches = self.substitute(tuple(filter(is_segment, self.variables)))
+        batches = self.substitute(tuple(filter(is_variadic, self.variables)))
         for first, second in itertools.combinations(without(result, *batches), 2):
             if dims.index(first) < dims.index(second) or not (first in new or second in new):
                 continue
@@ -200,7 +200,7 @@ def _clash(dim: Name, names: tuple[Name, Name], taken: Collection[Name]) -> str:
     if dim in names:
         (variable,) = without(names, dim)
         return (
-            f"{variable} would {'hold' if is_segment(variable) else 'stand for'} {dim}, which the "
+            f"{variable} would {'hold' if is_variadic(variable) else 'stand for'} {dim}, which the "
             f"signature also names, but the function treats them as different. Rename that one, "
             f"to {spare} for instance, or write {dim} in both places if they are one dim."
         )

@@ -10,14 +10,14 @@ from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
     UNKNOWN,
-    Function,
+    Callee,
     Layer,
     Many,
     Name,
     TensorType,
     Undecidable,
     describe,
-    is_segment,
+    is_variadic,
 )
 from .arguments import as_dim, as_tensor
 from .contraction import is_backward
@@ -25,12 +25,12 @@ from .names import beside, require, require_same, unknown, without
 from .promotion import require_dtype
 
 
-def _each(change: Callable[[TensorType], Any], token: Any) -> Any:
-    if isinstance(token, tuple):
-        return tuple(_each(change, item) for item in token)
-    if isinstance(token, Many):
+def _each(change: Callable[[TensorType], Any], aval: Any) -> Any:
+    if isinstance(aval, tuple):
+        return tuple(_each(change, item) for item in aval)
+    if isinstance(aval, Many):
         return UNKNOWN
-    return change(token) if isinstance(token, TensorType) else token
+    return change(aval) if isinstance(aval, TensorType) else aval
 
 
 def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
@@ -42,7 +42,7 @@ def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
         raise DimError(f"there is no tensor to work through. Pass one that has {dim}.")
     if not any(dim in x.dims or unknown(x.dims) for x in tensors):
         require(tensors[0], dim, way_out="Work over one of those.")
-    if any(dim not in x.dims and any(map(is_segment, x.dims)) for x in tensors):
+    if any(dim not in x.dims and any(map(is_variadic, x.dims)) for x in tensors):
         raise Undecidable
     return _each(lambda x: TensorType(x.dtype, without(x.dims, dim)), xs)
 
@@ -63,7 +63,7 @@ def vmap(function: object, *xs: object, over: object) -> Any:
     """What `function` gives for the arguments without `over`, with `over` put in front."""
     dim = as_dim(over)
     arguments = _one_slice(xs, dim)
-    if not isinstance(function, Function):
+    if not isinstance(function, Callee):
         raise Undecidable
     return _stacked(function(*arguments), dim)
 
@@ -72,7 +72,7 @@ def scan(step: object, carry: object, *xs: object, over: object) -> Any:
     """The type of `carry`, which `step` must keep, and its outputs with `over` put in front."""
     dim = as_dim(over)
     arguments = _one_slice(xs, dim)
-    returned = step(carry, *arguments) if isinstance(step, Function) else UNKNOWN
+    returned = step(carry, *arguments) if isinstance(step, Callee) else UNKNOWN
     if returned is UNKNOWN:
         return carry, None
     if not isinstance(returned, tuple) or len(returned) != 2:
@@ -104,8 +104,8 @@ def _require_kept(before: object, after: object) -> None:
         )
 
 
-def _counted(token: object) -> str:
-    return f"{len(token)} items" if isinstance(token, tuple) else describe(token)
+def _counted(aval: object) -> str:
+    return f"{len(aval)} items" if isinstance(aval, tuple) else describe(aval)
 
 
 def jacobian(y: object, *, wrt: object) -> TensorType:
@@ -113,7 +113,7 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
     out, x = as_tensor(y), as_tensor(wrt)
     for subject, each in (("`y`", out), ("`wrt`", x)):
         require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
-    if out.dims and x.dims and any(map(is_segment, out.dims + x.dims)):
+    if out.dims and x.dims and any(map(is_variadic, out.dims + x.dims)):
         return TensorType(x.dtype, (ANY_DIMS,))
     dims = beside(out.dims, x.dims)
     if len(x.dims) == 1 and is_backward(dims):
@@ -127,7 +127,7 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
 def chain(layers: Layer, x: object) -> Any:
     """What comes of passing `x` through each of the receiver's type arguments in turn."""
     for layer in layers.args:
-        if isinstance(layer, Function):
+        if isinstance(layer, Callee):
             x = layer(x)
         # Any number of one kind, as in `Sequential(*blocks)`, is known if each keeps the type.
         elif not isinstance(layer, Many) or layer.item(x) != x:

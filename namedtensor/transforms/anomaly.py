@@ -21,7 +21,7 @@ from ..core.ir import HOST, Expr
 from ..core.values import Cell, Node, Value
 from ..dtypes import Floating
 from ..errors import AnomalyError
-from .vmap import Stacked
+from .vmap import BatchedValue
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -80,10 +80,10 @@ class _Detector(Interceptor):
 
     def _any(self, test: Any, values: Sequence[Value], exprs: Sequence[Expr]) -> bool:
         for value, expr in zip(values, exprs, strict=True):
-            while isinstance(value, Stacked):
+            while isinstance(value, BatchedValue):
                 value = value.whole._value
             if issubclass(expr.dtype, Floating):
-                self.revealing()
+                self.materializing()
                 backend = backend_for("cpu" if expr.device == HOST else expr.device)
                 if backend.bind(test)(backend.xp, value.data):
                     return True

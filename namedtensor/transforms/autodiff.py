@@ -13,7 +13,7 @@ from ..core.autograd.backward import tied
 from ..core.autograd.grad_mode import in_no_grad
 from ..core.autograd.tape import Custom
 from ..core.autograd.vjp import adder
-from ..core.ir import Spec
+from ..core.ir import ArraySpec
 from ..core.primitives.casts import cast
 from ..core.primitives.creation import iota
 from ..core.primitives.pointwise import equal
@@ -28,8 +28,8 @@ from ..named.dispatch import operation
 from ..named.ops.gradients import as_gradient, grad
 from ..named.ops.joining import stack
 from ..named.pytree import map_tensors, tensors_in
-from ..named.spec import Layout, layout_of
-from ..named.tracing import expr, labelled, token
+from ..named.spec import TensorSpec, tensor_spec
+from ..named.tracing import aval_of, expr, labelled
 from ..rules import transforms
 from .checked import require_function
 from .vmap import OneForEachExample, vmap
@@ -67,15 +67,15 @@ def custom_grad(gradient: Callable[..., Any]) -> Callable[[F], F]:
             bound.apply_defaults()
             operands = tensors_in((bound.args, bound.kwargs))
             # Without tensors, so that the tape does not keep them alive once it is freed.
-            call = map_tensors(lambda x: _cut(x._layout), (bound.args, bound.kwargs))
+            call = map_tensors(lambda x: _view(x._spec), (bound.args, bound.kwargs))
             constants = iter([x.detach() for x in operands])
-            args, kwargs = map_tensors(lambda _: next(constants), call, Layout)
+            args, kwargs = map_tensors(lambda _: next(constants), call, TensorSpec)
             out = _only_result(name, function(*args, **kwargs))
-            result = tensor_of(layout_of(out.dims, out._layout.spec), current(out))
+            result = tensor_of(tensor_spec(out.dims, out._spec.array), current(out))
             if issubclass(out.dtype, Floating):
-                backward = functools.partial(_backward, name, gradient, call, _cut(out._layout))
-                specs = [x._layout.spec for x in operands]
-                Custom(f"{name}()", backward, specs, out._layout.spec, ENGINE).attach(
+                backward = functools.partial(_backward, name, gradient, call, _view(out._spec))
+                specs = [x._spec.array for x in operands]
+                Custom(f"{name}()", backward, specs, out._spec.array, ENGINE).attach(
                     operands, result
                 )
             return result
@@ -85,15 +85,15 @@ def custom_grad(gradient: Callable[..., Any]) -> Callable[[F], F]:
     return decorate
 
 
-def _cut(layout: Layout) -> Layout:
-    return layout_of(layout.dims, layout.spec, cut=True)
+def _view(spec: TensorSpec) -> TensorSpec:
+    return tensor_spec(spec.dims, spec.array, view=True)
 
 
 def _only_result(name: str, out: object) -> AnyTensor:
     if not isinstance(out, Named):
         raise GradientError(
             f"{name}(): a function with a custom gradient returns one tensor, not "
-            f"{rules.describe(token(out))}. Join several with nt.stack or nt.concat."
+            f"{rules.describe(aval_of(out))}. Join several with nt.stack or nt.concat."
         )
     if out._edge is not None and not in_no_grad():
         raise GradientError(
@@ -107,20 +107,20 @@ def _backward(
     name: str,
     gradient: Callable[..., Any],
     call: Any,
-    layout: Layout,
+    spec: TensorSpec,
     seed: Variable,
     out: Variable,
     operands: Sequence[Variable],
 ) -> list[Variable | None]:
     remaining = iter(operands)
 
-    def named(layout: Layout, x: Variable | None = None) -> AnyTensor:
+    def named(spec: TensorSpec, x: Variable | None = None) -> AnyTensor:
         x = next(remaining) if x is None else x
-        return tensor_of(layout, x._value, x._edge)
+        return tensor_of(spec, x._value, x._edge)
 
-    args, kwargs = map_tensors(named, call, Layout)
+    args, kwargs = map_tensors(named, call, TensorSpec)
     tensors = tensors_in((args, kwargs))
-    returned = gradient(named(layout, seed), named(layout, out), *args, **kwargs)
+    returned = gradient(named(spec, seed), named(spec, out), *args, **kwargs)
     grads = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(grads) != len(tensors):
         raise GradientError(
@@ -152,7 +152,7 @@ def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, transforms
     ((Embed, Twin[Embed]), [[2.0, 0.0], [0.0, 4.0]])
     """
     dims = check(transforms.jacobian, "jacobian", y, wrt=wrt).dims
-    seeds = _one_hots(y.dims, y._layout.spec)
+    seeds = _one_hots(y.dims, y._spec.array)
     try:
         try:
             rows = vmap(lambda seed: grad(y, seed, wrt=wrt), seeds, over=_Element)
@@ -160,13 +160,13 @@ def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, transforms
             rows = stack([grad(y, seed, wrt=wrt) for seed in seeds.unbind(_Element)], _Element)
     except GradientError as error:
         raise GradientError(f"jacobian(): {str(error).removeprefix('grad(): ')}") from None
-    result = _unflattened(rows, dims, y._layout.spec.shape + wrt._layout.spec.shape)
-    result._edge = tied(result, y._edge, adder(result._layout.spec, ENGINE))
+    result = _unflattened(rows, dims, y._spec.array.shape + wrt._spec.array.shape)
+    result._edge = tied(result, y._edge, adder(result._spec.array, ENGINE))
     return result
 
 
 @operation(name="jacobian")
-def _one_hots(dims: rules.Dims, spec: Spec) -> AnyTensor:
+def _one_hots(dims: rules.Dims, spec: ArraySpec) -> AnyTensor:
     shape, dtype, device = spec
     rows = iota((math.prod(shape), *[1] * len(shape)), device)
     return labelled(cast(equal(rows, iota(shape, device)), dtype), (_Element, *dims))

@@ -13,7 +13,7 @@ from ..hints import Scope
 from ..named.base import Named
 from ..named.ops.shape import reordered
 from ..named.signature import Signature, rule_of
-from ..named.tracing import token
+from ..named.tracing import aval_of
 from .checked import require_function
 from .checked.instances import class_dims, owner_of
 
@@ -58,15 +58,15 @@ def operation(function: F) -> F:
             raise TypeError(f"{name}() {error}") from None
         if signature.is_method and not isinstance(positional[0], Named):
             positional[0] = _layer(positional[0], function)
-        tokens = token(positional), {key: token(value) for key, value in keywords.items()}
-        expected = rules.evaluate(rule, name, *tokens)
+        avals = aval_of(positional), {key: aval_of(value) for key, value in keywords.items()}
+        expected = rules.evaluate(rule, name, *avals)
         result = function(*args, **kwargs)
         try:
             return _held(result, expected)
         except _Broken as broken:
             kind, found, promised = broken.args
             raise kind(
-                f"{rules.describe_call(name, *tokens)}: the body returns {found}, but the rule "
+                f"{rules.describe_call(name, *avals)}: the body returns {found}, but the rule "
                 f"{rule.__name__} promises {promised}. Correct one of them."
             ) from None
 
@@ -86,12 +86,12 @@ class _Broken(Exception):
 def _held(result: Any, expected: object) -> Any:
     if isinstance(expected, rules.TensorType):
         if not isinstance(result, Named):
-            raise _Broken(DimError, rules.describe(token(result)), rules.describe(expected))
+            raise _Broken(DimError, rules.describe(aval_of(result)), rules.describe(expected))
         if (
-            not issubclass(result._layout.spec.dtype, expected.dtype)
+            not issubclass(result._spec.array.dtype, expected.dtype)
             and expected.dtype is not rules.ANY_DTYPE
         ):
-            raise _Broken(DTypeError, result._layout.spec.dtype, expected.dtype)
+            raise _Broken(DTypeError, result._spec.array.dtype, expected.dtype)
         if result.dims == expected.dims or rules.unknown(expected.dims):
             return result
         if set(result.dims) != set(expected.dims):
@@ -103,6 +103,6 @@ def _held(result: Any, expected: object) -> Any:
     if isinstance(expected, rules.Many) and several:
         expected = (expected.item,) * len(result)
     if not (several and isinstance(expected, tuple) and len(result) == len(expected)):
-        found = f"{len(result)} results" if several else rules.describe(token(result))
+        found = f"{len(result)} results" if several else rules.describe(aval_of(result))
         raise _Broken(DimError, found, len(expected) if isinstance(expected, tuple) else "several")
     return getattr(type(result), "_make", type(result))(map(_held, result, expected))

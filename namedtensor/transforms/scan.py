@@ -63,7 +63,7 @@ def _stacked(ys: Sequence[AnyTensor], dim: rules.Name) -> AnyTensor:
 
 
 def _forms(tensors: Sequence[AnyTensor]) -> list[object]:
-    return [(x.dims, x._layout.spec) for x in tensors]
+    return [(x.dims, x._spec.array) for x in tensors]
 
 
 def _slices(xs: tuple[object, ...], size: Dim) -> list[Any]:
@@ -100,7 +100,7 @@ def _keyed_like(tree: Any, model: Any) -> Any:
 def _like(carry: Any, starts: Sequence[AnyTensor], over: DimLike) -> Any:
     """The carry with its dims in their first order."""
     tensors, remaining = tensors_in(carry), iter(starts)
-    if [x._layout.sizes for x in tensors] != [x._layout.sizes for x in starts]:
+    if [x._spec.sizes for x in tensors] != [x._spec.sizes for x in starts]:
         before, after = (", ".join(listed(x.shape) for x in xs) for xs in (starts, tensors))
         raise SizeError(
             f"scan(over={name_of(over)}): the first carry has {before}, but the step's has "

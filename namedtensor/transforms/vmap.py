@@ -20,8 +20,8 @@ from ..core.autograd.tape import Custom, apply
 from ..core.batching import batched, summed
 from ..core.function import Function
 from ..core.interceptor import Interceptor, V
-from ..core.ir import Spec
-from ..core.mode import recording, thread
+from ..core.ir import ArraySpec
+from ..core.mode import thread, tracing
 from ..core.primitives.views import expand
 from ..core.values import Cell, Leaf, Value, Variable, current, variable_of
 from ..core.writing import swap
@@ -30,8 +30,8 @@ from ..errors import DimError, SizeError, WriteError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
 from ..named.pytree import map_tensors, tensors_in
-from ..named.spec import layout_of
-from ..named.tracing import axis, token
+from ..named.spec import tensor_spec
+from ..named.tracing import aval_of, axis
 from ..rules import transforms
 
 
@@ -39,12 +39,12 @@ class OneForEachExample(DimError):
     """Python asked for the values of a tensor that has some for each example."""
 
 
-class Stacked(Value):
+class BatchedValue(Value):
     """One value for each example, along the first axis of `whole`."""
 
     __slots__ = ("owner", "whole")
 
-    def __init__(self, owner: Stacking, whole: Variable) -> None:
+    def __init__(self, owner: BatchTracer, whole: Variable) -> None:
         self.owner, self.whole = owner, whole
 
     @property
@@ -59,7 +59,7 @@ class Stacked(Value):
 
 
 @functools.lru_cache(1024)
-def _step(kind: str, spec: Spec, n: int) -> Function:
+def _step(kind: str, spec: ArraySpec, n: int) -> Function:
     bodies = {
         "expand": lambda x: expand(x, (n, *x.shape)),
         "sum": summed,
@@ -68,7 +68,7 @@ def _step(kind: str, spec: Spec, n: int) -> Function:
     return Function.trace("vmap", bodies[kind], (spec,), ENGINE)
 
 
-class Stacking(Interceptor):
+class BatchTracer(Interceptor):
     """One call of `nt.vmap`, over a dim of this `size`."""
 
     def __init__(self, size: Dim) -> None:
@@ -77,31 +77,31 @@ class Stacking(Interceptor):
         """The ids of shared values made inside. An older value that is alive has another id."""
         self._outsiders: dict[int, Cell] = {}
 
-    def example(self, whole: Variable, spec: Spec) -> Variable:
+    def example(self, whole: Variable, spec: ArraySpec) -> Variable:
         """What the function sees of a variable whose first axis is the examples."""
         edge = None if whole._edge is None else Leaf(spec, whole._edge)
-        return variable_of(Stacked(self, variable_of(current(whole), whole._edge)), edge)
+        return variable_of(BatchedValue(self, variable_of(current(whole), whole._edge)), edge)
 
-    def whole(self, example: Variable, spec: Spec) -> Variable:
+    def whole(self, example: Variable, spec: ArraySpec) -> Variable:
         """The reverse of `example`. Call it outside."""
         found = self._outside(current(example), example)
         return found if self._is_stacked(current(example)) else self._apply("expand", spec, found)
 
     def _is_stacked(self, value: Value | None) -> bool:
-        return type(value) is Stacked and value.owner is self
+        return type(value) is BatchedValue and value.owner is self
 
     def _outside(self, value: Value, cell: Cell | None) -> Variable:
-        if type(value) is not Stacked or value.owner is not self:
+        if type(value) is not BatchedValue or value.owner is not self:
             return cell if isinstance(cell, Variable) else variable_of(value)
         flows = isinstance(cell, Variable) and cell._edge is not None
         return value.whole if flows else variable_of(value.whole._value)
 
-    def _apply(self, kind: str, spec: Spec, x: Variable) -> Variable:
+    def _apply(self, kind: str, spec: ArraySpec, x: Variable) -> Variable:
         result = Variable()
         apply(_step(kind, spec, self.n), (x,), (result,))
         return result
 
-    def _stacked_spec(self, spec: Spec) -> Spec:
+    def _stacked_spec(self, spec: ArraySpec) -> ArraySpec:
         return spec._replace(shape=(self.n, *spec.shape))
 
     @override
@@ -115,9 +115,9 @@ class Stacking(Interceptor):
             function = batched(function, stacked, self.n)
             operands = list(map(self._outside, values, [*cells, *[None] * len(values)]))
             results = [Variable() for _ in function.graph.outputs]
-            with recording(self.outer):
+            with tracing(self.outer):
                 apply(function, operands, results)
-            outputs = [Stacked(self, result) for result in results]
+            outputs = [BatchedValue(self, result) for result in results]
         self._made.update(map(id, outputs))
         return outputs
 
@@ -150,9 +150,9 @@ class Stacking(Interceptor):
     @override
     def random_key(self, key: V) -> V:
         assert isinstance(key, Named)
-        with recording(self.outer):
-            keys = self._apply("split", key._layout.spec, super().random_key(key))
-        return tensor_of(key._layout, Stacked(self, keys))  # type: ignore[return-value]
+        with tracing(self.outer):
+            keys = self._apply("split", key._spec.array, super().random_key(key))
+        return tensor_of(key._spec, BatchedValue(self, keys))  # type: ignore[return-value]
 
     @override
     def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
@@ -179,10 +179,10 @@ class Stacking(Interceptor):
         specs = list(map(self._stacked_spec, custom.specs))
         given = [specs[i] if flag else custom.specs[i] for i, flag in enumerate(stacked)]
         lifted = Custom(custom.name, backward, given, self._stacked_spec(custom.spec), ENGINE)
-        with recording(self.outer):
+        with tracing(self.outer):
             whole = variable_of(self.whole(result, custom.spec)._value)
             lifted.attach([self._outside(current(x), x) for x in operands], whole)
-        result._value = Stacked(self, whole)
+        result._value = BatchedValue(self, whole)
         self._made.add(id(result._value))
 
 
@@ -199,24 +199,26 @@ def vmap(
     [[0.25, 0.75], [0.5, 0.5]]
     """
     size = size_over("vmap", function, xs, over)
-    dim, stacking = type(size), Stacking(size)
+    dim, tracer = type(size), BatchTracer(size)
 
     def example(x: AnyTensor) -> AnyTensor:
         if dim not in x.dims:
             return x
         whole = x.permute(dim, ...)
-        spec = x._layout.spec._replace(shape=whole._layout.spec.shape[1:])
-        one = stacking.example(whole, spec)
-        return tensor_of(layout_of(whole.dims[1:], spec, cut=True), one._value, one._edge)
+        array_spec = x._spec.array._replace(shape=whole._spec.array.shape[1:])
+        one = tracer.example(whole, array_spec)
+        return tensor_of(tensor_spec(whole.dims[1:], array_spec, view=True), one._value, one._edge)
 
     def whole(y: AnyTensor) -> AnyTensor:
-        spec = y._layout.spec
-        found = stacking.whole(y, spec)
-        layout = layout_of((dim, *y.dims), spec._replace(shape=(int(size), *spec.shape)))
-        return tensor_of(layout, found._value, found._edge)
+        array_spec = y._spec.array
+        found = tracer.whole(y, array_spec)
+        spec = tensor_spec(
+            (dim, *y.dims), array_spec._replace(shape=(int(size), *array_spec.shape))
+        )
+        return tensor_of(spec, found._value, found._edge)
 
     examples = map_tensors(example, xs)
-    with stacking.entered():
+    with tracer.entered():
         results = function(*examples)
     apply_rule(transforms.vmap, tensors_in(results), tensors_in(xs), over)
     return map_tensors(whole, results)
@@ -226,7 +228,7 @@ def apply_rule(
     rule: rules.Rule, returned: object, arguments: Sequence[object], over: DimLike
 ) -> None:
     """Apply the rule, to a function that is known to return this."""
-    function = rules.Function(lambda *_: rules.abstract.tokenize(token(returned)))
+    function = rules.Callee(lambda *_: rules.abstract.abstractify(aval_of(returned)))
     check(rule, rule.__name__, function, *arguments, over=over)
 
 

@@ -6,9 +6,9 @@ import random
 import numpy as np
 
 from namedtensor.backends import backend_for, dtype_of, numpy_dtype
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.interpreter import interpret, quiet
-from namedtensor.core.ir import HOST, SCALAR_SPECS, Graph, Spec, placeholder
+from namedtensor.core.ir import HOST, SCALAR_SPECS, ArraySpec, Graph, placeholder
 from namedtensor.core.primitives import pointwise as p, reductions as r, views as v
 from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
@@ -21,7 +21,7 @@ from namedtensor.dtypes import CONCRETE, Bool, Float32, Float64, Floating, Int32
 def graph_of(body, *arrays, device="cpu"):
     """The graph of `body`, for inputs like these arrays and numbers."""
     inputs = [
-        placeholder(SCALAR_SPECS.get(type(x)) or Spec(x.shape, dtype_of(x.dtype), device))
+        placeholder(SCALAR_SPECS.get(type(x)) or ArraySpec(x.shape, dtype_of(x.dtype), device))
         for x in arrays
     ]
     outputs = body(*inputs)
@@ -41,7 +41,7 @@ def assert_agrees(graph, arrays, tolerance=0.0, donated=frozenset(), target=None
     expected = [x.copy() for x in results(interpret(graph), arrays, device)]
     before = [np.array(x) for x in arrays]
     given = [x.copy() if i in donated else x for i, x in enumerate(arrays)]
-    program = lower(graph, frozenset(donated), target)
+    program = compile_graph(graph, frozenset(donated), target)
     for want, got in zip(expected, results(program.run, given, device), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if want.dtype.kind in "biu":
@@ -108,12 +108,12 @@ class RandomGraph:
         array = array.transpose(v.inverse(order)) if order else array
         if shape and 0.4 < choice < 0.45:
             array = np.broadcast_to(array[:1], shape)
-        self.inputs.append(placeholder(Spec(tuple(shape), dtype, self.device)))
+        self.inputs.append(placeholder(ArraySpec(tuple(shape), dtype, self.device)))
         self.arrays.append(array)
         return self.inputs[-1]
 
     def number(self, value):
-        self.inputs.append(placeholder(Spec((), Int64, HOST)))
+        self.inputs.append(placeholder(ArraySpec((), Int64, HOST)))
         self.arrays.append(value)
         return self.inputs[-1]
 
@@ -230,7 +230,7 @@ class RandomGraph:
     def indices(self, x):
         grid = tuple(self.random.choice(SIZES[:10]) for _ in range(self.random.randint(0, 2)))
         return [
-            p.bounded(
+            p.bounds_checked(
                 self.input(grid[self.random.randint(0, 3) // 3 :], Int64, 0, size), size, "{}"
             )
             for size in x.shape[: self.random.randint(1, min(2, x.rank))]

@@ -14,7 +14,7 @@ from namedtensor.backends import backend_for, memory_pool
 from namedtensor.compiler import pipeline
 from namedtensor.compiler.cpu import llvm
 from namedtensor.compiler.eager import is_exact, warming
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.primitives.pointwise import sqrt
 from namedtensor.core.primitives.reductions import cumsum
 from tests.dims import Batch, Embed, Hidden
@@ -121,7 +121,9 @@ def test_warming_changes_no_bit(seed):
 @pytest.mark.parametrize("rows", [3, 1500])
 def test_an_exact_operation_is_compiled_once_it_is_called_often(rows, monkeypatch):
     lowered = []
-    monkeypatch.setattr(pipeline, "lower", lambda *args: lowered.append(args) or lower(*args))
+    monkeypatch.setattr(
+        pipeline, "compile_graph", lambda *args: lowered.append(args) or compile_graph(*args)
+    )
     nt.rand(Batch(rows), Embed(11))
     assert not lowered
     for _ in range(5000):

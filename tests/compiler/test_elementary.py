@@ -8,7 +8,7 @@ import scipy.special
 
 from namedtensor.backends import numpy_dtype
 from namedtensor.compiler.cpu.ops import forms
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import cast
@@ -45,13 +45,13 @@ def errors_in_ulp(name, x, got):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_four_ulp(name, dtype):
     x = samples(dtype)
-    got = lower(graph_of(getattr(p, name), x)).run(x)
+    got = compile_graph(graph_of(getattr(p, name), x)).run(x)
     assert quiet().run(errors_in_ulp, name, x, got).max() <= 4
 
 
 def test_erfc_is_as_accurate_as_its_argument_allows():
     x = samples(np.float32)
-    got = lower(graph_of(p.erfc, x)).run(x)
+    got = compile_graph(graph_of(p.erfc, x)).run(x)
     errors = quiet().run(errors_in_ulp, "erfc", x, got)
     assert (errors <= 8 + np.clip(x[~np.isnan(x)], 0, 11) ** 2).all()
 
@@ -62,7 +62,7 @@ def test_the_chain_rule_absorbs_to_the_same_bits_in_every_kernel(function, dtype
     grads, slopes = edges(dtype)[:, None], edges(dtype)
     plain = quiet().run(np.multiply if function is p.CHAIN else np.divide, grads, slopes)
     expected = np.where(np.isnan(plain) & (grads == 0), 0, plain)
-    for kernel in (interpret, lambda graph: lower(graph).run):
+    for kernel in (interpret, lambda graph: compile_graph(graph).run):
         whole = results(kernel(graph_of(function, grads, slopes)), [grads, slopes])[0]
         by_number = kernel(graph_of(function, grads, slopes[0, ...]))
         columns = [results(by_number, [grads, np.array(slope)])[0] for slope in slopes]
@@ -76,7 +76,7 @@ def test_the_chain_rule_absorbs_to_the_same_bits_in_every_kernel(function, dtype
 @pytest.mark.parametrize("function", [p.tanh, p.erf])
 def test_s_shapes_reach_one_and_never_pass_it(function):
     x = np.append(np.linspace(3, 12, 200_000, dtype="f4"), np.float32("inf"))
-    y = lower(graph_of(function, x)).run(x)
+    y = compile_graph(graph_of(function, x)).run(x)
     assert y.max() == y[-1] == 1
 
 
@@ -101,7 +101,7 @@ def test_every_fused_form_at_its_edges(dtype):
     graph = graph_of(
         lambda x, y: [f(x, y) if f in binary or f.compares else f(x) for f in chosen], a, b
     )
-    wanted, found = (results(run, [a, b]) for run in (interpret(graph), lower(graph).run))
+    wanted, found = (results(run, [a, b]) for run in (interpret(graph), compile_graph(graph).run))
     for f, want, got in zip(chosen, wanted, found, strict=True):
         assert got.dtype == want.dtype
         if want.dtype.kind == "f":

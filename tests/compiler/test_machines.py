@@ -54,7 +54,7 @@ def test_random_graph_at_another_width(name, seed):
 )
 def test_code_is_right_at_that_width_and_assembles_for_it(name, instruction, dtype, monkeypatch):
     other = llvm.machine_for(*MACHINES[name])
-    sources = {thread_pool.walk_source(other), thread_pool.worker_source(other)}
+    sources = {thread_pool.run_source(other), thread_pool.worker_source(other)}
 
     def noting(source):
         sources.add(source)

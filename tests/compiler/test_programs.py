@@ -1,4 +1,4 @@
-"""Compiled graphs give what the interpreter gives, and keep the contract of `lower`."""
+"""Compiled graphs give what the interpreter gives, and keep the contract of `compile_graph`."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from namedtensor.backends import backend_for
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.composites.activations import softmax
 from namedtensor.composites.normalization import normalized
 from namedtensor.core.ir import Expr, Primitive
@@ -15,7 +15,7 @@ from namedtensor.core.primitives.casts import convert
 from namedtensor.core.primitives.contraction import contract
 from namedtensor.core.primitives.convolution import CONVOLVE, Geometry, convolve
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
-from namedtensor.core.primitives.reductions import largest, total
+from namedtensor.core.primitives.reductions import reduce_max, reduce_sum
 from namedtensor.core.primitives.views import contiguous, permute, reshape
 from namedtensor.dtypes import Float32
 
@@ -104,11 +104,11 @@ def test_long_reductions_along_every_axis(shape, device):
 
     def body(x):
         return [f(x) for axis in range(x.rank) for f in reductions(axis)] + [
-            total(x * x, range(x.rank))
+            reduce_sum(x * x, range(x.rank))
         ]
 
     def reductions(axis):
-        return lambda x: largest(x, (axis,)), lambda x: softmax(x, axis)
+        return lambda x: reduce_max(x, (axis,)), lambda x: softmax(x, axis)
 
     assert_agrees(graph_of(body, x, device=device), [x], 1e-4, device=device)
 
@@ -129,19 +129,19 @@ def test_transposing(shape, dtype, device):
 )
 def test_one_reduction_of_a_large_array(shape, device):
     x = np.random.default_rng(0).integers(-9, 10, shape).astype("f4")
-    for axis, reduce in itertools.product(range(x.ndim), (total, largest)):
+    for axis, reduce in itertools.product(range(x.ndim), (reduce_sum, reduce_max)):
         graph = graph_of(lambda x, f=reduce, axis=axis: f(x, (axis,)) + 1, x, device=device)
         assert_agrees(graph, [x], device=device)
 
 
 def test_a_long_sum_is_accurate():
     x = np.full((1 << 20, 2), 0.1, "f4")
-    sums = lower(graph_of(lambda x: (total(x, (0,)), total(x, (0, 1))), x)).run(x)
+    sums = compile_graph(graph_of(lambda x: (reduce_sum(x, (0,)), reduce_sum(x, (0, 1))), x)).run(x)
     np.testing.assert_allclose(np.append(*sums), np.array([1, 1, 2]) * 0.1 * (1 << 20), rtol=1e-5)
 
 
 def steps_of(body, *arrays):
-    return lower(graph_of(body, *arrays)).explain().splitlines()[:-1]
+    return compile_graph(graph_of(body, *arrays)).explain().splitlines()[:-1]
 
 
 def test_rows_and_chains_are_one_step_each():
@@ -154,7 +154,10 @@ def test_rows_and_chains_are_one_step_each():
 
 def test_one_program_follows_its_inputs_strides(device):
     x, backend = normal(12, 12), backend_for(device)
-    run, own = lower(graph_of(lambda x: (x + 1, x), x, device=device)).run, backend.upload(x)
+    run, own = (
+        compile_graph(graph_of(lambda x: (x + 1, x), x, device=device)).run,
+        backend.upload(x),
+    )
     for view in (lambda x: x, lambda x: x.T, lambda x: x[::-1], lambda x: x):
         grown, same = map(backend.download, run(view(own)))
         np.testing.assert_array_equal([grown - 1, same], [view(x) + 1 - 1, view(x)])
@@ -163,7 +166,7 @@ def test_one_program_follows_its_inputs_strides(device):
 def test_packed_records_and_numpy_scalars_are_inputs():
     records = np.zeros(50, [("flag", "u1"), ("x", "f4")])
     records["x"] = np.arange(50)
-    run = lower(graph_of(p.mul, records["x"], np.float32(2))).run
+    run = compile_graph(graph_of(p.mul, records["x"], np.float32(2))).run
     np.testing.assert_array_equal(run(records["x"], np.float32(2)), np.arange(50) * 2)
 
 
@@ -174,7 +177,7 @@ def test_each_donated_input_holds_what_replaces_it():
 
     arrays = [normal(300, 70) + i for i in range(3)]
     expected = body(*arrays)
-    outputs = lower(graph_of(body, *arrays), frozenset({0, 1})).run(*arrays)
+    outputs = compile_graph(graph_of(body, *arrays), frozenset({0, 1})).run(*arrays)
     assert outputs[0] is arrays[0] and outputs[1] is arrays[1]
     np.testing.assert_array_equal(outputs, expected)
 
@@ -182,7 +185,7 @@ def test_each_donated_input_holds_what_replaces_it():
 def test_writing_a_row_of_a_donated_array_copies_nothing():
     cache, row = np.zeros((50, 8), "f4"), normal(1, 8)
     graph = graph_of(lambda x, row, i: update(x, {0: Window(i, 1)}, row), cache, row, 0)
-    program = lower(graph, frozenset({0}))
+    program = compile_graph(graph, frozenset({0}))
     assert program.run(cache, row, 7) is cache
     assert len(program.explain().splitlines()[:-1]) == 1
     np.testing.assert_array_equal(cache, np.pad(row, [(7, 42), (0, 0)]))
@@ -191,11 +194,13 @@ def test_writing_a_row_of_a_donated_array_copies_nothing():
 @pytest.mark.parametrize("bad", [-1, 20, 1 << 62])
 def test_a_bad_index_raises_and_leaves_donated_inputs_alone(bad):
     def body(weight, table, ids):
-        late = p.bounded(ids + p.where(total(weight * 2, (0,)) < np.inf, ids * 0, 1), 20, "no {}")
+        late = p.bounds_checked(
+            ids + p.where(reduce_sum(weight * 2, (0,)) < np.inf, ids * 0, 1), 20, "no {}"
+        )
         return weight + 1, gather(table, [late])
 
     weight, table, ids = np.ones(9, "f4"), normal(20, 4), np.array([3, bad, 0])
-    run = lower(graph_of(body, weight, table, ids), frozenset({0})).run
+    run = compile_graph(graph_of(body, weight, table, ids), frozenset({0})).run
     with pytest.raises(IndexError, match=f"no {bad}"):
         run(weight, table, ids)
     assert weight.tolist() == [1] * 9
@@ -203,7 +208,9 @@ def test_a_bad_index_raises_and_leaves_donated_inputs_alone(bad):
 
 def test_an_index_into_nothing_is_still_checked():
     table, ids = normal(4, 0), np.array([4])
-    run = lower(graph_of(lambda x, i: gather(x, [p.bounded(i, 4, "no {}")]), table, ids)).run
+    run = compile_graph(
+        graph_of(lambda x, i: gather(x, [p.bounds_checked(i, 4, "no {}")]), table, ids)
+    ).run
     assert run(table, ids - 1).shape == (1, 0)
     with pytest.raises(IndexError, match="no 4"):
         run(table, ids)
@@ -218,7 +225,7 @@ def test_unchecked_indices_stay_inside_their_array():
         )
 
     x, ids = np.arange(3, dtype="f4"), np.array([1 << 60, -(1 << 50), 1])
-    outputs = lower(graph_of(body, x, ids, 0)).run(x, ids, 1 << 55)
+    outputs = compile_graph(graph_of(body, x, ids, 0)).run(x, ids, 1 << 55)
     assert [y.tolist() for y in outputs] == [[2, 2, 1], [0, 1, 2], [1, 2]]
 
 
@@ -241,7 +248,7 @@ def test_a_primitive_with_no_fused_form_runs_between_kernels(device):
 
 def test_earlier_results_never_change(device):
     x = normal(300, 300)
-    run = lower(graph_of(lambda x: softmax(x, 0) + x, x, device=device)).run
+    run = compile_graph(graph_of(lambda x: softmax(x, 0) + x, x, device=device)).run
     (first,) = results(run, [x], device)
     row, kept = first[7], first[7].copy()
     del first

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 
 from .graphs import graph_of
 from .test_machines import attention
@@ -42,7 +42,7 @@ def output_of(script, before="", **environment):
 
 def test_one_program_from_many_threads():
     w, inputs = normal(128, 75) / 30, [normal(131, 75) + i / 10 for i in range(4)]
-    run = lower(graph_of(attention, inputs[0], w)).run
+    run = compile_graph(graph_of(attention, inputs[0], w)).run
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda x: run(x, w)[0], inputs * 50))
     np.testing.assert_array_equal(found, [run(x, w)[0] for x in inputs] * 50)

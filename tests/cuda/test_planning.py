@@ -23,22 +23,22 @@ from namedtensor.compiler.cuda.runtime import extent
 from namedtensor.compiler.cuda.target import CudaTarget
 from namedtensor.compiler.ir.index import row_major
 from namedtensor.compiler.ir.scalar import Buffer
-from namedtensor.compiler.ir.schedule import Area, Check, Kernel, View
+from namedtensor.compiler.ir.schedule import Area, Check, FusedKernel, View
 from namedtensor.compiler.passes.simplify import simplify
 from namedtensor.compiler.pipeline import schedule
 from namedtensor.composites.activations import softmax
 from namedtensor.composites.joining import concat, split
-from namedtensor.core.ir import HOST, Graph, Spec, placeholder
+from namedtensor.core.ir import HOST, ArraySpec, Graph, placeholder
 from namedtensor.core.primitives.casts import cast, convert
 from namedtensor.core.primitives.contraction import contract
 from namedtensor.core.primitives.indexing import Window, gather, scatter, update, window
-from namedtensor.core.primitives.pointwise import bounded
-from namedtensor.core.primitives.reductions import total
+from namedtensor.core.primitives.pointwise import bounds_checked
+from namedtensor.core.primitives.reductions import reduce_sum
 from namedtensor.core.primitives.views import permute
 
 
 def floats(*shape, dtype=nt.Float32):
-    return Spec(shape, dtype, "cuda")
+    return ArraySpec(shape, dtype, "cuda")
 
 
 def planned_graph(graph, donated=(), replays=False):
@@ -65,7 +65,9 @@ def product_of(found):
 def test_threads_cover_every_row(shape):
     def body(x):
         return [
-            f(x, axis) for axis in range(len(shape)) for f in (softmax, lambda x, i: total(x, [i]))
+            f(x, axis)
+            for axis in range(len(shape))
+            for f in (softmax, lambda x, i: reduce_sum(x, [i]))
         ]
 
     for step, (launch,), _, _ in planned(body, floats(*shape), replays=True).work:
@@ -76,7 +78,7 @@ def test_threads_cover_every_row(shape):
 
 
 def test_a_long_sum_is_shared_among_many_blocks():
-    first, *rest = planned(lambda x: total(x, [0]), floats(1 << 19, 128)).kernels
+    first, *rest = planned(lambda x: reduce_sum(x, [0]), floats(1 << 19, 128)).kernels
     assert first.blocks >= 512 and rest
 
 
@@ -172,11 +174,11 @@ def test_floats_are_scattered_in_order_and_integers_atomically(count, stages):
 
 def test_only_kernels_that_overwrite_inputs_heed_a_failed_check():
     def body(table, ids):
-        picked = total(gather(table, [bounded(ids, 9, "{}")]), [0])
+        picked = reduce_sum(gather(table, [bounds_checked(ids, 9, "{}")]), [0])
         return [table - picked, picked]
 
     found = planned(body, floats(9, 4), floats(5, dtype=nt.Int64), donated=[0])
-    kernels = [work for work in found.work if isinstance(work.step, Kernel)]
+    kernels = [work for work in found.work if isinstance(work.step, FusedKernel)]
     heed = [(FAILED, 0) in work.launches[0].pointers for work in kernels]
     places = [{found.schedule.places[x].area for x in work.step.writes} for work in kernels]
     assert heed == [Area.INPUT in areas for areas in places] and any(heed)
@@ -184,9 +186,9 @@ def test_only_kernels_that_overwrite_inputs_heed_a_failed_check():
 
 def test_a_graph_reads_its_numbers_from_memory():
     def body(x, number):
-        return [total(x * convert(number, x.dtype, x.device), [axis]) for axis in range(4)]
+        return [reduce_sum(x * convert(number, x.dtype, x.device), [axis]) for axis in range(4)]
 
-    specs = floats(5, 6, 7, 8), Spec((), nt.Float64, HOST)
+    specs = floats(5, 6, 7, 8), ArraySpec((), nt.Float64, HOST)
     for replays in (False, True):
         found = planned(body, *specs, replays=replays)
         assert found.replayed is replays
@@ -202,7 +204,7 @@ def test_an_optimizers_updates_share_launches_and_their_own_memory():
 
 
 def test_a_bias_is_updated_in_place_by_the_sum_of_its_gradient():
-    found = planned(lambda b, g: b - total(g, [0]), floats(64), floats(32, 64), donated=[0])
+    found = planned(lambda b, g: b - reduce_sum(g, [0]), floats(64), floats(32, 64), donated=[0])
     assert len(found.kernels) == 1 and not found.schedule.results
 
 
@@ -235,7 +237,7 @@ def test_steps_wait_for_just_those_whose_memory_they_touch(seed):
 @pytest.mark.parametrize(("size", "roots"), [(8, 3), (1 << 13, 1)], ids=["small", "large"])
 def test_checks_lead_a_graph_and_only_small_steps_branch(size, roots):
     def body(x, y, ids):
-        return [softmax(x, 1), softmax(y, 1), bounded(ids * 2, 9, "{}")]
+        return [softmax(x, 1), softmax(y, 1), bounds_checked(ids * 2, 9, "{}")]
 
     found = planned(body, *[floats(size, size)] * 2, floats(5, dtype=nt.Int64)).schedule
     order = graph_order(found.steps, [access_of(step, found.places) for step in found.steps])

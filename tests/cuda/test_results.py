@@ -10,7 +10,7 @@ import namedtensor as nt
 from namedtensor import nn
 from namedtensor.backends import backend_for, numpy_dtype
 from namedtensor.compiler.cuda import device as devices
-from namedtensor.compiler.pipeline import lower
+from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.interpreter import interpret, quiet
 from namedtensor.core.primitives import pointwise, reductions
 from namedtensor.core.primitives.casts import cast
@@ -42,7 +42,7 @@ def listed(outputs):
 
 def assert_agrees(on_cpu, on_gpu, arrays, device, tolerance=0.0, donated=(), runs=1):
     expected = listed(quiet().run(interpret(on_cpu), *arrays))
-    program, kept = lower(on_gpu, frozenset(donated)), []
+    program, kept = compile_graph(on_gpu, frozenset(donated)), []
     for _ in range(runs):
         given = [uploaded(x.copy() if i in donated else x, device) for i, x in enumerate(arrays)]
         kept.append((given, listed(program.run(*given))))
@@ -91,8 +91,8 @@ def test_random_graphs(seed, gpu):
 def test_long_and_short_rows(shape, dtype, gpu):
     def body(x):
         for axes in ({0}, {-1}, {0, -1}, {1}):
-            yield reductions.total(x, axes)
-            yield x - reductions.largest(x + len(axes), axes, keep=True)
+            yield reductions.reduce_sum(x, axes)
+            yield x - reductions.reduce_max(x + len(axes), axes, keep=True)
 
     assert_body_agrees(lambda x: list(body(x)), [whole_numbers(shape, dtype)], gpu)
 

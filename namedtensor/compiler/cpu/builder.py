@@ -10,17 +10,19 @@ from typing import TypeAlias
 BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8, "ptr": 8}
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
-Operand: TypeAlias = "Value | float"
+RegisterLike: TypeAlias = "Register | float"
 
 
-def _operator(real: str, whole: str, flip: bool = False) -> Callable[[Value, Operand], Value]:
-    def method(a: Value, b: Operand) -> Value:
+def _operator(
+    real: str, whole: str, flip: bool = False
+) -> Callable[[Register, RegisterLike], Register]:
+    def method(a: Register, b: RegisterLike) -> Register:
         return a.code.binary(real if a.is_real else whole, *((b, a) if flip else (a, b)))
 
     return method
 
 
-class Value:
+class Register:
     """A scalar or a vector. Where operators have the choice, they take integers as signed."""
 
     __slots__ = ("code", "kind", "lanes", "name")
@@ -46,21 +48,21 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def to(self, kind: str, how: str = "bitcast") -> Value:
+    def to(self, kind: str, how: str = "bitcast") -> Register:
         """Converted by the instruction `how`."""
         if kind == self.kind:
             return self
         return self.code.emit(f"{how} {self} to {type_of(kind, self.lanes)}", kind, self.lanes)
 
-    def spread(self, lanes: int) -> Value:
+    def spread(self, lanes: int) -> Register:
         """A scalar repeated in every lane. A vector is left as it is."""
         if self.lanes > 1 or lanes == 1:
             return self
         if self.name[0] != "%":
-            return Value(self.code, f"splat ({self})", self.kind, lanes)
+            return Register(self.code, f"splat ({self})", self.kind, lanes)
         return self.code.vector([self], lanes).shuffled([0] * lanes)
 
-    def shuffled(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+    def shuffled(self, lanes: Sequence[int], other: Register | None = None) -> Register:
         """These lanes, counting on into `other`."""
         if len(lanes) == 1:
             return self.code.emit(f"extractelement {self}, i32 {lanes[0]}", self.kind)
@@ -68,29 +70,29 @@ class Value:
         text = f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}"
         return self.code.emit(text, self.kind, len(lanes))
 
-    def halves(self) -> tuple[Value, Value]:
+    def halves(self) -> tuple[Register, Register]:
         """The lower lanes and the upper ones."""
         half = self.lanes // 2
         return self.shuffled(range(half)), self.shuffled(range(half, self.lanes))
 
-    def at(self, count: Operand, kind: str = "i64") -> Value:
+    def at(self, count: RegisterLike, kind: str = "i64") -> Register:
         """This pointer, moved by `count` elements."""
-        if not isinstance(count, Value) and not count:
+        if not isinstance(count, Register) and not count:
             return self
-        steps = count if isinstance(count, Value) else self.code.constant(count)
+        steps = count if isinstance(count, Register) else self.code.constant(count)
         return self.code.emit(f"getelementptr {kind}, {self}, {steps}", "ptr", steps.lanes)
 
-    def load(self, kind: str = "i64", lanes: int = 1, mask: Value | None = None) -> Value:
+    def load(self, kind: str = "i64", lanes: int = 1, mask: Register | None = None) -> Register:
         """What this pointer points at. Masked lanes are zero, and touch no memory."""
         if mask is None:
             return self.code.emit(f"load {type_of(kind, lanes)}, {self}, align 1", kind, lanes)
-        zero = Value(self.code, "zeroinitializer", kind, lanes)
+        zero = Register(self.code, "zeroinitializer", kind, lanes)
         name = f"llvm.masked.{'gather' if self.lanes > 1 else 'load'}.{zero.suffix}.{self.suffix}"
         return self.code.call(name, [self, self.code.constant(1, "i32"), mask, zero], kind, lanes)
 
-    def store(self, value: Operand, mask: Value | None = None) -> None:
+    def store(self, value: RegisterLike, mask: Register | None = None) -> None:
         """Write through this pointer, or through each of a vector of them."""
-        value = value if isinstance(value, Value) else self.code.constant(value)
+        value = value if isinstance(value, Register) else self.code.constant(value)
         if mask is None:
             self.code.say(f"store {value}, {self}, align 1")
             return
@@ -104,10 +106,10 @@ class Value:
         settings = [self.code.constant(x, "i32") for x in (0, 3, 1)]
         self.code.call("llvm.prefetch.p0", [self, *settings])
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.code.emit(f"fneg {self}", self.kind, self.lanes) if self.is_real else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self ^ -1
 
     __add__, __radd__ = _operator("fadd", "add"), _operator("fadd", "add", flip=True)
@@ -127,20 +129,20 @@ def type_of(kind: str, lanes: int) -> str:
     return kind if lanes == 1 else f"<{lanes} x {kind}>"
 
 
-class Variable:
+class Local:
     """A value that can be assigned again."""
 
-    def __init__(self, first: Value) -> None:
+    def __init__(self, first: Register) -> None:
         self._kind, self._lanes = first.kind, first.lanes
         with first.code.at_entry():
             self._cell = first.code.emit(f"alloca {first.type}", "ptr")
         self.set(first)
 
-    def get(self) -> Value:
+    def get(self) -> Register:
         """Its current value."""
         return self._cell.load(self._kind, self._lanes)
 
-    def set(self, value: Operand) -> None:
+    def set(self, value: RegisterLike) -> None:
         """Give it another."""
         self._cell.store(value)
 
@@ -149,7 +151,7 @@ class Code:
     """The function `@main`, which returns an `i64`."""
 
     def __init__(self, *kinds: str) -> None:
-        self.parameters = [Value(self, f"%p{i}", kind) for i, kind in enumerate(kinds)]
+        self.parameters = [Register(self, f"%p{i}", kind) for i, kind in enumerate(kinds)]
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
@@ -165,11 +167,11 @@ class Code:
         """Add an instruction that has no result."""
         self._lines.append(text)
 
-    def emit(self, text: str, kind: str, lanes: int = 1) -> Value:
+    def emit(self, text: str, kind: str, lanes: int = 1) -> Register:
         """Add an instruction."""
         self._count += 1
         self._lines.append(f"%v{self._count} = {text}")
-        return Value(self, f"%v{self._count}", kind, lanes)
+        return Register(self, f"%v{self._count}", kind, lanes)
 
     @contextlib.contextmanager
     def at_entry(self) -> Iterator[None]:
@@ -178,56 +180,57 @@ class Code:
         yield
         self._lines = lines
 
-    def constant(self, number: float, kind: str = "i64") -> Value:
+    def constant(self, number: float, kind: str = "i64") -> Register:
         """A scalar constant."""
         if kind in ("float", "double"):
             rounded = struct.unpack("f", struct.pack("f", number))[0] if kind == "float" else number
-            return Value(self, f"0x{struct.pack('>d', rounded).hex()}", kind)
-        return Value(self, str(int(number) % (1 << int(kind[1:]))), kind)
+            return Register(self, f"0x{struct.pack('>d', rounded).hex()}", kind)
+        return Register(self, str(int(number) % (1 << int(kind[1:]))), kind)
 
-    def vector(self, values: Sequence[Value], lanes: int) -> Value:
+    def vector(self, values: Sequence[Register], lanes: int) -> Register:
         """A vector that begins with these scalars."""
-        vector = Value(self, "poison", values[0].kind, lanes)
+        vector = Register(self, "poison", values[0].kind, lanes)
         for lane, value in enumerate(values):
             vector = self.emit(f"insertelement {vector}, {value}, i32 {lane}", value.kind, lanes)
         return vector
 
-    def counting(self, lanes: int, kind: str = "i64") -> Value:
+    def counting(self, lanes: int, kind: str = "i64") -> Register:
         """0, 1, 2 and so on."""
-        return Value(self, f"<{', '.join(f'{kind} {i}' for i in range(lanes))}>", kind, lanes)
+        return Register(self, f"<{', '.join(f'{kind} {i}' for i in range(lanes))}>", kind, lanes)
 
-    def first_lanes(self, count: Value, lanes: int) -> Value:
+    def first_lanes(self, count: Register, lanes: int) -> Register:
         """The mask of the first `count` lanes."""
         return self.counting(lanes, "i32") < count.to("i32", "trunc")
 
-    def alike(self, *operands: Operand, lanes: int = 1) -> list[Value]:
+    def alike(self, *operands: RegisterLike, lanes: int = 1) -> list[Register]:
         """Values and numbers in one type."""
-        values = [x for x in operands if isinstance(x, Value)]
+        values = [x for x in operands if isinstance(x, Register)]
         kind, lanes = values[0].kind if values else "i64", max([lanes, *(x.lanes for x in values)])
         return [
-            (x if isinstance(x, Value) else self.constant(x, kind)).spread(lanes) for x in operands
+            (x if isinstance(x, Register) else self.constant(x, kind)).spread(lanes)
+            for x in operands
         ]
 
-    def binary(self, instruction: str, a: Operand, b: Operand) -> Value:
+    def binary(self, instruction: str, a: RegisterLike, b: RegisterLike) -> Register:
         """An instruction with two operands."""
         a, b = self.alike(a, b)
         kind = "i1" if "cmp" in instruction else a.kind
         return self.emit(f"{instruction} {a}, {b.name}", kind, a.lanes)
 
-    def select(self, condition: Value, a: Operand, b: Operand) -> Value:
+    def select(self, condition: Register, a: RegisterLike, b: RegisterLike) -> Register:
         """`a` where the condition holds, and `b` elsewhere."""
         a, b = self.alike(a, b, lanes=condition.lanes)
         return self.emit(f"select {condition}, {a}, {b}", a.kind, a.lanes)
 
     def call(
         self,
-        function: str | Value,
-        arguments: Sequence[Operand],
+        function: str | Register,
+        arguments: Sequence[RegisterLike],
         kind: str = "void",
         lanes: int = 1,
-    ) -> Value:
+    ) -> Register:
         """Call a function by name or through a pointer."""
-        values = [x if isinstance(x, Value) else self.constant(x) for x in arguments]
+        values = [x if isinstance(x, Register) else self.constant(x) for x in arguments]
         returned = type_of(kind, lanes)
         if isinstance(function, str):
             types = ", ".join(x.type for x in values)
@@ -239,12 +242,12 @@ class Code:
         self.say(text)
         return self.constant(0)
 
-    def intrinsic(self, name: str, *operands: Operand) -> Value:
+    def intrinsic(self, name: str, *operands: RegisterLike) -> Register:
         """An LLVM intrinsic whose operands and result have one type."""
         first, *rest = self.alike(*operands)
         return self.call(f"llvm.{name}.{first.suffix}", [first, *rest], first.kind, first.lanes)
 
-    def any(self, mask: Value) -> Value:
+    def any(self, mask: Register) -> Register:
         """Whether any lane is set."""
         if mask.lanes == 1:
             return mask
@@ -255,7 +258,7 @@ class Code:
         self._count += 1
         return f"b{self._count}"
 
-    def leave(self, target: str | Operand, condition: Value | None = None) -> None:
+    def leave(self, target: str | RegisterLike, condition: Register | None = None) -> None:
         """Jump to a label, or return a value, if a condition holds."""
         with self.when(condition) if condition else contextlib.nullcontext():
             jump = isinstance(target, str)
@@ -263,7 +266,7 @@ class Code:
             self.say(f"{self.label()}:")
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Register) -> Iterator[None]:
         """`if condition:`."""
         inside, after = self.label(), self.label()
         self.say(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
@@ -279,10 +282,12 @@ class Code:
         self.say(f"br label %{top}\n{after}:")
 
     @contextlib.contextmanager
-    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    def loop(
+        self, start: RegisterLike, stop: RegisterLike, step: RegisterLike = 1
+    ) -> Iterator[Register]:
         """`for i in range(start, stop, step):`."""
         start, stop = self.alike(start, stop)
-        counter, top, after = Variable(start), self.label(), self.label()
+        counter, top, after = Local(start), self.label(), self.label()
         self.say(f"br {start < stop}, label %{top}, label %{after}\n{top}:")
         i = counter.get()
         yield i

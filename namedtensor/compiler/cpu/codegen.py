@@ -13,9 +13,9 @@ from ...core.primitives.pointwise import add
 from ...core.primitives.reductions import Reduction, neutral
 from ...dtypes import Bool
 from ..ir.scalar import LOAD, operation_cost
-from .builder import BYTES, Code, Value, Variable
+from .builder import BYTES, Code, Local, Register
 from .ops import COMBINERS, cast, forms, kind_of, stored_kind
-from .templates import Node, Template
+from .templates import Instruction, Template
 
 
 class Evaluation:
@@ -25,16 +25,20 @@ class Evaluation:
     """
 
     def __init__(
-        self, code: Code, template: Template, vector: int, given: Callable[[Node], set[int] | None]
+        self,
+        code: Code,
+        template: Template,
+        vector: int,
+        given: Callable[[Instruction], set[int] | None],
     ) -> None:
         self.code, self.nodes, self.vector = code, template.nodes, vector
         self._arguments, self._slots = code.parameters[:2]
-        self._at_entry: dict[object, Value] = {}
-        self.counters: dict[int, Value] = {}
-        self.values: dict[int, Value] = {}
+        self._at_entry: dict[object, Register] = {}
+        self.counters: dict[int, Register] = {}
+        self.values: dict[int, Register] = {}
         self.lanes = 1
-        self.mask: Value | None = None
-        self._remaining: Value | None = None
+        self.mask: Register | None = None
+        self._remaining: Register | None = None
         self.varies: list[set[int]] = []
         self._given = set()
         for i, node in enumerate(self.nodes):
@@ -43,12 +47,12 @@ class Evaluation:
                 self._given.add(i)
             self.varies.append(self.loops_of(node) if loops is None else loops)
 
-    def loops_of(self, node: Node) -> set[int]:
+    def loops_of(self, node: Instruction) -> set[int]:
         """The loops along which a node or a store changes."""
         own = {i for i, step in enumerate(node.pattern.steps) if step != 0} if node.pattern else ()
         return set().union(own, *(self.varies[operand] for operand in node.operands))
 
-    def argument(self, position: int, kind: str = "i64") -> Value:
+    def argument(self, position: int, kind: str = "i64") -> Register:
         """One of the kernel's numbers."""
         if (position, kind) not in self._at_entry:
             with self.code.at_entry():
@@ -71,7 +75,7 @@ class Evaluation:
                 self.values[i] = self._emit(self.nodes[i])
 
     @contextlib.contextmanager
-    def inside(self, counters: dict[int, Value]) -> Iterator[None]:
+    def inside(self, counters: dict[int, Register]) -> Iterator[None]:
         """A scope in which some more loops have these counters."""
         before = self.counters, self.values, self.lanes, self.mask, self._remaining
         self.counters, self.values = self.counters | counters, self.values.copy()
@@ -79,7 +83,7 @@ class Evaluation:
         self.counters, self.values, self.lanes, self.mask, self._remaining = before
 
     def each_vector(
-        self, start: Value, stop: Value, widths: tuple[int, int], body: Callable[[], None]
+        self, start: Register, stop: Register, widths: tuple[int, int], body: Callable[[], None]
     ) -> None:
         """Run the vector loop: whole vectors of the first width, then masked ones of the second.
 
@@ -97,7 +101,7 @@ class Evaluation:
                 self.mask = code.first_lanes(self._remaining, masked)
                 body()
 
-    def _emit(self, node: Node) -> Value:
+    def _emit(self, node: Instruction) -> Register:
         code, kind = self.code, kind_of(node.dtype)
         if node.op is FULL and node.literal is not None:
             return code.constant(node.literal[0], kind)
@@ -117,19 +121,19 @@ class Evaluation:
         assert node.op is not None
         return forms(source)[node.op](*operands)
 
-    def _step(self, node: Node) -> int | None:
+    def _step(self, node: Instruction) -> int | None:
         """How an access moves from one lane to the next."""
         assert node.pattern is not None
         return node.pattern.steps[self.vector] if self.lanes > 1 else 0
 
-    def _stride(self, node: Node, loop: int | None = None) -> Value:
+    def _stride(self, node: Instruction, loop: int | None = None) -> Register:
         assert node.pattern is not None
         loop = self.vector if loop is None else loop
         if node.pattern.steps[loop] == 1:
             return self.code.constant(1)
         return self.argument(node.pattern.arguments + loop)
 
-    def _offset(self, node: Node) -> Value:
+    def _offset(self, node: Instruction) -> Register:
         assert node.pattern is not None
         offset = self.code.constant(0)
         for loop, counter in self.counters.items():
@@ -137,7 +141,7 @@ class Evaluation:
                 offset += counter * self._stride(node, loop)
         return offset
 
-    def _pointer(self, node: Node, amounts: Iterable[int]) -> Value:
+    def _pointer(self, node: Instruction, amounts: Iterable[int]) -> Register:
         """The address of the first lane, or of each lane if its jumps differ between them."""
         if node.arguments not in self._at_entry:
             slot, offset = self.argument(node.arguments), self.argument(node.arguments + 1)
@@ -151,10 +155,10 @@ class Evaluation:
             offset += self.code.counting(self.lanes) * self._stride(node)
         return self._at_entry[node.arguments].at(offset, stored_kind(node.dtype))
 
-    def _every_lane(self) -> Value:
+    def _every_lane(self) -> Register:
         return self.mask or self.code.constant(1, "i1").spread(self.lanes)
 
-    def _load(self, node: Node, amounts: Iterable[int] | None = None) -> Value:
+    def _load(self, node: Instruction, amounts: Iterable[int] | None = None) -> Register:
         pointer = self._pointer(node, node.operands if amounts is None else amounts)
         kind, step = stored_kind(node.dtype), self._step(node)
         if pointer.lanes > 1:
@@ -170,7 +174,7 @@ class Evaluation:
             [pointer.at(x * stride, "i8").load(kind) for x in lanes], self.lanes
         )
 
-    def store(self, stores: Iterable[Node]) -> None:
+    def store(self, stores: Iterable[Instruction]) -> None:
         """Work out the values of some stores, and only then write them all."""
         stores = list(stores)
         self.hoist(operand for store in stores for operand in store.operands)
@@ -195,7 +199,7 @@ class Evaluation:
                 pointers = pointer.at(self.code.counting(self.lanes) * self._stride(store), kind)
                 pointers.store(value.spread(self.lanes), self.mask)
 
-    def _store_first(self, pointer: Value, value: Value, count: Value) -> None:
+    def _store_first(self, pointer: Register, value: Register, count: Register) -> None:
         """Store `count` lanes by halves. A masked store takes AMD's processors ten times longer."""
         code, count = self.code, self.code.intrinsic("umin", count, value.lanes)
         upper = value
@@ -254,31 +258,31 @@ class _Emitter:
             self.passes.append(before + isinstance(node.op, Reduction))
         self.everywhere = [x for x in template.stores if self._at_each_position(x)]
         self.once = [x for x in template.stores if not self._at_each_position(x)]
-        self.kept: dict[int, Value] = {}
+        self.kept: dict[int, Register] = {}
         """The costly nodes that one pass over a row leaves in scratch memory for the next."""
         everything = range(len(self.nodes))
         first, last = self.code.parameters[2:4]
         state.hoist(everything)
-        with self.code.loop(first, last) as unit:
+        with self.code.loop(first, last) as work_item:
             ranges = {}
             for loop in reversed(self.outer):
                 size, block = state.argument(loop), state.argument(nest.blocks + loop)
                 with self.code.at_entry():
                     count = (size + block - 1) // block
-                start = (unit if loop == self.outer[0] else unit % count) * block
-                ranges[loop], unit = (
+                start = (work_item if loop == self.outer[0] else work_item % count) * block
+                ranges[loop], work_item = (
                     (start, self.code.intrinsic("umin", start + block, size)),
-                    unit // count,
+                    work_item // count,
                 )
             if nest.sweeps:
                 self._nested(self.outer[:-1], ranges, everything, lambda: self._sweep(ranges))
             else:
                 self._nested(self.outer, ranges, everything, self._row)
 
-    def _row_loops(self, node: Node) -> set[int] | None:
+    def _row_loops(self, node: Instruction) -> set[int] | None:
         return set(self.outer) if isinstance(node.op, Reduction) else None
 
-    def _at_each_position(self, store: Node) -> bool:
+    def _at_each_position(self, store: Instruction) -> bool:
         assert store.pattern is not None
         steps = store.pattern.steps
         return len(store.operands) > 1 or any(steps[loop] != 0 for loop in self.inner)
@@ -286,7 +290,7 @@ class _Emitter:
     def _nested(
         self,
         loops: Sequence[int],
-        ranges: dict[int, tuple[Value, Value]],
+        ranges: dict[int, tuple[Register, Register]],
         roots: Sequence[int],
         body: Callable[[], None],
     ) -> None:
@@ -299,20 +303,20 @@ class _Emitter:
         with self.code.loop(*ranges[loop]) as i, state.inside({loop: i}):
             self._nested(loops[1:], ranges, roots, body)
 
-    def _sweep(self, ranges: dict[int, tuple[Value, Value]]) -> None:
+    def _sweep(self, ranges: dict[int, tuple[Register, Register]]) -> None:
         """Reduce a block of rows that lie side by side, in the order of memory."""
         state, vector = self.state, self.nest.vector
         due = [i for i, node in enumerate(self.nodes) if isinstance(node.op, Reduction)]
         roots = [self.nodes[i].operands[0] for i in due]
         roots += [operand for store in self.everywhere for operand in store.operands]
 
-        def place(i: int) -> Value:
+        def place(i: int) -> Register:
             totals = self.code.parameters[4].at(64 + due.index(i) * _SWEEP_BYTES, "i8")
             return totals.at(
                 state.counters[vector] - ranges[vector][0], kind_of(self.nodes[i].dtype)
             )
 
-        def total(i: int) -> Value:
+        def total(i: int) -> Register:
             return place(i).load(kind_of(self.nodes[i].dtype), state.lanes)
 
         def begin() -> None:
@@ -333,7 +337,7 @@ class _Emitter:
         self._nested([*self.inner, vector], ranges | self._whole(self.inner), roots, accumulate)
         self._nested([vector], ranges, (), finish)
 
-    def _whole(self, loops: Sequence[int]) -> dict[int, tuple[Value, Value]]:
+    def _whole(self, loops: Sequence[int]) -> dict[int, tuple[Register, Register]]:
         return {loop: (self.code.constant(0), self.state.argument(loop)) for loop in loops}
 
     def _row(self) -> None:
@@ -352,13 +356,15 @@ class _Emitter:
             self._pass(due, roots[now], later, self.everywhere if now == count - 1 else [])
         self.state.store(self.once)
 
-    def _pass(self, due: list[int], roots: list[int], later: list[int], stores: list[Node]) -> None:
+    def _pass(
+        self, due: list[int], roots: list[int], later: list[int], stores: list[Instruction]
+    ) -> None:
         """One walk along a row."""
         state, code, nest = self.state, self.code, self.nest
         across = nest.reduced[nest.vector]
         widths = {width for width in nest.widths if width} if across else {state.lanes}
         totals = {
-            (i, width): Variable(self._neutral(i).spread(width)) for i in due for width in widths
+            (i, width): Local(self._neutral(i).spread(width)) for i in due for width in widths
         }
         needed = state.needed(roots, self.kept)
         recalled = [i for i in needed if i in self.kept]
@@ -405,15 +411,15 @@ class _Emitter:
                 self.kept[i] = self.code.parameters[4].at(64 + len(self.kept) * _KEPT_BYTES, "i8")
         return keeping
 
-    def _kept_at(self, i: int) -> Value:
+    def _kept_at(self, i: int) -> Register:
         return self.kept[i].at(self.state.counters[self.nest.vector], kind_of(self.nodes[i].dtype))
 
-    def _neutral(self, i: int) -> Value:
+    def _neutral(self, i: int) -> Register:
         op, dtype = self.nodes[i][:2]
         assert op is not None
         return self.code.constant(neutral(op, dtype), kind_of(dtype))
 
-    def _combined(self, i: int, a: Value, b: Value) -> Value:
+    def _combined(self, i: int, a: Register, b: Register) -> Register:
         op, dtype = self.nodes[i][:2]
         assert op is not None
         return forms(dtype)[COMBINERS[op]](a, b)

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ...core.ir import Expr, Shape, Spec
+from ...core.ir import ArraySpec, Expr, Shape
 from ...core.primitives.contraction import contract
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
 from ...core.primitives.creation import constant, full
@@ -27,7 +27,7 @@ def _channels_last(x: Expr, before: Sequence[int], sizes: Sequence[int]) -> Expr
     x, shape = window(x, kept), (x.shape[0], *sizes, x.shape[-1])
     if x.shape == shape:
         return x
-    padded = update(full(0, Spec(shape, x.dtype, x.device)), placed, x)
+    padded = update(full(0, ArraySpec(shape, x.dtype, x.device)), placed, x)
     # Writing the margins too, from the inside out, spares clearing the whole.
     for axis in range(len(sizes), 0, -1):
         start, count, _ = placed.pop(axis)
@@ -100,7 +100,7 @@ def _image(node: Expr) -> Expr:
     (weight, result), geometry = node.operands, Geometry(*node.params)
     places, taps = _labels(node.rank)
     shape = (node.shape[0], *node.shape[2:], node.shape[1])
-    image = full(0, Spec(shape, node.dtype, node.device))
+    image = full(0, ArraySpec(shape, node.dtype, node.device))
     axes = zip(node.shape[2:], result.shape[2:], weight.shape[2:], *geometry[:3], strict=True)
     # Where the result is much smaller than the image, much of the work would be on its padding.
     covered = math.prod(result.shape[2:]) * math.prod(geometry.stride) / math.prod(node.shape[2:])

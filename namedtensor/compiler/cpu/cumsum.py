@@ -5,7 +5,7 @@ import math
 
 from ...core.primitives.reductions import carried_in
 from ..ir.schedule import Call
-from .builder import Code, Value, Variable
+from .builder import Code, Local, Register
 from .codegen import step_function
 from .kernels import Launch
 from .llvm import Machine
@@ -15,7 +15,7 @@ from .templates import Locator
 _LINES = 4
 """So many sums at once hide the latency of an addition."""
 _WIDEST = 512
-"""The most columns in a unit. Their sums stay in the first-level cache."""
+"""The most columns in a work item. Their sums stay in the first-level cache."""
 
 
 def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launch:
@@ -36,11 +36,13 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     blocks = max(-(-inner // _WIDEST), min(-(-threads * inner // lines), inner // (4 * lanes)))
     width = math.ceil(inner / (blocks * lanes)) * lanes
     blocks = -(-inner // width)
-    units = lines // inner * blocks
-    return Launch(_by_columns(*kinds, lanes), [*arguments, width, blocks], units, call.node.size)
+    work_items = lines // inner * blocks
+    return Launch(
+        _by_columns(*kinds, lanes), [*arguments, width, blocks], work_items, call.node.size
+    )
 
 
-def _arguments(code: Code, count: int) -> list[Value]:
+def _arguments(code: Code, count: int) -> list[Register]:
     """The first elements to read and to write, and then the other numbers."""
     arguments, slots = code.parameters[:2]
     numbers = [arguments.at(i).load() for i in range(4 + count)]
@@ -48,7 +50,7 @@ def _arguments(code: Code, count: int) -> list[Value]:
     return starts + numbers[4:]
 
 
-def _nothing(code: Code, kind: str) -> Value:
+def _nothing(code: Code, kind: str) -> Register:
     return code.constant(-0.0, kind)  # Adding it changes no float, whichever zero that is.
 
 
@@ -56,12 +58,12 @@ def _nothing(code: Code, kind: str) -> Value:
 def _by_lines(kind: str, carried: str) -> str:
     code = step_function()
     source, target, length, inner, step, lines = _arguments(code, 4)
-    with code.loop(*code.parameters[2:4]) as unit:
+    with code.loop(*code.parameters[2:4]) as work_item:
         # Past the end, the last line is done again.
-        numbers = [code.intrinsic("umin", unit * _LINES + i, lines - 1) for i in range(_LINES)]
+        numbers = [code.intrinsic("umin", work_item * _LINES + i, lines - 1) for i in range(_LINES)]
         starts = [line // inner * inner * length + line % inner for line in numbers]
         ends = [(source.at(start, kind), target.at(start, kind)) for start in starts]
-        totals = [Variable(_nothing(code, carried)) for _ in starts]
+        totals = [Local(_nothing(code, carried)) for _ in starts]
         with code.loop(0, length) as i:
             offset = i * step
             for total, (read, _) in zip(totals, ends, strict=True):
@@ -77,17 +79,17 @@ def _by_columns(kind: str, carried: str, lanes: int) -> str:
     source, target, length, inner, step, width, blocks = _arguments(code, 5)
     totals = code.parameters[4].at(64, "i8")
 
-    def add(offset: Value, column: Value, mask: Value | None = None) -> None:
+    def add(offset: Register, column: Register, mask: Register | None = None) -> None:
         place = totals.at(column, carried)
         values = source.at(offset + column, kind).load(kind, lanes, mask).to(carried, "fpext")
         total = place.load(carried, lanes) + values
         place.store(total)
         target.at(offset + column, kind).store(total.to(kind, "fptrunc"), mask)
 
-    with code.loop(*code.parameters[2:4]) as unit:
-        left = unit % blocks * width
+    with code.loop(*code.parameters[2:4]) as work_item:
+        left = work_item % blocks * width
         start, count = (
-            unit // blocks * inner * length + left,
+            work_item // blocks * inner * length + left,
             code.intrinsic("smin", width, inner - left),
         )
         whole = count & -lanes

@@ -1,4 +1,4 @@
-"""A schedule as a table for the workers to walk, and the Python that surrounds each walk."""
+"""A schedule as a table for the workers to run, and the Python that surrounds each run."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from ..ir.index import picked
 from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
 from . import cumsum, kernels, transpose
-from .builder import Variable
+from .builder import Local
 from .codegen import step_function
 from .gemm import blocking
 from .kernels import Launch, interleaved
 from .llvm import Machine, compiled
 from .templates import Locator
-from .thread_pool import MISMATCH, STEP_WORDS, team, this_thread, thread_count
+from .thread_pool import MISMATCH, STEP_WORDS, pool, this_thread, thread_count
 
 _CYCLES_TO_SHARE = 30_000
 """The least work that repays moving a step's operands between the caches of cores."""
@@ -33,7 +33,7 @@ _CYCLES_EACH_TASK, _TASKS_EACH = 7500, 8
 
 
 Finder: TypeAlias = Callable[[tuple[Any, ...]], Array]
-"""Gives an array from the tuple that a walk is handed: inputs, numbers, results, and the arena."""
+"""Gives an array from the tuple that a run is handed: inputs, numbers, results, and the arena."""
 
 
 class Executable:
@@ -63,8 +63,8 @@ class Executable:
         for allocate in self._allocators:
             gathered.append(allocate())
         # Python clears a daemon thread's locals at exit, even in mid-call, but not its frames.
-        workers, items, (scratch, _memory) = team(), tuple(gathered), this_thread.scratch
-        outcome = workers.walk(workers.address, self._address, items, scratch)
+        workers, items, (scratch, _memory) = pool(), tuple(gathered), this_thread.scratch
+        outcome = workers.run(workers.address, self._address, items, scratch)
         if outcome == MISMATCH:
             return None
         if outcome:
@@ -77,7 +77,7 @@ class Executable:
 
 
 class _Items:
-    """Where a schedule's buffers are in the tuple that a walk is handed."""
+    """Where a schedule's buffers are in the tuple that a run is handed."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
@@ -143,14 +143,14 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
 
 
 def _tabulated(slots: list[int], launches: list[Launch], threads: int) -> np.ndarray[Any, Any]:
-    """The table that `walk_source` describes, followed by each step's arguments."""
+    """The table that `run_source` describes, followed by each step's arguments."""
     head = [*slots, len(launches)]
     start = len(head) + STEP_WORDS * len(launches)
     arguments = [number for launch in launches for number in launch.arguments]
     table = np.empty(start + len(arguments), np.int64)
     address = table.ctypes.data + 8 * start
     for launch in launches:
-        head += [compiled(launch.source), address, launch.units, _tasks(launch, threads)]
+        head += [compiled(launch.source), address, launch.work_items, _tasks(launch, threads)]
         address += 8 * len(launch.arguments)
     table[:] = head + arguments
     return table
@@ -171,7 +171,7 @@ def _tasks(launch: Launch, threads: int) -> int:
     if threads == 1 or launch.cycles < _CYCLES_TO_SHARE:
         return 1
     tasks = min(launch.cycles // _CYCLES_EACH_TASK, _TASKS_EACH * threads)
-    return min(launch.units, tasks - tasks % threads if tasks > threads else tasks)
+    return min(launch.work_items, tasks - tasks % threads if tasks > threads else tasks)
 
 
 def _allocator(view: View) -> Callable[[], Array]:
@@ -183,7 +183,7 @@ def _check_source() -> str:
     code = step_function()
     arguments, slots, first, last, _ = code.parameters
     slot, offset, limit = (arguments.at(i).load() for i in range(3))
-    values, largest = slots.at(slot).load("ptr").at(offset, "i8"), Variable(code.constant(0))
+    values, largest = slots.at(slot).load("ptr").at(offset, "i8"), Local(code.constant(0))
     with code.loop(first, last) as i:
         largest.set(code.intrinsic("umax", largest.get(), values.at(i).load()))
     code.leave(1, code.binary("icmp uge", largest.get(), limit))

@@ -11,7 +11,7 @@ from ...core.primitives.reductions import Reduction
 from ...dtypes import Bool
 from ..ir.index import Index, index_of
 from ..ir.scalar import LOAD, Term, cost, moved, rewriter, term
-from ..ir.schedule import Kernel, Loop, Step
+from ..ir.schedule import FusedKernel, Loop, Step
 from .codegen import LONGEST_SWEEP, MOST_SWEPT, Nest, source_of
 from .llvm import Machine
 from .ops import COMBINERS
@@ -23,7 +23,7 @@ _SMALLEST = 1 << 19
 
 def interleaved(step: Step) -> list[Step]:
     """The step, or the same work in an order that has more streams."""
-    if not isinstance(step, Kernel) or step.rows is None or step.size < _SMALLEST:
+    if not isinstance(step, FusedKernel) or step.rows is None or step.size < _SMALLEST:
         return [step]
     streams = sum(x.params.at.reach == step.size for x in step.loads)
     only_reduces = all(map(step.once_a_row, step.stores)) and not step.revisits
@@ -47,12 +47,12 @@ def interleaved(step: Step) -> list[Step]:
     return [_side_by_side(step, step.rows, positions) for positions in (parts, *rest)]
 
 
-def _side_by_side(kernel: Kernel, rows: Index, parts: list[Index]) -> Kernel:
+def _side_by_side(kernel: FusedKernel, rows: Index, parts: list[Index]) -> FusedKernel:
     stores = [x.rewritten(rewriter({}, part), part) for part in parts for x in kernel.stores]
-    return Kernel(parts[0].reach, tuple(stores), moved(rows, parts[0])._replace(offset=0))
+    return FusedKernel(parts[0].reach, tuple(stores), moved(rows, parts[0])._replace(offset=0))
 
 
-def _within_rows(kernel: Kernel, rows: Index, parts: list[Index]) -> Kernel:
+def _within_rows(kernel: FusedKernel, rows: Index, parts: list[Index]) -> FusedKernel:
     rows = moved(rows, parts[0])
 
     def folded(x: Term) -> Term:
@@ -63,27 +63,27 @@ def _within_rows(kernel: Kernel, rows: Index, parts: list[Index]) -> Kernel:
     rewrite = rewriter(
         {x: folded(x) for x in kernel.terms if isinstance(x.op, Reduction)}, parts[0]
     )
-    return Kernel(
+    return FusedKernel(
         parts[0].reach, tuple(x.rewritten(rewrite, parts[0]) for x in kernel.stores), rows
     )
 
 
-_UNIT = 4096
+_WORK_ITEM_SIZE = 4096
 _TRANSPOSED_BLOCK = 32
 
 
 class Launch(NamedTuple):
-    """A step, ready to compile. `cycles` is a guess at the time of all its units."""
+    """A step, ready to compile. `cycles` is a guess at the time of all its work items."""
 
     source: str
     arguments: list[int]
-    units: int
+    work_items: int
     cycles: int
     keeps: object = None
     """Whatever the arguments point into."""
 
 
-def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch:
+def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch:
     """Plan a kernel."""
     loops = kernel.loops or (Loop(1, 1, False),)
     lanes = natural_lanes(kernel, machine)
@@ -102,24 +102,26 @@ def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch:
         widths = vector_widths(kernel, along.size, lanes)
         pieces = -(-along.size // LONGEST_SWEEP)
         blocks[vector] = -(-along.size // (pieces * max(widths))) * max(widths)
-    units = math.prod(-(-x.size // n) for x, n in zip(loops, blocks, strict=True) if not x.reduced)
+    work_items = math.prod(
+        -(-x.size // n) for x, n in zip(loops, blocks, strict=True) if not x.reduced
+    )
     sizes, periods, reduced = zip(*loops, strict=True)
     template, arguments = abstract(kernel, sizes, periods, locate)
     source = source_of(template, Nest(reduced, vector, widths, sweeps, len(arguments)))
-    return Launch(source, arguments + blocks, units, int(costs[vector] * kernel.size))
+    return Launch(source, arguments + blocks, work_items, int(costs[vector] * kernel.size))
 
 
-def _may_sweep(kernel: Kernel) -> bool:
-    """Narrow strips down a large array would defeat the prefetcher."""
+def _may_sweep(kernel: FusedKernel) -> bool:
+    """Narrow micropanels down a large array would defeat the prefetcher."""
     dtypes = [x.dtype for x in kernel.terms if isinstance(x.op, Reduction)]
     large = sum(x.params.at.reach for x in kernel.loads) >= 1 << 18 and kernel.row_length >= 16
     return large and not kernel.revisits and len(dtypes) <= MOST_SWEPT and Bool not in dtypes
 
 
 def _blocks(
-    kernel: Kernel, loops: Sequence[Loop], vector: int, width: int, strided: bool
+    kernel: FusedKernel, loops: Sequence[Loop], vector: int, width: int, strided: bool
 ) -> list[int]:
-    """How much of each loop a unit covers. To transpose, it takes whole cache lines each way."""
+    """How much of each loop a work item covers. To transpose, it takes whole cache lines each way."""
     blocks = [1] * len(loops)
     for index in _accesses(kernel) if strided else ():
         for i, loop in enumerate(loops):
@@ -127,7 +129,7 @@ def _blocks(
                 blocks[i] = min(loop.size, _TRANSPOSED_BLOCK)
     for i in sorted(range(len(loops)), key=lambda i: (i != vector, -i)):
         taken = math.prod(min(n, x.size) for n, x in zip(blocks, loops, strict=True))
-        room = 1 if loops[i].reduced else max(1, _UNIT // (taken * kernel.row_length))
+        room = 1 if loops[i].reduced else max(1, _WORK_ITEM_SIZE // (taken * kernel.row_length))
         blocks[i] *= room
         if i == vector:
             blocks[i] = (
@@ -136,13 +138,13 @@ def _blocks(
     return blocks
 
 
-def natural_lanes(kernel: Kernel, machine: Machine) -> int:
+def natural_lanes(kernel: FusedKernel, machine: Machine) -> int:
     """The lanes in a register: of 64 bits if the kernel handles nothing shorter, or else of 32."""
     return machine.vector_bytes // (8 if all(x.dtype.bits == 64 for x in kernel.terms) else 4)
 
 
 def vector_widths(
-    kernel: Kernel, size: int, lanes: int, most: int | None = None
+    kernel: FusedKernel, size: int, lanes: int, most: int | None = None
 ) -> tuple[int, int]:
     """The widths for `each_vector`. Several registers at a time hide the latency of each."""
     work = cost(kernel.terms)
@@ -154,11 +156,11 @@ def vector_widths(
     return (most * lanes if size >= most * lanes else 0), lanes
 
 
-def _accesses(kernel: Kernel) -> list[Index]:
+def _accesses(kernel: FusedKernel) -> list[Index]:
     return [x.params.at for x in kernel.loads] + [store.address.at for store in kernel.stores]
 
 
-def _cycles(kernel: Kernel, loop: Loop, lanes: int) -> float:
+def _cycles(kernel: FusedKernel, loop: Loop, lanes: int) -> float:
     """About what one position costs if `loop` is the vector loop."""
     if loop.reduced and any(store.address.jumps for store in kernel.stores):
         return 2.0 * lanes + cost(kernel.terms)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from ...core.ir import Primitive
 from ...core.primitives import pointwise as p
-from ...core.primitives.reductions import largest, multiplied, smallest, total
+from ...core.primitives.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from ...dtypes import HALVES, BFloat16, Bool, DType, Float16, Float32, Float64, Floating
 from . import vector_math
-from .builder import Value
+from .builder import Register
 
-Form = Callable[..., Value]
+Form = Callable[..., Register]
 
 
 def stored_kind(dtype: type[DType]) -> str:
@@ -30,11 +30,11 @@ def _intrinsic(name: str) -> Form:
     return lambda x, *rest: x.code.intrinsic(name, x, *rest)
 
 
-def _same(x: Value) -> Value:
+def _same(x: Register) -> Register:
     return x
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: Register) -> Register:
     # The addition turns -0.0 into 0.0, as NumPy does.
     return x.code.select(x > 0, x.code.constant(1, x.kind), x.code.select(x < 0, -1, x + 0))
 
@@ -44,24 +44,24 @@ def _real_extreme(beats: Form) -> Form:
     return lambda a, b: a.code.select(a.differs(a), a, a.code.select(beats(a, b), a, b))
 
 
-def _absorbed(grad: Value, result: Value) -> Value:
+def _absorbed(grad: Register, result: Register) -> Register:
     # Joining the two masks would have LLVM pack them into bytes and back, at thrice the cost.
     code = grad.code
     return code.select(grad.equals(0), code.select(result.differs(result), 0, result), result)
 
 
-def _rounds_down(rest: Value, divisor: Value) -> Value:
+def _rounds_down(rest: Register, divisor: Register) -> Register:
     """Whether truncated and floored division differ, given what the first leaves over."""
     return rest.differs(0) & ((rest < 0) ^ (divisor < 0))
 
 
-def _real_remainder(a: Value, b: Value) -> Value:
+def _real_remainder(a: Register, b: Register) -> Register:
     code, rest = a.code, vector_math.fmod(a, b)
     zero = code.intrinsic("copysign", 0, b)
     return code.select(rest.equals(0), zero, code.select(_rounds_down(rest, b), rest + b, rest))
 
 
-def _real_floor_div(a: Value, b: Value) -> Value:
+def _real_floor_div(a: Register, b: Register) -> Register:
     code, rest = a.code, vector_math.fmod(a, b)
     quotient = (a - rest) / b
     quotient = code.select(_rounds_down(rest, b), quotient - 1, quotient)
@@ -71,51 +71,51 @@ def _real_floor_div(a: Value, b: Value) -> Value:
     return code.select(b.equals(0), a / b, floored)
 
 
-def _signed_fmod(a: Value, b: Value) -> Value:
+def _signed_fmod(a: Register, b: Register) -> Register:
     # The processor traps on a zero divisor, and on the lowest integer over -1.
     return a.code.binary("srem", a, a.code.select(b.equals(0) | b.equals(-1), 1, b))
 
 
-def _signed_remainder(a: Value, b: Value) -> Value:
+def _signed_remainder(a: Register, b: Register) -> Register:
     rest = _signed_fmod(a, b)
     return a.code.select(_rounds_down(rest, b), rest + b, rest)
 
 
-def _signed_floor_div(a: Value, b: Value) -> Value:
+def _signed_floor_div(a: Register, b: Register) -> Register:
     code, special = a.code, b.equals(0) | b.equals(-1)
     quotient = code.binary("sdiv", a, code.select(special, 1, b))
     floored = code.select(_rounds_down(a - quotient * b, b), quotient - 1, quotient)
     return code.select(special, a * b, floored)
 
 
-def _unsigned_remainder(a: Value, b: Value) -> Value:
+def _unsigned_remainder(a: Register, b: Register) -> Register:
     return a % a.code.select(b.equals(0), 1, b)
 
 
-def _unsigned_floor_div(a: Value, b: Value) -> Value:
+def _unsigned_floor_div(a: Register, b: Register) -> Register:
     return a.code.select(b.equals(0), 0, a // a.code.select(b.equals(0), 1, b))
 
 
-def _unsigned_shift(a: Value, b: Value) -> Value:
+def _unsigned_shift(a: Register, b: Register) -> Register:
     code = a.code
     return code.select(code.binary("icmp ult", b, int(a.kind[1:])), code.binary("lshr", a, b), 0)
 
 
 _ANY: dict[Primitive, Form] = {
-    p.add: Value.__add__,
-    p.sub: Value.__sub__,
-    p.mul: Value.__mul__,
-    p.neg: Value.__neg__,
+    p.add: Register.__add__,
+    p.sub: Register.__sub__,
+    p.mul: Register.__mul__,
+    p.neg: Register.__neg__,
     p.sign: _sign,
-    p.equal: Value.equals,
-    p.not_equal: Value.differs,
-    p.less: Value.__lt__,
-    p.less_equal: Value.__le__,
+    p.equal: Register.equals,
+    p.not_equal: Register.differs,
+    p.less: Register.__lt__,
+    p.less_equal: Register.__le__,
     p.WHERE: lambda mask, a, b: mask.code.select(mask, a, b),
 }
 _REAL: dict[Primitive, Form] = {
     **_ANY,
-    p.div: Value.__truediv__,
+    p.div: Register.__truediv__,
     p.CHAIN: lambda grad, slope: _absorbed(grad, grad * slope),
     p.CHAIN_DIV: lambda grad, run: _absorbed(grad, grad / run),
     p.power: _intrinsic("pow"),
@@ -123,8 +123,8 @@ _REAL: dict[Primitive, Form] = {
     p.remainder: _real_remainder,
     p.fmod: vector_math.fmod,
     p.tan: vector_math.tan,
-    p.maximum: _real_extreme(Value.__gt__),
-    p.minimum: _real_extreme(Value.__lt__),
+    p.maximum: _real_extreme(Register.__gt__),
+    p.minimum: _real_extreme(Register.__lt__),
     p.absolute: _intrinsic("fabs"),
     **{x: _intrinsic(x.name) for x in (p.floor, p.ceil, p.rint, p.sqrt)},
     **{x: getattr(vector_math, x.name) for x in (p.exp, p.expm1, p.log, p.log1p)},
@@ -140,10 +140,10 @@ _SIGNED: dict[Primitive, Form] = {
     p.maximum: _intrinsic("smax"),
     p.minimum: _intrinsic("smin"),
     p.absolute: lambda x: x.code.select(x < 0, -x, x),
-    p.bit_and: Value.__and__,
+    p.bit_and: Register.__and__,
     p.bit_or: _instruction("or"),
-    p.bit_xor: Value.__xor__,
-    p.invert: Value.__invert__,
+    p.bit_xor: Register.__xor__,
+    p.invert: Register.__invert__,
     p.shift_right: lambda a, b: a >> a.code.intrinsic("umin", b, int(a.kind[1:]) - 1),
 }
 _UNSIGNED: dict[Primitive, Form] = {
@@ -163,8 +163,8 @@ _BOOL: dict[Primitive, Form] = {
     **{x: _UNSIGNED[x] for x in (p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.absolute)},
     **dict.fromkeys((p.bit_or, p.add, p.maximum), _instruction("or")),
     **dict.fromkeys((p.bit_and, p.mul, p.minimum), _instruction("and")),
-    p.bit_xor: Value.__xor__,
-    p.invert: Value.__invert__,
+    p.bit_xor: Register.__xor__,
+    p.invert: Register.__invert__,
 }
 _HALF: dict[Primitive, Form] = {
     p.add: lambda a, b: cast(
@@ -176,10 +176,10 @@ _BRAIN: dict[Primitive, Form] = {
 }
 
 COMBINERS: dict[Primitive, Primitive] = {
-    total: p.add,
-    multiplied: p.mul,
-    largest: p.maximum,
-    smallest: p.minimum,
+    reduce_sum: p.add,
+    reduce_prod: p.mul,
+    reduce_max: p.maximum,
+    reduce_min: p.minimum,
 }
 """The pointwise primitive behind each reduction."""
 
@@ -193,17 +193,17 @@ def forms(dtype: type[DType]) -> dict[Primitive, Form]:
     return _BOOL if dtype is Bool else _SIGNED if dtype.signed else _UNSIGNED
 
 
-def _from_bfloat(x: Value) -> Value:
+def _from_bfloat(x: Register) -> Register:
     return (x.to("i32", "zext") << 16).to("float")
 
 
-def _to_bfloat(x: Value) -> Value:
+def _to_bfloat(x: Register) -> Register:
     bits = x.to("i32")
     to_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return x.code.select(x.differs(x), 0x7FC0, to_even).to("i16", "trunc")
 
 
-def cast(x: Value, source: type[DType], target: type[DType]) -> Value:
+def cast(x: Register, source: type[DType], target: type[DType]) -> Register:
     """`x` in another dtype. A float that an integer dtype cannot hold gives some integer."""
     kind = kind_of(target)
     if source is target:

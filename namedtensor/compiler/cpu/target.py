@@ -12,12 +12,12 @@ from ...core.primitives.reductions import CUMSUM
 from ...dtypes import HALVES, Float16, Float32, Float64, Int64
 from ..ir.index import dense_strides, identity
 from ..ir.scalar import Buffer
-from ..ir.schedule import Call, Kernel, Schedule, View
+from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
 from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
 from .executable import Executable
-from .gemm.layout import in_parts, matrices
+from .gemm.layout import gemm_layout, split_k
 from .llvm import Machine
 from .ops import COMBINERS, forms
 
@@ -57,7 +57,7 @@ class CpuTarget(Target):
     @override
     def expand(self, node: Expr) -> Expr:
         if node.primitive is CONTRACT and self.calls(node):
-            return in_parts(node)
+            return split_k(node)
         return EXPANSIONS[node.primitive](node) if node.primitive in EXPANSIONS else node
 
     @override
@@ -66,7 +66,7 @@ class CpuTarget(Target):
     ) -> Sequence[Shape | None]:
         if node.primitive is CUMSUM:
             (view,) = operands
-            is_dense = view.walked(view.order).modes == identity(node.size).modes
+            is_dense = view.walked(view.order).extents == identity(node.size).extents
             return [None if is_dense else view.order]
         if max(uses) < _SHARED_BY:
             return [None, None]
@@ -105,8 +105,8 @@ class CpuTarget(Target):
             """How full a vector is, and whether a large right operand can be packed by vectors."""
             strides = dense_strides(node.shape, order)
             result = View(Buffer(node.size, node.dtype), node.shape, strides)
-            found = matrices(node, operands, result, ())
-            in_order = 1 in (found.columns.right, found.depth[-1].right)
+            found = gemm_layout(node, operands, result, ())
+            in_order = 1 in (found.columns.right, found.k_axes[-1].right)
             return min(1, found.columns.size / lanes), in_order or found.right.buffer.size < max(
                 node.size, 1 << 16
             )
@@ -114,15 +114,15 @@ class CpuTarget(Target):
         return max(dict.fromkeys(orders), key=merit)
 
     @override
-    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+    def takes_epilogue(self, call: Call, epilogue: FusedKernel) -> bool:
         if call.node.primitive is CUMSUM:
             return False
         before, after = (
-            matrices(call.node, call.operands, call.result, indices).columns
+            gemm_layout(call.node, call.operands, call.result, indices).columns
             for indices in ((), epilogue.indices)
         )
         in_order = all(index.stride(1) in (0, 1) for index in epilogue.indices)
-        # A strip's short runs through many large arrays defeat the prefetcher.
+        # A micropanel's short runs through many large arrays defeat the prefetcher.
         streams = len(epilogue.stores) + sum(
             x.params.at.reach == epilogue.size for x in epilogue.loads
         )
@@ -130,7 +130,7 @@ class CpuTarget(Target):
         return in_order and not crowded and after.size >= min(before.size, 64)
 
     @override
-    def part_length(self, kernel: Kernel) -> int:
+    def part_length(self, kernel: FusedKernel) -> int:
         innermost = kernel.loops[-1]
         if innermost.reduced:
             return 1 << 12

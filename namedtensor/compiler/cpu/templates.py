@@ -16,7 +16,7 @@ from ...core.primitives.pointwise import floor_div, fmod, remainder, shift_right
 from ...dtypes import HALVES, DType, Integer
 from ..ir.index import Index
 from ..ir.scalar import LOAD, Address, Buffer, Term
-from ..ir.schedule import Kernel
+from ..ir.schedule import FusedKernel
 
 Locator: TypeAlias = Callable[[Buffer], tuple[int, int]]
 """Gives a buffer's slot in the run's list of pointers, and its offset in bytes from there."""
@@ -32,7 +32,7 @@ class Pattern(NamedTuple):
     arguments: int
 
 
-class Node(NamedTuple):
+class Instruction(NamedTuple):
     """A term, or a store, whose operands are its jumps' amounts and then its value.
 
     The arguments of an access are its slot, its offset in bytes, and two for each jump.
@@ -51,12 +51,12 @@ class Node(NamedTuple):
 class Template(NamedTuple):
     """What a kernel does at each position. Its arguments begin with the size of each loop."""
 
-    nodes: tuple[Node, ...]
-    stores: tuple[Node, ...]
+    nodes: tuple[Instruction, ...]
+    stores: tuple[Instruction, ...]
 
 
 def abstract(
-    kernel: Kernel, sizes: Shape, periods: Sequence[int], locate: Locator
+    kernel: FusedKernel, sizes: Shape, periods: Sequence[int], locate: Locator
 ) -> tuple[Template, list[int]]:
     """The template and the arguments of a kernel that runs in these loops."""
     arguments = list(sizes)
@@ -73,29 +73,31 @@ def abstract(
         return len(arguments) - len(numbers)
 
     def pattern(index: Index) -> Pattern:
-        if index.modes not in patterns:
+        if index.extents not in patterns:
             strides = [index.stride(period) for period in periods]
             steps = tuple(stride if stride in (0, 1) else None for stride in strides)
-            patterns[index.modes] = Pattern(steps, passed(*strides))
-        return patterns[index.modes]
+            patterns[index.extents] = Pattern(steps, passed(*strides))
+        return patterns[index.extents]
 
-    def access(op: Primitive | None, address: Address, operands: Sequence[Term]) -> Node:
+    def access(op: Primitive | None, address: Address, operands: Sequence[Term]) -> Instruction:
         buffer, at, jumps = address
         slot, offset = locate(buffer)
         offset += at.offset * buffer.dtype.bits // 8
         first = passed(slot, offset, *(number for jump in jumps for number in jump))
-        return Node(op, buffer.dtype, tuple([numbered[x] for x in operands]), first, pattern(at))
+        return Instruction(
+            op, buffer.dtype, tuple([numbered[x] for x in operands]), first, pattern(at)
+        )
 
-    def node(x: Term) -> Node:
+    def node(x: Term) -> Instruction:
         if x.op is LOAD:
             return access(LOAD, x.params, x.operands)
         if x.op is IOTA:
-            return Node(IOTA, x.dtype, (), passed(x.params.offset), pattern(x.params))
+            return Instruction(IOTA, x.dtype, (), passed(x.params.offset), pattern(x.params))
         if x.op is not FULL:
-            return Node(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
+            return Instruction(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
         if (x.params[0] in _LITERALS and x.dtype not in HALVES) or x in divisors:
-            return Node(FULL, x.dtype, (), literal=x.params)
-        return Node(FULL, x.dtype, (), passed(_bits(x.params[0], x.dtype)))
+            return Instruction(FULL, x.dtype, (), literal=x.params)
+        return Instruction(FULL, x.dtype, (), passed(_bits(x.params[0], x.dtype)))
 
     nodes = tuple(map(node, numbered))
     stores = tuple(

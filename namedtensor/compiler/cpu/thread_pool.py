@@ -1,4 +1,4 @@
-"""The threads that share each step, and the native loop that walks a table of steps.
+"""The threads that share each step, and the native loop that runs a table of steps.
 
 The calling thread leads. For each step it gives every thread a queue, which is just a count of
 tasks. A thread empties its own queue and then the others', so a worker that is asleep or has lost
@@ -16,22 +16,22 @@ from typing import Any
 
 import numpy as np
 
-from .builder import Code, Operand, Value, Variable
+from .builder import Code, Local, Register, RegisterLike
 from .llvm import Machine, compiled, host, keep_forever
 
 SCRATCH_BYTES = 1 << 20
 """Each thread's own memory. Steps may use all but the first 64 bytes."""
 
 STEP_WORDS = 4
-"""A step in a table: its function, its arguments, its units, and how many tasks they make."""
+"""A step in a table: its function, its arguments, its work items, and how many tasks they make."""
 
 MISMATCH = -1
-"""What a walk returns for arrays that it was not built for. A failed check gives its step + 1."""
+"""What a run returns for arrays that it was not built for. A failed check gives its step + 1."""
 
-# The team is words of shared memory, with those that change apart from each other in the cache.
+# The pool is words of shared memory, with those that change apart from each other in the cache.
 _LINE = 16
 _THREADS, _STEP, _SLOTS, _SERIAL, _DONE, _BUSY, _MEMBERS = 0, 1, 2, 3, _LINE, 2 * _LINE, 3 * _LINE
-_QUEUE, _ASLEEP, _LOCK, _SCRATCH, _TEAM, _RANK = (
+_QUEUE, _ASLEEP, _LOCK, _SCRATCH, _POOL, _RANK = (
     0,
     _LINE,
     _LINE + 1,
@@ -55,25 +55,25 @@ def thread_count() -> int:
     return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
 
 
-def _read(place: Value) -> Value:
+def _read(place: Register) -> Register:
     return place.code.emit(f"load atomic i64, {place} acquire, align 8", "i64")
 
 
-def _write(place: Value, value: Operand) -> None:
+def _write(place: Register, value: RegisterLike) -> None:
     place.code.say(f"store atomic {place.code.alike(value)[0]}, {place} release, align 8")
 
 
-def _change(how: str, place: Value, value: int) -> Value:
+def _change(how: str, place: Register, value: int) -> Register:
     return place.code.emit(f"atomicrmw {how} {place}, i64 {value} acq_rel", "i64")
 
 
-def _python(code: Code, name: str) -> Value:
+def _python(code: Code, name: str) -> Register:
     """One of the interpreter's portable thread functions."""
     address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
     return code.constant(address or 0).to("ptr", "inttoptr")
 
 
-def _wait(code: Code, machine: Machine, spins: Variable) -> None:
+def _wait(code: Code, machine: Machine, spins: Local) -> None:
     if machine.is_x86:
         code.call("llvm.x86.sse2.pause", [])
     elif machine.triple.startswith(("aarch64", "arm64")):
@@ -83,41 +83,43 @@ def _wait(code: Code, machine: Machine, spins: Variable) -> None:
         code.call(_YIELD, [], "i32")
 
 
-def _call_step(step: Value, slots: Value, first: Operand, last: Value, scratch: Value) -> Value:
+def _call_step(
+    step: Register, slots: Register, first: RegisterLike, last: Register, scratch: Register
+) -> Register:
     arguments = [step.at(1).load("ptr"), slots, first, last, scratch]
     return step.code.call(step.load("ptr"), arguments, "i64")
 
 
-def _take_tasks(code: Code, team: Value, rank: Value, scratch: Value) -> None:
-    threads = team.at(_THREADS).load()
+def _take_tasks(code: Code, pool: Register, rank: Register, scratch: Register) -> None:
+    threads = pool.at(_THREADS).load()
     with code.loop(rank, rank + threads) as turn:
         owner = code.select(turn < threads, turn, turn - threads)
-        queue = team.at(owner * _MEMBER + (_MEMBERS + _QUEUE))
+        queue = pool.at(owner * _MEMBER + (_MEMBERS + _QUEUE))
         with code.forever() as empty:
             code.leave(empty, _read(queue) <= 0)
             left = _change("sub", queue, 1)
             code.leave(empty, left <= 0)
             # A step cannot end while one of its tasks is held, so these words are steady now.
-            step, serial = team.at(_STEP).load("ptr"), team.at(_SERIAL).load()
+            step, serial = pool.at(_STEP).load("ptr"), pool.at(_SERIAL).load()
             with code.when(scratch.at(1).load().differs(serial)):
                 scratch.store(0)
                 scratch.at(1).store(serial)
-            units, tasks = step.at(2).load(), step.at(3).load()
+            work_items, tasks = step.at(2).load(), step.at(3).load()
             task = tasks * (owner + 1) // threads - left
-            first, last = units * task // tasks, units * (task + 1) // tasks
-            _call_step(step, team.at(_SLOTS).load("ptr"), first, last, scratch)
-            _change("add", team.at(_DONE), 1)
+            first, last = work_items * task // tasks, work_items * (task + 1) // tasks
+            _call_step(step, pool.at(_SLOTS).load("ptr"), first, last, scratch)
+            _change("add", pool.at(_DONE), 1)
 
 
 def worker_source(machine: Machine) -> str:
     """A worker's whole life."""
     code = Code("ptr")
     (member,) = code.parameters
-    team, scratch = (member.at(word).load("ptr") for word in (_TEAM, _SCRATCH))
-    spins = Variable(code.constant(0))
+    pool, scratch = (member.at(word).load("ptr") for word in (_POOL, _SCRATCH))
+    spins = Local(code.constant(0))
     with code.forever():
         with code.when(_read(member.at(_QUEUE)) > 0):
-            _take_tasks(code, team, member.at(_RANK).load(), scratch)
+            _take_tasks(code, pool, member.at(_RANK).load(), scratch)
             spins.set(0)
         _wait(code, machine, spins)
         with code.when(spins.get() > _SPINS_BEFORE_SLEEPING):
@@ -128,32 +130,32 @@ def worker_source(machine: Machine) -> str:
     return code.source()
 
 
-def _share(code: Code, machine: Machine, team: Value, step: Value, scratch: Value) -> None:
-    threads, tasks = team.at(_THREADS).load(), step.at(3).load()
-    team.at(_STEP).store(step)
-    team.at(_SERIAL).store(team.at(_SERIAL).load() + 1)
-    _write(team.at(_DONE), 0)
+def _share(code: Code, machine: Machine, pool: Register, step: Register, scratch: Register) -> None:
+    threads, tasks = pool.at(_THREADS).load(), step.at(3).load()
+    pool.at(_STEP).store(step)
+    pool.at(_SERIAL).store(pool.at(_SERIAL).load() + 1)
+    _write(pool.at(_DONE), 0)
     with code.loop(0, threads) as rank:
-        member = team.at(rank * _MEMBER + _MEMBERS)
+        member = pool.at(rank * _MEMBER + _MEMBERS)
         count = tasks * (rank + 1) // threads - tasks * rank // threads
         _write(member.at(_QUEUE), count)
         with code.when((count > 0) & _read(member.at(_ASLEEP)).differs(0)):
             _write(member.at(_ASLEEP), 0)
             code.call(_python(code, "PyThread_release_lock"), [member.at(_LOCK).load("ptr")])
-    _take_tasks(code, team, code.constant(0), scratch)
-    spins = Variable(code.constant(0))
+    _take_tasks(code, pool, code.constant(0), scratch)
+    spins = Local(code.constant(0))
     with code.forever() as finished:
-        code.leave(finished, _read(team.at(_DONE)).equals(tasks))
+        code.leave(finished, _read(pool.at(_DONE)).equals(tasks))
         _wait(code, machine, spins)
 
 
-def _find_slots(code: Code, table: Value, arrays: Value, slots: Value) -> Value:
+def _find_slots(code: Code, table: Register, arrays: Register, slots: Register) -> Register:
     """Read each array's address from the object itself, and give the rest of the table.
 
     Python takes a microsecond to tell an address. NumPy's binary interface fixes these offsets.
     """
     items, data = arrays.at(tuple.__basicsize__, "i8"), object.__basicsize__
-    cursor = Variable(table.at(1))
+    cursor = Local(table.at(1))
     with code.loop(0, table.load()) as slot:
         entry = cursor.get()
         array, axes = items.at(entry.load()).load("ptr"), entry.at(1).load()
@@ -167,32 +169,32 @@ def _find_slots(code: Code, table: Value, arrays: Value, slots: Value) -> Value:
     return cursor.get()
 
 
-def walk_source(machine: Machine) -> str:
+def run_source(machine: Machine) -> str:
     """Runs a table on a tuple of arrays.
 
     The table has a count of slots; for each, its position in the tuple, a count of axes, and each
     axis with its stride; then a count of steps, and the steps.
     """
     code = Code("ptr", "ptr", "ptr", "ptr")
-    team, table, arrays, scratch = code.parameters
+    pool, table, arrays, scratch = code.parameters
     slots = code.emit(f"alloca ptr, {table.load()}", "ptr")
     steps = _find_slots(code, table, arrays, slots)
-    # If another thread has the team, this one works alone.
-    leads = _change("xchg", team.at(_BUSY), 1).equals(0)
-    failed = Variable(code.constant(0))
+    # If another thread has the pool, this one works alone.
+    leads = _change("xchg", pool.at(_BUSY), 1).equals(0)
+    failed = Local(code.constant(0))
     with code.when(leads):
-        team.at(_SLOTS).store(slots)
+        pool.at(_SLOTS).store(slots)
     with code.loop(0, steps.load()) as i, code.when(failed.get().equals(0)):
         step = steps.at(i * STEP_WORDS + 1)
         shared = leads & (step.at(3).load() > 1)
         scratch.store(0)
         with code.when(shared):
-            _share(code, machine, team, step, scratch)
+            _share(code, machine, pool, step, scratch)
         with code.when(~shared):
             outcome = _call_step(step, slots, 0, step.at(2).load(), scratch)
             failed.set(code.select(outcome.differs(0), i + 1, 0))
     with code.when(leads):
-        _write(team.at(_BUSY), 0)
+        _write(pool.at(_BUSY), 0)
     code.leave(failed.get())
     return code.source()
 
@@ -212,13 +214,13 @@ this_thread = _Thread()
 """Its `scratch` is the address of the calling thread's scratch memory, and that memory."""
 
 
-class Team:
+class ThreadPool:
     """The process's workers. A forked child has none of its parent's, and starts its own."""
 
     def __init__(self) -> None:
         pointer = ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, ctypes.py_object, pointer)
-        self.walk = signature(compiled(walk_source(host())))
+        self.run = signature(compiled(run_source(host())))
         self.threads = thread_count()
         words = _aligned(_MEMBERS + self.threads * _MEMBER)
         self.address, words[_THREADS] = words.ctypes.data, self.threads
@@ -234,11 +236,11 @@ class Team:
         )
         scratch = _aligned(SCRATCH_BYTES // 8)
         keep_forever(scratch)
-        member[[_LOCK, _SCRATCH, _TEAM, _RANK]] = lock, scratch.ctypes.data, self.address, rank
+        member[[_LOCK, _SCRATCH, _POOL, _RANK]] = lock, scratch.ctypes.data, self.address, rank
         start = ctypes.PYFUNCTYPE(pointer, pointer, pointer)(("PyThread_start_new_thread", api))
         start(compiled(worker_source(host())), member.ctypes.data)
 
 
-team = functools.cache(Team)
+pool = functools.cache(ThreadPool)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=team.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)

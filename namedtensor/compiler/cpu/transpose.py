@@ -5,8 +5,8 @@ import math
 
 from ..ir.index import identity
 from ..ir.scalar import LOAD
-from ..ir.schedule import Kernel, Loop
-from .builder import BYTES, Value
+from ..ir.schedule import FusedKernel, Loop
+from .builder import BYTES, Register
 from .codegen import step_function
 from .gemm.layout import offsets
 from .kernels import Launch
@@ -14,10 +14,10 @@ from .llvm import Machine
 from .templates import Locator
 
 _BAND = 64
-"""A unit covers this many elements each way."""
+"""A work item covers this many elements each way."""
 
 
-def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch | None:
+def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch | None:
     """Plan a kernel that is such a copy. A line is all inside the loop that reads in order."""
     (target, value, _, _), *others = kernel.stores
     if others or value.op is not LOAD or value.operands or value.dtype.bits < 32:
@@ -46,9 +46,13 @@ def launch(kernel: Kernel, machine: Machine, locate: Locator) -> Launch | None:
         *bands,
     ]
     arguments += [x.ctypes.data for x in tables]
-    units = len(tables[0]) * math.prod(bands)
+    work_items = len(tables[0]) * math.prod(bands)
     return Launch(
-        _source("float" if size == 4 else "double", side), arguments, units, kernel.size, tables
+        _source("float" if size == 4 else "double", side),
+        arguments,
+        work_items,
+        kernel.size,
+        tables,
     )
 
 
@@ -60,8 +64,8 @@ def _source(kind: str, side: int) -> str:
     source, target = (slots.at(numbers[i]).load("ptr").at(numbers[i + 1], "i8") for i in (0, 2))
     lines, length, line_bands, length_bands = numbers[4:]
     planes, along = (arguments.at(i).load("ptr") for i in (8, 9))
-    with code.loop(first, last) as unit:
-        rest, left = unit // length_bands, unit % length_bands * _BAND
+    with code.loop(first, last) as work_item:
+        rest, left = work_item // length_bands, work_item % length_bands * _BAND
         plane, top = rest // line_bands, rest % line_bands * _BAND
         start = source.at(planes.at(plane).load(), "i8")
         # A square at an edge moves back to fit, and copies some elements a second time.
@@ -75,7 +79,7 @@ def _source(kind: str, side: int) -> str:
     return code.source()
 
 
-def transposed(starts: list[Value], kind: str) -> list[Value]:
+def transposed(starts: list[Register], kind: str) -> list[Register]:
     """A square's columns. It is loaded in 16-byte pieces, since shuffles within those are cheap."""
     side, piece = len(starts), min(len(starts), 16 // BYTES[kind])
     columns = []

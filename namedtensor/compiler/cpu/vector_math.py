@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .builder import Operand, Value, Variable
+from .builder import Local, Register, RegisterLike
 
 
 class _Format(NamedTuple):
@@ -76,27 +76,27 @@ _TANH = (
 )
 
 
-def fma(a: Value, b: Operand, c: Operand) -> Value:
+def fma(a: Register, b: RegisterLike, c: RegisterLike) -> Register:
     """`a * b + c`, rounded once where the processor can."""
     return a.code.intrinsic("fmuladd", a, b, c)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     result = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         result = fma(result, x, coefficient)
     return result
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def _at_most(x: Register, limit: float) -> Register:
     return x.code.select(x > limit, limit, x)
 
 
-def _clamped(x: Value, limit: float) -> Value:
+def _clamped(x: Register, limit: float) -> Register:
     return _at_most(x.code.select(x < -limit, -limit, x), limit)
 
 
-def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
+def _reduced(x: Register, bias: int) -> tuple[Register, Register]:
     """For exp(x) = 2**n * (1 + p): an integer whose low bits are `n + bias`, and the small p."""
     form = _FORMATS[x.kind]
     # Adding this rounds to an integer, and leaves it in the low bits.
@@ -107,7 +107,7 @@ def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
     return shifted.to(form.integer), fma(_polynomial(r, form.exp_series), r * r, r)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Register) -> Register:
     """e to the power of `x`."""
     form = _FORMATS[x.kind]
     (low, high), shift = form.exp_range, form.fraction_bits
@@ -120,26 +120,26 @@ def exp(x: Value) -> Value:
     return x.code.select(vanishes, 0, fma(p, first, first) * second)
 
 
-def _moderate_expm1(x: Value) -> Value:
+def _moderate_expm1(x: Register) -> Register:
     form = _FORMATS[x.kind]
     n, p = _reduced(x, form.bias)
     scale = (n << form.fraction_bits).to(x.kind)
     return fma(p, scale, scale - 1)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Register) -> Register:
     """`exp(x) - 1`."""
     near = x.code.intrinsic("copysign", _moderate_expm1(_clamped(x, 40)), x)
     return x.code.select(x > 40, exp(x), near)
 
 
-def _squashed(x: Value, coefficients: Sequence[float]) -> Value:
+def _squashed(x: Register, coefficients: Sequence[float]) -> Register:
     """An S-shaped function in one piece. The last step damps the polynomial's rounding errors."""
     y = x * _polynomial(x * x, coefficients)
     return y / x.code.intrinsic("sqrt", fma(y, y, 1))
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Register) -> Register:
     """The hyperbolic tangent."""
     if x.kind == "float":
         return _squashed(_clamped(x, 11), _TANH)
@@ -148,7 +148,7 @@ def tanh(x: Value) -> Value:
     return x.code.intrinsic("copysign", grown / (grown + 2), x)
 
 
-def log(x: Value) -> Value:
+def log(x: Register) -> Register:
     """The natural logarithm."""
     code, form = x.code, _FORMATS[x.kind]
     tiny = x < 2.0 ** (1 - form.bias)
@@ -166,25 +166,25 @@ def log(x: Value) -> Value:
     return code.select(x < 0, math.nan, code.select(x.equals(0), -math.inf, result))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Register) -> Register:
     """`log(1 + x)`."""
     code, total = x.code, x + 1
     lost = code.select((total > 0) & (total < math.inf), (x - (total - 1)) / total, 0)
     return code.select(total.equals(1), x, log(total) + lost)
 
 
-def _lane_by_lane(name: str, x: Value) -> Value:
+def _lane_by_lane(name: str, x: Register) -> Register:
     lanes = [x] if x.lanes == 1 else [x.shuffled([lane]) for lane in range(x.lanes)]
     results = [x.code.call(name, [lane], x.kind) for lane in lanes]
     return results[0] if x.lanes == 1 else x.code.vector(results, x.lanes)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     """The error function."""
     return _lane_by_lane("erf", x) if x.kind == "double" else _squashed(_clamped(x, 4.5), _ERF)
 
 
-def erfc(x: Value) -> Value:
+def erfc(x: Register) -> Register:
     """`1 - erf(x)`. Rounding `x * x` adds up to that many ulp, as rounding `x` itself would."""
     if x.kind == "double":
         return _lane_by_lane("erfc", x)
@@ -193,7 +193,7 @@ def erfc(x: Value) -> Value:
     return x.code.select(x < 0, 2 - tail, tail)
 
 
-def sine(x: Value, name: str) -> Value:
+def sine(x: Register, name: str) -> Register:
     """`sin` or `cos`. Float32 is reduced in Float64, which is exact enough up to a million."""
     code = x.code
     if x.kind == "double":
@@ -207,19 +207,19 @@ def sine(x: Value, name: str) -> Value:
     series = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)])
     odd = (turns.to("float", "fptrunc") + 1.5 * 2**23).to("i32") << 31
     near = code.select(r.equals(0), r, fma(series * square, r, r))
-    result = Variable((near.to("i32") ^ odd).to("float"))
+    result = Local((near.to("i32") ^ odd).to("float"))
     far = code.intrinsic("fabs", x) > 1e6
     with code.when(code.any(far)):
         result.set(code.select(far, code.intrinsic(name, x), result.get()))
     return result.get()
 
 
-def tan(x: Value) -> Value:
+def tan(x: Register) -> Register:
     """The tangent."""
     return x.code.intrinsic("tan", x) if x.kind == "double" else sine(x, "sin") / sine(x, "cos")
 
 
-def fmod(a: Value, b: Value) -> Value:
+def fmod(a: Register, b: Register) -> Register:
     """The remainder of truncated division. For Float32, Float64 is exact unless `a / b` is huge."""
     code = a.code
     if a.kind == "double":
@@ -228,7 +228,7 @@ def fmod(a: Value, b: Value) -> Value:
     quotient = code.intrinsic("trunc", dividend / divisor)
     rest = fma(-quotient, divisor, dividend).to("float", "fptrunc")
     far = (code.intrinsic("fabs", quotient) > 2.0**26) | rest.differs(rest)
-    result = Variable(code.intrinsic("copysign", rest, a))
+    result = Local(code.intrinsic("copysign", rest, a))
     with code.when(code.any(far)):
         result.set(code.select(far, code.binary("frem", a, b), result.get()))
     return result.get()

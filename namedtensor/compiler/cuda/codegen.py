@@ -13,14 +13,14 @@ from ...core.primitives.pointwise import shift_right
 from ...dtypes import DType, Float64, Floating, Int32, Int64, UInt8
 from ..ir.index import Index
 from ..ir.scalar import LOAD, Address, Buffer, Term
-from ..ir.schedule import Kernel, Store
+from ..ir.schedule import FusedKernel, Store
 from .ops import applied, c_type, converted, from_word, word_of
 
 SCRATCH = Buffer(0, UInt8)
 """Memory for the launches of one step alone."""
 FAILED = Buffer(1, Int32)
 """Set by a check that fails. From then on, no kernel overwrites an input."""
-VERDICT = Buffer(1, Int32)
+STATUS = Buffer(1, Int32)
 """In main memory, where the last check writes 1 if all have passed, and 2 if not."""
 
 _ROUND_NUMBERS = (0, 1, -1, 2, 0.5, math.inf, -math.inf)
@@ -90,7 +90,7 @@ class Point:
 class Writer:
     """Straight-line code for a kernel's terms, `width` neighbours at a time."""
 
-    def __init__(self, kernel: Kernel, context: Context, width: int) -> None:
+    def __init__(self, kernel: FusedKernel, context: Context, width: int) -> None:
         self.kernel, self.context, self.width = kernel, context, width
         self.lines: list[str] = []
         self.aligned: set[Buffer] = set()
@@ -120,7 +120,7 @@ class Writer:
         kernel = self.kernel
         addresses = [x.params for x in kernel.loads] + [store.address for store in kernel.stores]
         jumps = max(sum(abs(stride) * last for stride, last in x.jumps) for x in addresses)
-        spans = [sum(abs(m.stride) * m.size for m in x.modes) for x in kernel.indices]
+        spans = [sum(abs(m.stride) * m.size for m in x.extents) for x in kernel.indices]
         counts = [abs(x.params.offset) for x in kernel.terms if x.op is IOTA]
         return max(kernel.size, max(spans) + jumps + max(counts, default=0))
 
@@ -175,7 +175,7 @@ class Writer:
             if stride:
                 at = point.coordinates[i]
                 at = f"({at} + {neighbour})" if neighbour and i == len(strides) - 1 else at
-                step = "" if stride == 1 else f" * {self.constant((index.modes, i), stride)}"
+                step = "" if stride == 1 else f" * {self.constant((index.extents, i), stride)}"
                 summands.append(at + step)
         return " + ".join(summands) or "0"
 

@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...backends.cuda_blas import Matrices
+from ...backends.cuda_blas import StridedMatrices
 from ...core.ir import Expr, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.pointwise import add
 from ...dtypes import DType, Float32, Float64, Floating
 from ..ir.index import identity
 from ..ir.scalar import RESULT, Address, Term, term
-from ..ir.schedule import Call, Kernel, View
+from ..ir.schedule import Call, FusedKernel, View
 
 # Multiplications. Up to here one kernel of ours is done before cuBLASLt's two have started.
 _FEWEST_EACH, _FEWEST_IN_ALL = 512, 1 << 20
@@ -54,7 +54,7 @@ def is_matrix_product(node: Expr) -> bool:
     return issubclass(node.dtype, Floating) and min(each) > 1 and max(each) < 1 << 31 and not tiny
 
 
-def _matrices(view: View, labels: Shape, groups: Sequence[Shape]) -> Matrices | None:
+def _matrices(view: View, labels: Shape, groups: Sequence[Shape]) -> StridedMatrices | None:
     sizes, strides = [], []
     for group in groups:
         axes = [labels.index(label) for label in group]
@@ -68,7 +68,7 @@ def _matrices(view: View, labels: Shape, groups: Sequence[Shape]) -> Matrices | 
     if not fits or between < 0 or max(down, across) >= 1 << 31:
         return None
     alignment = math.gcd(16, math.gcd(view.offset, between) * view.buffer.dtype.bits // 8)
-    return Matrices(sizes[0], rows, columns, between, down, across, alignment)
+    return StridedMatrices(sizes[0], rows, columns, between, down, across, alignment)
 
 
 def _as_stored(group: Shape, view: View, labels: Shape) -> Shape:
@@ -112,7 +112,7 @@ def result_order(node: Expr, operands: Sequence[View], wanted: Shape | None) -> 
     return _order(node.params[2], groups.of(2), wanted or tuple(range(node.rank)))
 
 
-def matrices_of(call: Call) -> list[Matrices]:
+def matrices_of(call: Call) -> list[StridedMatrices]:
     """The left operand, the right one and the result."""
     groups, views = _arranged(call.node, call.operands)[0], (*call.operands, call.result)
     found = [_matrices(x, call.node.params[i], groups.of(i)) for i, x in enumerate(views)]
@@ -120,7 +120,7 @@ def matrices_of(call: Call) -> list[Matrices]:
     return [x for x in found if x is not None]
 
 
-def bias_of(call: Call, epilogue: Kernel) -> Address | None:
+def bias_of(call: Call, epilogue: FusedKernel) -> Address | None:
     """The vector that an epilogue adds, if cuBLASLt can. It may also store the bare product."""
     dtype = call.node.dtype
     *others, store = epilogue.stores
@@ -139,5 +139,5 @@ def bias_of(call: Call, epilogue: Kernel) -> Address | None:
     sums = [converted(term(add, Float32, x), dtype) for x in (summands, summands[::-1])]
     address: Address = bias.params
     along = identity(result.columns if result.across == 1 else result.rows)
-    fits = address.at.modes == along.modes and not address.at.offset * bias.dtype.bits % 128
+    fits = address.at.extents == along.extents and not address.at.offset * bias.dtype.bits % 128
     return address if fits and store.value in sums else None

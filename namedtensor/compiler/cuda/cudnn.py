@@ -41,7 +41,7 @@ def operand_orders(node: Expr, operands: Sequence[View]) -> list[Shape | None]:
             *outer, innermost = _strided(view).strides
             return innermost == 1 and all(stride > 0 and not stride % 8 for stride in outer)
         walked = view.walked(order_for(node, len(view.shape)))
-        return walked.modes == identity(math.prod(view.shape)).modes
+        return walked.extents == identity(math.prod(view.shape)).extents
 
     return [None if fits(view) else order_for(node, len(view.shape)) for view in operands]
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ...backends import backend_for, cuda_nvrtc
-from ...backends.cuda_blas import Blas, Product
+from ...backends.cuda_blas import Blas, Gemm
 from ...backends.cuda_dnn import Dnn, Operation
 from ...backends.cuda_driver import Driver, Queue, Routine
-from ...cache import remembered
+from ...cache import cached_property
 from ...errors import DeviceError
 from .codegen import Launch
 
@@ -63,10 +63,10 @@ class Gpu:
         self.keepers: weakref.WeakSet[Releases] = weakref.WeakSet()
         self.routine = functools.lru_cache(4096)(self._routine)
         self._kernels: dict[str, ctypes.c_void_p] = {}
-        self._failed, self._verdict = self.xp.zeros(1, "i4"), self.driver.shared_integer()
-        self._verdict.value = 0
-        self.flags = self._failed.data.ptr, ctypes.addressof(self._verdict)
-        """The addresses of `FAILED` and `VERDICT`."""
+        self._failed, self._status = self.xp.zeros(1, "i4"), self.driver.shared_integer()
+        self._status.value = 0
+        self.flags = self._failed.data.ptr, ctypes.addressof(self._status)
+        """The addresses of `FAILED` and `STATUS`."""
 
     def arena(self) -> Arena:
         """The one arena."""
@@ -95,19 +95,19 @@ class Gpu:
         kernel, count = self._kernels[launch.source], len(launch.pointers)
         return self.driver.launcher(kernel, launch.blocks, launch.threads, count, launch.constants)
 
-    @remembered
+    @cached_property
     def _blas(self) -> Blas:
         return Blas()
 
-    @remembered
+    @cached_property
     def _dnn(self) -> Dnn | None:
         try:
             return Dnn()
         except DeviceError:
             return None
 
-    def _routine(self, request: Product | Operation, tf32: bool) -> Routine:
-        if isinstance(request, Product):
+    def _routine(self, request: Gemm | Operation, tf32: bool) -> Routine:
+        if isinstance(request, Gemm):
             return self._blas.routine(request, tf32)
         assert self._dnn is not None
         return self._dnn.routine(request, tf32)
@@ -119,11 +119,11 @@ class Gpu:
 
     def checks_pass(self) -> bool:
         """Wait for the last check that was queued, but not for the work behind it."""
-        verdict = self._verdict
-        while not verdict.value and self.driver.is_busy():
+        status = self._status
+        while not status.value and self.driver.is_busy():
             pass
-        if verdict.value == 1:
-            verdict.value = 0
+        if status.value == 1:
+            status.value = 0
             return True
         self.forget_checks()
         return False
@@ -132,7 +132,7 @@ class Gpu:
         """Let all that was queued finish, and be ready for the next checks."""
         self.backend.synchronize()
         self._failed.data.memset(0, 4)
-        self._verdict.value = 0
+        self._status.value = 0
 
 
 _gpus: dict[str, Gpu] = {}

@@ -14,7 +14,7 @@ from ...core.function import picker
 from ..ir.schedule import Area, Place
 from .codegen import SCRATCH, Launch
 from .kernels import parts, rounded
-from .launches import Access, Plan, access_of, graph_order
+from .launches import Access, LaunchPlan, access_of, graph_order
 from .runtime import Runner, address_of, extent, queue_all
 
 MOST_COPIES, MOST_WORDS = 4, 16
@@ -68,7 +68,7 @@ _MOST_STAGED = 256 << 20
 class Replayer(Runner):
     """A runner that captures a graph once it knows what to stage. Slots number its arrays."""
 
-    def __init__(self, plan: Plan, device: str) -> None:
+    def __init__(self, plan: LaunchPlan, device: str) -> None:
         super().__init__(plan, device)
         with self.gpu.lock:
             self.arena = self.gpu.arena()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...core.primitives.reductions import Reduction, neutral
 from ..ir.scalar import LOAD, Term, walk
-from ..ir.schedule import Kernel, Store
+from ..ir.schedule import FusedKernel, Store
 from .codegen import Context, Launch, Point, Writer, literal
 from .ops import applied, c_type
 
@@ -56,7 +56,7 @@ def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def width_of(kernel: Kernel) -> int:
+def width_of(kernel: FusedKernel) -> int:
     """As many neighbours as fill 16 bytes of the widest array that is read or written whole."""
     addresses = [x.params for x in kernel.loads] + [store.address for store in kernel.stores]
     dense = [x for x in addresses if x.at.stride(1) == 1]
@@ -69,7 +69,7 @@ def width_of(kernel: Kernel) -> int:
     return width
 
 
-def _tile(kernel: Kernel, width: int) -> tuple[int, ...]:
+def _tile(kernel: FusedKernel, width: int) -> tuple[int, ...]:
     """A block that is a square of positions uses the whole of each cache line, in both orders."""
     *outer, innermost = kernel.loops
     against = [x for x in kernel.indices if x.reach == kernel.size and x.stride(1) > 1]
@@ -79,7 +79,7 @@ def _tile(kernel: Kernel, width: int) -> tuple[int, ...]:
     return ()
 
 
-def tiling_of(kernel: Kernel) -> Tiling:
+def tiling_of(kernel: FusedKernel) -> Tiling:
     """Enough threads to fill the GPU, with neighbouring threads on neighbouring elements."""
     width, length = width_of(kernel), kernel.row_length
     rows, along = kernel.size // length, bool(kernel.loops) and kernel.loops[-1].reduced
@@ -104,7 +104,7 @@ def tiling_of(kernel: Kernel) -> Tiling:
     return Tiling(width, along, lanes, slots, items, parts(rows, slots))
 
 
-def part_length(kernel: Kernel) -> int:
+def part_length(kernel: FusedKernel) -> int:
     """Parts short enough to give about a thousand blocks, and long enough to be worth a launch."""
     innermost = kernel.loops[-1]
     if innermost.reduced:
@@ -116,7 +116,7 @@ def part_length(kernel: Kernel) -> int:
 class Rows(Writer):
     """Writes any kernel but a scatter that may hit an element twice."""
 
-    def __init__(self, kernel: Kernel, context: Context) -> None:
+    def __init__(self, kernel: FusedKernel, context: Context) -> None:
         self.tiling = tiling = tiling_of(kernel)
         super().__init__(kernel, context, tiling.width)
         self._abreast = 1 if tiling.along else tiling.width

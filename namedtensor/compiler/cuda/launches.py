@@ -5,16 +5,16 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...backends.cuda_blas import Product
+from ...backends.cuda_blas import Gemm
 from ...backends.cuda_dnn import Operation
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
 from ...dtypes import DType
 from ..ir.index import identity
 from ..ir.scalar import Address, Buffer, load, rewriter, term
-from ..ir.schedule import Area, Call, Check, Kernel, Place, Schedule, Step, Store
+from ..ir.schedule import Area, Call, Check, FusedKernel, Place, Schedule, Step, Store
 from . import cublas, cudnn
-from .codegen import FAILED, SCRATCH, VERDICT, Context, Launch, number_at, side_by_side
+from .codegen import FAILED, SCRATCH, STATUS, Context, Launch, number_at, side_by_side
 from .kernels import Rows, parts, rounded
 from .scatter import Scatter, may_repeat
 
@@ -117,7 +117,7 @@ if (a.k[2] && !threadIdx.x) *(volatile i32 *)a.p[2] = 1 + *failed;"""
 class LibraryCall(NamedTuple):
     """A request to a library. Its last pointer is to scratch memory, of the size that it asks."""
 
-    request: Product | Operation
+    request: Gemm | Operation
     pointers: tuple[tuple[Buffer, int], ...]
 
 
@@ -132,7 +132,7 @@ class Work(NamedTuple):
     """In bytes. What a library asks for follows it."""
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """A schedule's work, and whether it is to be replayed as a graph."""
 
     schedule: Schedule
@@ -145,7 +145,7 @@ class Plan(NamedTuple):
         return [x for work in self.work for x in work.launches if isinstance(x, Launch)]
 
 
-def plan(schedule: Schedule, may_replay: bool) -> Plan:
+def plan(schedule: Schedule, may_replay: bool) -> LaunchPlan:
     """Write the kernels of a schedule, and describe its library calls."""
     replayed = may_replay and len(schedule.steps) >= _FEWEST_TO_REPLAY
     checks = [step for step in schedule.steps if isinstance(step, Check)]
@@ -168,7 +168,7 @@ def plan(schedule: Schedule, may_replay: bool) -> Plan:
             work.append(Work(step, [rows.written()], rows.aligned))
     if not replayed and len(work) >= _FEWEST_TO_BATCH:
         work = _batched(work, schedule)
-    return Plan(schedule, work, replayed)
+    return LaunchPlan(schedule, work, replayed)
 
 
 def _parts_of(step: Step) -> list[Step]:
@@ -177,7 +177,7 @@ def _parts_of(step: Step) -> list[Step]:
         return [step]
     bare, biased = step.epilogue.stores
     store = biased.rewritten(rewriter({bare.value: load(bare.address)}))
-    return [dataclasses.replace(step, epilogue=None), Kernel(step.epilogue.size, (store,))]
+    return [dataclasses.replace(step, epilogue=None), FusedKernel(step.epilogue.size, (store,))]
 
 
 def _batched(work: Sequence[Work], schedule: Schedule) -> list[Work]:
@@ -187,7 +187,7 @@ def _batched(work: Sequence[Work], schedule: Schedule) -> list[Work]:
     source = None
     for i, each in enumerate(work):
         launch, before = each.launches[0], source
-        is_plain = isinstance(each.step, Kernel) and len(each.launches) == 1
+        is_plain = isinstance(each.step, FusedKernel) and len(each.launches) == 1
         source = launch.source if is_plain and isinstance(launch, Launch) else None
         if source and source == before and max(earlier[i], default=-1) < i - len(groups[-1]):
             groups[-1].append(each)
@@ -209,7 +209,7 @@ def _as_one(group: Sequence[Work]) -> Work:
 def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
     buffer, count = check.values.buffer, math.prod(check.values.shape)
     value = number_at("a.p[0]", context) if buffer in context.numbers else "((i64 *)a.p[0])[i]"
-    pointers, limit = ((buffer, 0), (FAILED, 0), (VERDICT, 0)), check.node.params[0]
+    pointers, limit = ((buffer, 0), (FAILED, 0), (STATUS, 0)), check.node.params[0]
     body = _CHECK.replace("VALUE", value)
     launch = Launch("nt_check", body, 1, 1024, pointers, (count, limit, last))
     if count <= _CHECKED_BY_ONE_BLOCK:
@@ -219,14 +219,14 @@ def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
 
 
 def _calling(call: Call, context: Context) -> Work:
-    request: Product | Operation
+    request: Gemm | Operation
     dtype, before, scratch = call.node.dtype, [], 0
     if call.node.primitive is not CONTRACT:
         request, places = cudnn.described(call)
     else:
         bias = None if call.epilogue is None else cublas.bias_of(call, call.epilogue)
         left, right, result = cublas.matrices_of(call)
-        request = Product(dtype, left, right, result, biased=bias is not None)
+        request = Gemm(dtype, left, right, result, biased=bias is not None)
         places = [*((x.buffer, x.offset) for x in call.operands), (call.writes[0], 0)]
         if bias is not None and bias.buffer.dtype is dtype:
             places.append((bias.buffer, bias.at.offset))
@@ -242,6 +242,6 @@ def _narrowing(bias: Address, dtype: type[DType], context: Context) -> Launch:
     """cuBLASLt takes a bias only in its result's dtype. This puts one at the start of scratch."""
     narrow = Buffer(bias.at.reach, dtype)
     store = Store(Address(narrow, identity(narrow.size)), term(CAST, dtype, (load(bias),)))
-    launch = Rows(Kernel(narrow.size, (store,)), context).written()
+    launch = Rows(FusedKernel(narrow.size, (store,)), context).written()
     pointers = tuple((SCRATCH, 0) if x[0] is narrow else x for x in launch.pointers)
     return launch._replace(pointers=pointers)

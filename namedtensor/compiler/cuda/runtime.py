@@ -17,10 +17,10 @@ from ...dtypes import Bool, DType, Floating
 from ..ir.index import picked
 from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Check, View
-from .codegen import FAILED, SCRATCH, VERDICT, Launch
+from .codegen import FAILED, SCRATCH, STATUS, Launch
 from .device import gpu_for
 from .kernels import rounded
-from .launches import LibraryCall, Plan
+from .launches import LaunchPlan, LibraryCall
 
 address_of = operator.attrgetter("data.ptr")
 _strides_of = operator.attrgetter("strides")
@@ -54,10 +54,10 @@ class Runner:
     """A plan, loaded on a GPU.
 
     A run's bases are the addresses of its array inputs and its results, its numbers or their
-    addresses, and the addresses of its arena, `FAILED` and `VERDICT`.
+    addresses, and the addresses of its arena, `FAILED` and `STATUS`.
     """
 
-    def __init__(self, plan: Plan, device: str) -> None:
+    def __init__(self, plan: LaunchPlan, device: str) -> None:
         self.plan, self.gpu = plan, gpu_for(device)
         schedule = plan.schedule
         positions = [i for i, view in enumerate(schedule.inputs) if view is not None]
@@ -75,7 +75,7 @@ class Runner:
 
     def place(self, buffer: Buffer) -> tuple[int, int]:
         """Which base a buffer is at, and how many bytes further on."""
-        if buffer is FAILED or buffer is VERDICT:
+        if buffer is FAILED or buffer is STATUS:
             return self.arena_base + (1 if buffer is FAILED else 2), 0
         area, position = self.plan.schedule.places[buffer]
         if area is Area.ARENA:

@@ -8,7 +8,7 @@ import math
 
 from ...dtypes import Integer
 from ..ir.scalar import Buffer
-from ..ir.schedule import Kernel
+from ..ir.schedule import FusedKernel
 from .codegen import SCRATCH, Context, Launch, Point, Writer
 from .kernels import parts, power_of_two, width_of
 from .ops import applied, c_type
@@ -43,7 +43,7 @@ u64 x = words[low], y = words[low + gap];
 if ((x > y) == !(low & run)) { words[low] = y; words[low + gap] = x; }"""
 
 
-def may_repeat(kernel: Kernel) -> bool:
+def may_repeat(kernel: FusedKernel) -> bool:
     """Whether this is a scatter with several writes to place."""
     return bool(kernel.stores[0].address.jumps) and kernel.row_length > 1
 
@@ -51,7 +51,7 @@ def may_repeat(kernel: Kernel) -> bool:
 class Scatter:
     """The launches of a scatter. Each word of its scratch is a destination above a turn."""
 
-    def __init__(self, kernel: Kernel, context: Context) -> None:
+    def __init__(self, kernel: FusedKernel, context: Context) -> None:
         self.kernel, self.context, (self.store,) = kernel, context, kernel.stores
         self.count = kernel.row_length
         self.padded = max(power_of_two(self.count), 256)

@@ -10,7 +10,7 @@ from ...core.ir import Expr, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
 from ..ir.scalar import Buffer
-from ..ir.schedule import Call, Kernel, Schedule, View
+from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
 from . import cublas, cudnn, kernels
 from .graphs import Replayer
@@ -57,7 +57,7 @@ class CudaTarget(Target):
         return cudnn.order_for(node, node.rank)
 
     @override
-    def takes_epilogue(self, call: Call, epilogue: Kernel) -> bool:
+    def takes_epilogue(self, call: Call, epilogue: FusedKernel) -> bool:
         return call.node.primitive is CONTRACT and cublas.bias_of(call, epilogue) is not None
 
     @override
@@ -66,7 +66,7 @@ class CudaTarget(Target):
         return _BRANCH_LENGTH if self.replays and buffer.nbytes <= LARGE // 2 else 0
 
     @override
-    def part_length(self, kernel: Kernel) -> int:
+    def part_length(self, kernel: FusedKernel) -> int:
         return kernels.part_length(kernel)
 
     @override

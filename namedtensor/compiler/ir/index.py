@@ -16,7 +16,7 @@ from ...backends import Array, Backend
 from ...core.ir import Expr, Kernel, Primitive, Shape
 
 
-class Mode(NamedTuple):
+class Extent(NamedTuple):
     """Adds `position // period % size * stride` to an index."""
 
     period: int
@@ -28,33 +28,33 @@ class Index(NamedTuple):
     """An offset, plus modes from the fastest to the slowest. Equal functions have equal indices."""
 
     offset: int
-    modes: tuple[Mode, ...]
+    extents: tuple[Extent, ...]
 
     @property
     def reach(self) -> int:
         """How many elements it steps through, not counting repeats due to broadcasting."""
-        return math.prod([mode.size for mode in self.modes])
+        return math.prod([mode.size for mode in self.extents])
 
     def stride(self, period: int) -> int:
         """How far it moves with each turn of a loop that has this period."""
-        for start, size, stride in self.modes:
+        for start, size, stride in self.extents:
             if start <= period < start * size:
                 return stride * (period // start)
         return 0
 
 
-def canonical(offset: int, modes: Iterable[tuple[int, int, int]]) -> Index:
+def canonical(offset: int, extents: Iterable[tuple[int, int, int]]) -> Index:
     """The index with these modes, the fastest first."""
-    merged: list[Mode] = []
-    for period, size, stride in modes:
+    merged: list[Extent] = []
+    for period, size, stride in extents:
         if size == 1 or stride == 0:
             continue
         if merged:
             start, length, step = merged[-1]
             if (start * length, step * length) == (period, stride):
-                merged[-1] = Mode(start, length * size, step)
+                merged[-1] = Extent(start, length * size, step)
                 continue
-        merged.append(Mode(period, size, stride))
+        merged.append(Extent(period, size, stride))
     return Index(offset, tuple(merged))
 
 
@@ -109,7 +109,7 @@ def boundaries(indices: Iterable[Index], size: int) -> list[int] | None:
     """The periods of the fewest nested loops in which every index is linear, and then `size`."""
     found = {1, size}
     for index in indices:
-        for period, length, _ in index.modes:
+        for period, length, _ in index.extents:
             found.update((period, period * length))
     ordered = sorted(found)
     return None if any(b % a for a, b in itertools.pairwise(ordered)) else ordered
@@ -126,13 +126,13 @@ def strides_over(index: Index, shape: Shape) -> Shape | None:
 @functools.lru_cache(4096)
 def compose(outer: Index, inner: Index) -> Index | None:
     """`outer` at the position that `inner` gives, unless no index can express that."""
-    periods = sorted({1, *(p * n for p, size, _ in outer.modes for n in (1, size))})
+    periods = sorted({1, *(p * n for p, size, _ in outer.extents for n in (1, size))})
     sizes = [b // a for a, b in itertools.pairwise(periods)] + [1 << 62]
     strides = [outer.stride(period) for period in periods]
     first = [inner.offset // period % size for period, size in zip(periods, sizes, strict=True)]
     low, high = first.copy(), first.copy()
-    modes = []
-    for period, size, stride in inner.modes:
+    extents = []
+    for period, size, stride in inner.extents:
         while size > 1:
             digit = max(i for i, start in enumerate(periods) if start <= abs(stride))
             step, rest = divmod(stride, periods[digit])
@@ -140,11 +140,13 @@ def compose(outer: Index, inner: Index) -> Index | None:
             if rest or turns < 2 or size % turns:
                 return None
             (high if step > 0 else low)[digit] += step * (turns - 1)
-            modes.append((period, turns, step * strides[digit]))
+            extents.append((period, turns, step * strides[digit]))
             period, size, stride = period * turns, size // turns, stride * turns
     if min(low) < 0 or any(top >= size for top, size in zip(high, sizes, strict=True)):
         return None  # One digit would carry into the next.
-    return canonical(outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), modes)
+    return canonical(
+        outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), extents
+    )
 
 
 def _strided(backend: Backend, expr: Expr) -> Kernel:

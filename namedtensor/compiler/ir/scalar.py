@@ -44,7 +44,7 @@ class Buffer:
 class Jump(NamedTuple):
     """Adds `min(value, last) * stride` to an address, the value being read as unsigned.
 
-    The minimum is what keeps a bad index inside the buffer until its `Check` is heard.
+    The minimum is what keeps a bad index inside the buffer until its `Check` has run.
     """
 
     stride: int

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ...cache import remembered
+from ...cache import cached_property
 from ...core.ir import Expr, Shape
 from ...core.primitives.reductions import Reduction
 from ...dtypes import DType
@@ -81,7 +81,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class FusedKernel:
     """Stores to carry out at each of `size` positions.
 
     If `rows` is given, it numbers the rows, and the loops along which it stays put are `reduced`.
@@ -100,23 +100,23 @@ class Kernel:
     stores: tuple[Store, ...]
     rows: Index | None = None
 
-    @remembered
+    @cached_property
     def terms(self) -> list[Term]:
         """Every term, operands first."""
         return walk(x for store in self.stores for x in (store.value, *store.amounts))
 
-    @remembered
+    @cached_property
     def loads(self) -> list[Term]:
         """The terms that read memory."""
         return [x for x in self.terms if x.op is LOAD]
 
-    @remembered
+    @cached_property
     def indices(self) -> set[Index]:
         """Every index in use."""
         used = [x.index for x in self.terms] + [store.address.at for store in self.stores]
         return {index for index in (*used, self.rows) if index is not None}
 
-    @remembered
+    @cached_property
     def loops(self) -> tuple[Loop, ...]:
         """The fewest loops in which every index is linear, the outermost first."""
         periods, rows = boundaries(self.indices, self.size), self.rows
@@ -126,7 +126,7 @@ class Kernel:
             for end, period in itertools.pairwise(reversed(periods))
         )
 
-    @remembered
+    @cached_property
     def passes(self) -> dict[Term, int]:
         """For each term, how many passes over the row must be finished before it is known."""
         passes: dict[Term, int] = {}
@@ -172,7 +172,7 @@ class Call:
     node: Expr
     operands: tuple[View, ...]
     result: View
-    epilogue: Kernel | None = None
+    epilogue: FusedKernel | None = None
 
     @property
     def reads(self) -> list[Buffer]:
@@ -187,7 +187,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """A `BOUNDED` node: the run fails unless all of `values`, a dense Int64 array, is in range.
+    """A `BOUNDS_CHECK` node: the run fails unless all of `values`, a dense Int64 array, is in range.
 
     Later steps are safe to run regardless, except that they may overwrite donated inputs. The
     node's own kernel, given the values, raises the right error.
@@ -207,7 +207,7 @@ class Check:
         return []
 
 
-Step: TypeAlias = Kernel | Call | Check
+Step: TypeAlias = FusedKernel | Call | Check
 
 
 class Area(enum.Enum):
@@ -260,6 +260,6 @@ def describe(step: Step) -> str:
     return f"kernel [{loops}]: {_operations(step)}"
 
 
-def _operations(kernel: Kernel) -> str:
+def _operations(kernel: FusedKernel) -> str:
     names = dict.fromkeys(x.op.name for x in kernel.terms if x.operands and x.op is not LOAD)
     return f"{' '.join(names) or 'copy'} ({len(kernel.loads)} in, {len(kernel.stores)} out)"

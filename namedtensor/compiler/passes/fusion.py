@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..ir.index import boundaries, identity, picked, strides_over
 from ..ir.scalar import LOAD, RESULT, Address, Buffer, InexpressibleError, rewriter, term
-from ..ir.schedule import Call, Check, Kernel, Step, Store
+from ..ir.schedule import Call, Check, FusedKernel, Step, Store
 from ..target import Target
 from .inline import Task
 
@@ -46,7 +46,7 @@ def ordered(tasks: Sequence[Task], goals: Iterable[Task]) -> list[Task]:
 
 def is_copy(step: Step) -> bool:
     """Whether a step only duplicates a buffer, so that it vanishes if the two share memory."""
-    if not isinstance(step, Kernel) or len(step.stores) > 1:
+    if not isinstance(step, FusedKernel) or len(step.stores) > 1:
         return False
     address, value, _, _ = step.stores[0]
     if value.op is not LOAD or value.operands or address.jumps:
@@ -148,7 +148,7 @@ def _patched(tasks: Sequence[Task]) -> dict[Buffer, bool]:
 
 def _share_a_load(a: _Group, b: _Group) -> bool:
     first, second = a.step, b.step
-    if not isinstance(first, Kernel) or not isinstance(second, Kernel):
+    if not isinstance(first, FusedKernel) or not isinstance(second, FusedKernel):
         return False
     shared = set(first.loads).intersection(second.loads) if first.size == second.size else ()
     return any(x.params.at.reach == first.size for x in shared)
@@ -185,24 +185,24 @@ def _merged(a: Step, b: Step, patched: dict[Buffer, bool], target: Target) -> St
     return kernel if not kernel.revisits or _row_stays_in_cache(kernel, target) else None
 
 
-def _row_stays_in_cache(kernel: Kernel, target: Target) -> bool:
+def _row_stays_in_cache(kernel: FusedKernel, target: Target) -> bool:
     reduced = [loop.reduced for loop in kernel.loops]
     compact = reduced == sorted(reduced) or kernel.size <= target.longest_row
     return kernel.row_length <= (target.longest_row if compact else _LONGEST_STRIDED_ROW)
 
 
-def _as_kernel(step: Kernel | Call) -> Kernel:
-    return step if isinstance(step, Kernel) else step.epilogue or plain_epilogue(step)
+def _as_kernel(step: FusedKernel | Call) -> FusedKernel:
+    return step if isinstance(step, FusedKernel) else step.epilogue or plain_epilogue(step)
 
 
-def plain_epilogue(call: Call) -> Kernel:
+def plain_epilogue(call: Call) -> FusedKernel:
     """The epilogue that only stores a call's result."""
     buffer = call.result.buffer
     address = Address(buffer, identity(buffer.size))
-    return Kernel(buffer.size, (Store(address, term(RESULT, buffer.dtype)),))
+    return FusedKernel(buffer.size, (Store(address, term(RESULT, buffer.dtype)),))
 
 
-def _joined(a: Kernel, b: Kernel) -> Kernel | None:
+def _joined(a: FusedKernel, b: FusedKernel) -> FusedKernel | None:
     if any(store.address.jumps for store in a.stores + b.stores):
         return None
     if a.rows is not None and b.rows is None and b.size == a.rows.reach != a.size:
@@ -210,7 +210,7 @@ def _joined(a: Kernel, b: Kernel) -> Kernel | None:
             return None
         try:
             lift = rewriter({}, a.rows)
-            b = Kernel(a.size, tuple(store.rewritten(lift, a.rows) for store in b.stores))
+            b = FusedKernel(a.size, tuple(store.rewritten(lift, a.rows) for store in b.stores))
         except InexpressibleError:
             return None
     if a.size != b.size or len({a.rows, b.rows} - {None}) > 1:
@@ -221,15 +221,15 @@ def _joined(a: Kernel, b: Kernel) -> Kernel | None:
         return None
     forward = rewriter({x: stored[x.params] for x in passed})
     stores = a.stores + tuple(store.rewritten(forward) for store in b.stores)
-    kernel = Kernel(a.size, stores, b.rows if a.rows is None else a.rows)
+    kernel = FusedKernel(a.size, stores, b.rows if a.rows is None else a.rows)
     small = len(kernel.terms) <= _MOST_TERMS and len(kernel.loads) + len(stores) <= _MOST_ACCESSES
     return kernel if small and boundaries(kernel.indices, kernel.size) else None
 
 
 def _storing_only(step: Step, read: set[Buffer]) -> Step:
     kernel = step.epilogue if isinstance(step, Call) else step
-    if not isinstance(kernel, Kernel) or read.issuperset(kernel.writes):
+    if not isinstance(kernel, FusedKernel) or read.issuperset(kernel.writes):
         return step
     stores = tuple(store for store in kernel.stores if store.address.buffer in read)
-    kernel = Kernel(kernel.size, stores, kernel.rows)
+    kernel = FusedKernel(kernel.size, stores, kernel.rows)
     return dataclasses.replace(step, epilogue=kernel) if isinstance(step, Call) else kernel

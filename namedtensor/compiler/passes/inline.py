@@ -11,11 +11,11 @@ from typing import NamedTuple
 from ...core.ir import Expr, Graph, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.indexing import GATHER
-from ...core.primitives.pointwise import BOUNDED, Pointwise
+from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ...core.primitives.views import CONTIGUOUS, PERMUTE, RESHAPE, inverse
 from ..ir.index import boundaries, each_axis, identity, picked, row_major
 from ..ir.scalar import Address, Buffer, InexpressibleError, Term, cost, load, rewriter
-from ..ir.schedule import Kernel, Step, Store, View, fresh
+from ..ir.schedule import FusedKernel, Step, Store, View, fresh
 from ..target import Target
 
 
@@ -37,7 +37,7 @@ class Demands:
             else:
                 for operand in set(node.operands):
                     self.uses[operand] += 1
-            if node.primitive is GATHER or node.primitive is BOUNDED:
+            if node.primitive is GATHER or node.primitive is BOUNDS_CHECK:
                 self.stored.add(node.operands[0])
             elif isinstance(node.primitive, Pointwise) or node.primitive is CAST:
                 self._through_pointwise(node, orders)
@@ -94,7 +94,7 @@ class Task:
 class _Formula(NamedTuple):
     """The kernel that fills a buffer, for readers to use in place of the buffer."""
 
-    kernel: Kernel
+    kernel: FusedKernel
     bears_broadcasting: bool
 
 
@@ -153,17 +153,17 @@ class Tasks:
                 with contextlib.suppress(InexpressibleError):
                     if (position, size) != (identity(kernel.size), kernel.size):
                         store = kernel.stores[0].rewritten(rewriter({}, position), position)
-                        kernel = Kernel(size, (store,))
+                        kernel = FusedKernel(size, (store,))
                     if boundaries([*indices, *kernel.indices], size):
                         indices |= kernel.indices
                         value = kernel.stores[0].value
             found.append(value)
         return found
 
-    def _fill(self, shape: Shape, order: Shape, value: Term) -> tuple[View, Kernel]:
+    def _fill(self, shape: Shape, order: Shape, value: Term) -> tuple[View, FusedKernel]:
         view = fresh(shape, value.dtype, order)
         size = view.buffer.size
-        kernel = Kernel(size, (Store(Address(view.buffer, identity(size)), value),))
+        kernel = FusedKernel(size, (Store(Address(view.buffer, identity(size)), value),))
         self._add(kernel)
         return view, kernel
 

@@ -9,13 +9,13 @@ from ...core.ir import HOST, Expr, Graph, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA, is_zero
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
-from ...core.primitives.pointwise import BOUNDED, add, broadcast_shape
+from ...core.primitives.pointwise import BOUNDS_CHECK, add, broadcast_shape
 from ...core.primitives.reductions import Reduction
 from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
 from ...dtypes import DType, Int64
 from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_over
 from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
-from ..ir.schedule import Call, Check, Kernel, Store, View, fresh
+from ..ir.schedule import Call, Check, FusedKernel, Store, View, fresh
 from ..target import Target
 from .inline import Demands, Task, Tasks
 
@@ -44,7 +44,7 @@ class _Patches:
         return True
 
 
-class Translation(Tasks):
+class Lowering(Tasks):
     """The tasks of a graph whose array inputs have these strides."""
 
     def __init__(self, graph: Graph, strides: Sequence[Shape | None], target: Target) -> None:
@@ -119,7 +119,7 @@ class Translation(Tasks):
                 for move in (starts, *moves)
             )
             return View(view.buffer, node.shape, tuple(strides_found), view.offset + offset)
-        if primitive is BOUNDED:
+        if primitive is BOUNDS_CHECK:
             self._add(Check(node, self._dense(view)))
             return view
         assert primitive is SLICE
@@ -197,7 +197,7 @@ class Translation(Tasks):
             row = address.at.reach
             store = Store(address, value, tuple(amounts), adds)
             rows = index_of((size // row, row), (0, 1))
-            self._add(Kernel(size, (store,), rows), self._writers[buffer])
+            self._add(FusedKernel(size, (store,), rows), self._writers[buffer])
             return whole
         part, jumps, starts = self._window(whole, node.params[0], node.operands[2:])
         address = Address(buffer, part.walked(part.order), jumps)
@@ -210,7 +210,7 @@ class Translation(Tasks):
         if adds:
             before = term(FULL, node.dtype, (), (0, 1)) if patches else load(address, starts)
             value = term(add, node.dtype, (before, value))
-        kernel = Kernel(math.prod(part.shape), (Store(address, value, starts),))
+        kernel = FusedKernel(math.prod(part.shape), (Store(address, value, starts),))
         if patches is None:
             self._add(kernel, self._writers[buffer])
             return whole
@@ -231,7 +231,9 @@ class Translation(Tasks):
         rows = result.broadcast(source.shape).walked(source.order)
         value = term(node.primitive, node.dtype, (*self._read([source], source.order),), rows)
         self._add(
-            Kernel(math.prod(source.shape), (Store(Address(result.buffer, rows), value),), rows)
+            FusedKernel(
+                math.prod(source.shape), (Store(Address(result.buffer, rows), value),), rows
+            )
         )
         remaining = [axis for axis in range(len(kept)) if node.params[1] or axis not in axes]
         return View(result.buffer, node.shape, picked(result.strides, remaining))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from ..ir.index import identity
 from ..ir.scalar import LOAD, Address, Buffer
-from ..ir.schedule import Area, Call, Check, Kernel, Place, Step, Store
+from ..ir.schedule import Area, Call, Check, FusedKernel, Place, Step, Store
 from .fusion import is_copy
 
 _ALIGNMENT = 256
@@ -43,7 +43,7 @@ class Memory:
     def _settle(self, step: Step, now: int) -> bool:
         """Find homes for what a step writes, and say whether it still has anything to do."""
         kernel = step.epilogue if isinstance(step, Call) else step
-        if isinstance(kernel, Kernel):
+        if isinstance(kernel, FusedKernel):
             dying = self._dying(kernel, now)
             if isinstance(step, Call):
                 dying -= {x.buffer for x in step.operands}
@@ -54,7 +54,7 @@ class Memory:
             self._home.setdefault(buffer, buffer)
         return not (is_copy(step) and self._home[step.reads[0]] is self._home[step.writes[0]])
 
-    def _dying(self, kernel: Kernel, now: int) -> set[Buffer]:
+    def _dying(self, kernel: FusedKernel, now: int) -> set[Buffer]:
         """The buffers that a kernel reads for the last time, each element at its own position."""
         dying = {x for x in kernel.reads if self._last_use[x] == now}
         dying -= {x.params.buffer for x in kernel.loads if not _is_own(x.params, kernel)}
@@ -65,7 +65,9 @@ class Memory:
             or (self._home[x] in self._donated and now > self._last_check)
         }
 
-    def _take_over(self, store: Store, kernel: Kernel, dying: set[Buffer], inputs: bool) -> None:
+    def _take_over(
+        self, store: Store, kernel: FusedKernel, dying: set[Buffer], inputs: bool
+    ) -> None:
         buffer = store.address.buffer
         if buffer in self._home or not _is_own(store.address, kernel):
             return
@@ -93,7 +95,7 @@ class Memory:
         return arena.size
 
 
-def _is_own(address: Address, kernel: Kernel) -> bool:
+def _is_own(address: Address, kernel: FusedKernel) -> bool:
     """Whether each position, or each row, has one element of the buffer to itself, in order."""
     buffer, at, jumps = address
     return not jumps and at.reach == buffer.size and at in (identity(kernel.size), kernel.rows)

@@ -8,14 +8,14 @@ from ...core.ir import HOST, INPUT, Expr, Graph, in_order
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
-from ...core.primitives.pointwise import BOUNDED, Pointwise
+from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ...core.primitives.reductions import Reduction
 from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
 from ..ir.index import STRIDED
 from ..target import Target
 
 _FREE = {FULL, IOTA, PERMUTE, RESHAPE, EXPAND, SLICE, STRIDED}
-_ALWAYS = {*_FREE, CONTIGUOUS, GATHER, SCATTER, UPDATE, BOUNDED}
+_ALWAYS = {*_FREE, CONTIGUOUS, GATHER, SCATTER, UPDATE, BOUNDS_CHECK}
 
 
 class Stage(NamedTuple):

@@ -20,7 +20,14 @@ from ...core.primitives.pointwise import (
     sqrt,
     where,
 )
-from ...core.primitives.reductions import Reduction, argmax, argmin, largest, smallest, total
+from ...core.primitives.reductions import (
+    Reduction,
+    argmax,
+    argmin,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+)
 from ...core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape, viewed
 from ...dtypes import HALVES, Float32, Floating, Int32, Int64
 from ..target import Target
@@ -61,7 +68,7 @@ def _simpler(node: Expr, target: Target) -> Expr:
     if any(0 in x.shape for x in operands):
         if primitive is UPDATE or primitive is SCATTER:
             return operands[0] if operands[0].size else node
-        return full(0, node.spec) if primitive is total or primitive is CONTRACT else node
+        return full(0, node.spec) if primitive is reduce_sum or primitive is CONTRACT else node
     first, last = operands[0], operands[-1]
     if first.primitive is FULL and primitive in (PERMUTE, RESHAPE, EXPAND, SLICE):
         return Expr(FULL, (), first.params, *node.spec)
@@ -108,12 +115,12 @@ def _constant_power(node: Expr, base: Expr, exponent: float) -> Expr:
 def _first_extreme(node: Expr) -> Expr:
     (x,), (axis,) = node.operands, node.params
     length = x.shape[axis]
-    extreme = (largest if node.primitive is argmax else smallest)(x, (axis,), keep=True)
+    extreme = (reduce_max if node.primitive is argmax else reduce_min)(x, (axis,), keep=True)
     where_it_is = positions(x.shape, axis, x.device)
     if length < 1 << 31:
         where_it_is = iota(where_it_is.shape, x.device, Int32)
     candidates = where(equal(x, extreme) | not_equal(x, x), where_it_is, length)
-    return cast(smallest(candidates, (axis,)), Int64)
+    return cast(reduce_min(candidates, (axis,)), Int64)
 
 
 def _multiplied_and_summed(node: Expr) -> Expr:
@@ -134,4 +141,4 @@ def _multiplied_and_summed(node: Expr) -> Expr:
     product = expand(a * b, tuple(sizes[label] for label in every))
     if math.prod(product.shape) == node.size:
         return narrow(reshape(product, node.shape), node.dtype)
-    return narrow(total(product, range(len(out), len(every))), node.dtype)
+    return narrow(reduce_sum(product, range(len(out), len(every))), node.dtype)

@@ -8,13 +8,13 @@ import math
 from ...core.primitives.reductions import Reduction
 from ..ir.index import index_of, row_major
 from ..ir.scalar import Address, Buffer, load, rewriter, term
-from ..ir.schedule import Kernel, Step, Store
+from ..ir.schedule import FusedKernel, Step, Store
 from ..target import Target
 
 
 def split(step: Step, target: Target) -> list[Step]:
     """The step, or kernels that reduce parts of its rows and one that combines the parts."""
-    if not isinstance(step, Kernel) or step.rows is None or step.revisits:
+    if not isinstance(step, FusedKernel) or step.rows is None or step.revisits:
         return [step]
     reductions = [x for x in step.terms if isinstance(x.op, Reduction)]
     if not reductions or step.row_length < 2 * (length := target.part_length(step)):
@@ -56,7 +56,9 @@ def split(step: Step, target: Target) -> list[Step]:
             value = rewrite(x.operands[0])
             value = term(x.op, x.dtype, (value,), new_rows) if kept != shape else value
             stores.append(Store(Address(buffer, at), value))
-        kernels.append(Kernel(math.prod(shape), tuple(stores), new_rows if kept != shape else None))
+        kernels.append(
+            FusedKernel(math.prod(shape), tuple(stores), new_rows if kept != shape else None)
+        )
 
     count, others = math.prod(counts), [x for x in loops if not x.reduced]
     position = index_of((count, *(x.size for x in others)), (0, *(x.period for x in others)))
@@ -68,4 +70,4 @@ def split(step: Step, target: Target) -> list[Step]:
     }
     rewrite = rewriter(combined, position)
     last = tuple(s.rewritten(rewrite, position) for s in step.stores if step.once_a_row(s))
-    return [*kernels, *split(Kernel(count * rows.reach, last, new_rows), target)]
+    return [*kernels, *split(FusedKernel(count * rows.reach, last, new_rows), target)]

@@ -156,7 +156,7 @@ def gradients(
         raise GradientError(
             f"the result was not computed from {which}. If that tensor may go unused, as an expert "
             "that got no token does, pass unused='zeros'. Otherwise pass the very tensor that the "
-            "computation used, and not one cut or computed from it afterwards."
+            "computation used, and not a view of it or a later result."
         )
     grads: dict[object, Any] = {_key(root): seed}
     visit = visitor()

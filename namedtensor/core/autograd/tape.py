@@ -8,18 +8,18 @@ from typing import Any, NoReturn, TypeAlias
 
 from typing_extensions import override
 
-from ...cache import remembered
+from ...cache import cached_property
 from ...dtypes import Floating
 from ...errors import GradientError
 from ..function import Engine, Function, picker
 from ..interceptor import Interceptor
 from ..interpreter import quiet
-from ..ir import Spec
+from ..ir import ArraySpec
 from ..mode import thread
 from ..values import Edge, Node, Value, Variable, call, current, read, run, variable_of
 from ..writing import run_replacing
 from .grad_mode import in_no_grad
-from .vjp import Derivative, Pullback, adder, zero_gradient
+from .vjp import VJP, Pullback, adder, zero_gradient
 
 next_position = itertools.count(step=1 << 20).__next__
 """A node is always made after its inputs, so counting down is an order for the backward pass.
@@ -54,84 +54,84 @@ def output_edge(node: Node, index: int) -> Node:
 class Traced(Pullback):
     """The pullback of a function, derived from its graph."""
 
-    def __init__(self, function: Function, needed: int, lean: bool) -> None:
+    def __init__(self, function: Function, needed: int, remat: bool) -> None:
         self.name = function.name
         self.function = function
-        self.derivative = Derivative(function, needed, lean)
-        self.forward = self.derivative.forward
-        self.save = picker(self.derivative.saved)
-        self.plain = self.forward.returns_one and bool(self.derivative.inputs)
+        self.vjp = VJP(function, needed, remat)
+        self.forward = self.vjp.forward
+        self.save = picker(self.vjp.saved)
+        self.plain = self.forward.returns_one and bool(self.vjp.inputs)
         """One output, with a gradient, and nothing else to keep."""
         self._arity = len(function.graph.inputs)
-        self._reaches_all = len(self.derivative.inputs) == self._arity
+        self._reaches_all = len(self.vjp.inputs) == self._arity
 
-    @remembered
+    @cached_property
     def adders(self) -> Sequence[Function]:  # type: ignore[override]
         """Made on first use, as most tensors are used once."""
         return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
 
-    @remembered
+    @cached_property
     def accumulator(self) -> Function | None:
         """Made on the first backward pass."""
-        return self.derivative.accumulator
+        return self.vjp.accumulator
 
-    @remembered
+    @cached_property
     def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:
         """Made on the first backward pass."""
-        function = self.derivative.overwriter
+        function = self.vjp.overwriter
         if function is None:
             return None
-        return lambda cells: self._spread(self.derivative, run_replacing(function, cells, 1))
+        return lambda cells: self._spread(self.vjp, run_replacing(function, cells, 1))
 
     @override
     def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
-        function, derivative = self.function, self.derivative
+        function, vjp = self.function, self.vjp
         if function.returns_one:
-            grads = run(derivative.backward, (*saved, grad))
+            grads = run(vjp.backward, (*saved, grad))
         else:
-            seeds = [grad.get(j) or zero_gradient(function, j) for j in derivative.outputs]
-            grads = run(derivative.backward, (*saved, *seeds))
-        return grads if self._reaches_all else self._spread(derivative, grads)
+            seeds = [grad.get(j) or zero_gradient(function, j) for j in vjp.outputs]
+            grads = run(vjp.backward, (*saved, *seeds))
+        return grads if self._reaches_all else self._spread(vjp, grads)
 
     @override
     def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
         function = self.function
-        wanted &= sum(1 << i for i in self.derivative.inputs)
-        derivative = pullback_of(function, wanted, lean=True).derivative
-        if not derivative.inputs:
+        wanted &= sum(1 << i for i in self.vjp.inputs)
+        vjp = pullback_of(function, wanted, remat=True).vjp
+        if not vjp.inputs:
             return [None] * self._arity
-        positions, backward = derivative.differentiable
-        saved = dict(zip(self.derivative.saved, node[2], strict=True))
+        positions, backward = vjp.differentiable
+        saved = dict(zip(self.vjp.saved, node[2], strict=True))
         known = [variable_of(saved[p], self._edge_at(node, p)) for p in positions]
         seeds = [grad]
         if not function.returns_one:
             seeds = [
                 grad[j] if j in grad else variable_of(zero_gradient(function, j))
-                for j in derivative.outputs
+                for j in vjp.outputs
             ]
-        results = [Variable() for _ in derivative.inputs]
+        results = [Variable() for _ in vjp.inputs]
         apply(backward, [*known, *seeds], results)
-        return self._spread(derivative, results)
+        return self._spread(vjp, results)
 
     def _edge_at(self, node: Node, position: int) -> Edge:
         edge: Edge = node[3 + position] if position < self._arity else None
-        if position - self._arity in self.derivative.outputs:
+        if position - self._arity in self.vjp.outputs:
             edge = node if self.function.returns_one else output_edge(node, position - self._arity)
         return edge
 
-    def _spread(self, derivative: Derivative, grads: Sequence[Any]) -> list[Any]:
+    def _spread(self, vjp: VJP, grads: Sequence[Any]) -> list[Any]:
         spread = [None] * self._arity
-        for i, position in enumerate(derivative.inputs):
+        for i, position in enumerate(vjp.inputs):
             spread[position] = grads[i]
         return spread
 
 
-def pullback_of(function: Function, needed: int, lean: bool) -> Traced:
+def pullback_of(function: Function, needed: int, remat: bool) -> Traced:
     """The cached pullback for the inputs whose bits are set in `needed`."""
-    key = -needed if lean else needed
-    pullback: Traced | None = function.derivatives.get(key)
+    key = -needed if remat else needed
+    pullback: Traced | None = function.pullbacks.get(key)
     if pullback is None:
-        pullback = function.derivatives[key] = Traced(function, needed, lean)
+        pullback = function.pullbacks[key] = Traced(function, needed, remat)
     return pullback
 
 
@@ -146,7 +146,7 @@ def apply(
     The first `replaced` operands are given the results' values, as `run_replacing` does.
     """
     mode = thread.mode
-    recorder, staged, pullback = mode.recorder, mode.staged, None
+    tracer, staged, pullback = mode.tracer, mode.staged, None
     values: list[Any] = []
     edges: list[Edge] = []
     needed, bit = 0, 1
@@ -157,20 +157,20 @@ def apply(
             needed += bit
         bit += bit
     if needed and not in_no_grad():
-        key = needed if recorder is None else -needed
-        pullback = function.derivatives.get(key) or pullback_of(function, needed, key < 0)
-        if not pullback.derivative.inputs:
+        key = needed if tracer is None else -needed
+        pullback = function.pullbacks.get(key) or pullback_of(function, needed, key < 0)
+        if not pullback.vjp.inputs:
             pullback = None
     forward = function if pullback is None else pullback.forward
     if replaced:
-        kept = () if pullback is None else pullback.derivative.saved
+        kept = () if pullback is None else pullback.vjp.saved
         # A reference to a value that is not kept would stop its memory from being reused.
         values = [x if i in kept else None for i, x in enumerate(values)]
         outputs = run_replacing(forward, operands, replaced, kept)
-    elif recorder is None:
+    elif tracer is None:
         outputs = call(forward, forward.kernel, values)
     else:
-        outputs = recorder.record(forward, values, operands)
+        outputs = tracer.record(forward, values, operands)
     node = None
     if pullback is not None:
         values += outputs
@@ -181,7 +181,7 @@ def apply(
     for result, output in zip(results, outputs, strict=False):
         result._value, result._edge = output, None
     if pullback is not None and node is not None:
-        for j in pullback.derivative.outputs:
+        for j in pullback.vjp.outputs:
             results[j]._edge = output_edge(node, j)
 
 
@@ -191,7 +191,7 @@ def apply(
 
 def apply_many(function: Function, operands: Sequence[Variable], result: Variable) -> None:
     """`apply(function, operands, (result,))`."""
-    if thread.mode.recorder is not None:
+    if thread.mode.tracer is not None:
         return apply(function, operands, (result,))
     arrays = []
     for operand in operands:
@@ -205,13 +205,13 @@ def apply_many(function: Function, operands: Sequence[Variable], result: Variabl
 
 def apply_unary(function: Function, x: Variable, result: Variable) -> None:
     """`apply(function, (x,), (result,))`."""
-    if thread.mode.recorder is not None:
+    if thread.mode.tracer is not None:
         return apply(function, (x,), (result,))
     value, out = x._value, Value()
     if x._edge is None or in_no_grad():
         result._edge = None
     else:
-        pullback = function.derivatives.get(1)
+        pullback = function.pullbacks.get(1)
         if pullback is None or not pullback.plain:
             return apply(function, (x,), (result,))
         result._edge = [pullback, next_position(), pullback.save((value, out)), x._edge]
@@ -221,14 +221,14 @@ def apply_unary(function: Function, x: Variable, result: Variable) -> None:
 
 def apply_binary(function: Function, a: Variable, b: Variable, result: Variable) -> None:
     """`apply(function, (a, b), (result,))`."""
-    if thread.mode.recorder is not None:
+    if thread.mode.tracer is not None:
         return apply(function, (a, b), (result,))
     left, right, out = a._value, b._value, Value()
     a_edge, b_edge = a._edge, b._edge
     if (a_edge is None and b_edge is None) or in_no_grad():
         result._edge = None
     else:
-        pullback = function.derivatives.get(2 if a_edge is None else 1 if b_edge is None else 3)
+        pullback = function.pullbacks.get(2 if a_edge is None else 1 if b_edge is None else 3)
         if pullback is None or not pullback.plain:
             return apply(function, (a, b), (result,))
         saved = pullback.save((left, right, out))
@@ -245,7 +245,12 @@ class Custom(Pullback):
     """The pullback of one result of `spec`, made from operands of `specs`."""
 
     def __init__(
-        self, name: str, backward: Backward, specs: Sequence[Spec], spec: Spec, engine: Engine
+        self,
+        name: str,
+        backward: Backward,
+        specs: Sequence[ArraySpec],
+        spec: ArraySpec,
+        engine: Engine,
     ) -> None:
         self.name, self.backward, self.engine = name, backward, engine
         self.specs, self.spec = specs, spec
@@ -257,8 +262,8 @@ class Custom(Pullback):
         """Give `result`, which is new, its edge, if any of the operands has one."""
         mode, edges = thread.mode, [operand._edge for operand in operands]
         if not in_no_grad() and any(edge is not None for edge in edges):
-            if isinstance(mode.recorder, Interceptor):
-                mode.recorder.customising(self, operands, result)
+            if isinstance(mode.tracer, Interceptor):
+                mode.tracer.customising(self, operands, result)
             saved = read((result, *operands))
             result._edge = [self, next_position(), saved, *edges]
 
@@ -290,9 +295,9 @@ class _Spy(Interceptor):
     has_read = False
 
     @override
-    def revealing(self) -> None:
+    def materializing(self) -> None:
         self.has_read = True
-        super().revealing()
+        super().materializing()
 
 
 class Refusal(Pullback):

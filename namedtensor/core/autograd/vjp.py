@@ -8,16 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...cache import remembered
+from ...cache import cached_property
 from ...dtypes import Floating
 from ..function import Engine, Function
-from ..ir import INPUT, Expr, Graph, Spec, drop_marker, in_order, placeholder
+from ..ir import INPUT, ArraySpec, Expr, Graph, drop_marker, in_order, placeholder
 from ..primitives.casts import CAST, cast, copied
 from ..primitives.creation import full
 from ..primitives.indexing import added_into
 from ..primitives.pointwise import Pointwise
 from ..primitives.reductions import sum_to
-from ..primitives.views import CUSTOM_GRADIENT, expand
+from ..primitives.views import CUSTOM_VJP, expand
 from ..values import Cell, Node, Value, Variable, run
 
 
@@ -25,8 +25,8 @@ def varying_with(graph: Graph, inputs: Iterable[Expr]) -> set[Expr]:
     """The nodes through which a gradient could reach `inputs`, and those inputs."""
     varying = set(inputs)
     for node in graph.nodes:
-        if node.primitive.gradient is not None and issubclass(node.dtype, Floating):
-            operands = node.operands[1:] if node.primitive is CUSTOM_GRADIENT else node.operands
+        if node.primitive.vjp is not None and issubclass(node.dtype, Floating):
+            operands = node.operands[1:] if node.primitive is CUSTOM_VJP else node.operands
             if not varying.isdisjoint(operands):
                 varying.add(node)
     return varying
@@ -49,8 +49,8 @@ def reverse(
     for node in reversed(graph.nodes):
         if node not in grads:
             continue
-        assert node.primitive.gradient is not None
-        found = node.primitive.gradient(grads.pop(node), node, *node.operands)
+        assert node.primitive.vjp is not None
+        found = node.primitive.vjp(grads.pop(node), node, *node.operands)
         flowing = found if isinstance(found, tuple) else (found,)
         for operand, grad in zip(node.operands, flowing, strict=False):
             if grad is not None and operand in varying:
@@ -90,25 +90,25 @@ class Pullback(ABC):
 
 
 @functools.lru_cache(1024)
-def adder(spec: Spec, engine: Engine) -> Function:
+def adder(spec: ArraySpec, engine: Engine) -> Function:
     """The function that adds two gradients."""
     return Function.trace("backward of a tensor used twice", operator.add, (spec, spec), engine)
 
 
 @functools.lru_cache(1024)
-def filler(value: int, spec: Spec, engine: Engine) -> Function:
+def filler(value: int, spec: ArraySpec, engine: Engine) -> Function:
     """The function that makes a constant gradient."""
     return Function.trace("backward", lambda: full(value, spec), (), engine)
 
 
-class Derivative:
+class VJP:
     """A function's backward pass for the inputs whose bits are set in `needed`.
 
-    The forward pass gives its outputs and then the intermediate values worth keeping. A `lean`
-    derivative keeps none: the compiler merges what it computes again with the forward pass.
+    The forward pass gives its outputs and then the intermediate values worth keeping. With `remat`, the
+    VJP keeps none: the compiler merges what it computes again with the forward pass.
     """
 
-    def __init__(self, function: Function, needed: int, lean: bool) -> None:
+    def __init__(self, function: Function, needed: int, remat: bool) -> None:
         graph, self.function = function.graph, function
         chosen = [x for i, x in enumerate(graph.inputs) if needed >> i & 1]
         varying = varying_with(graph, chosen)
@@ -125,7 +125,7 @@ class Derivative:
         arity, count = len(graph.inputs), len(graph.outputs)
         self._seeds, self._grads = joint.inputs[arity:], joint.outputs[count:]
         self._ends = [*joint.inputs[:arity], *joint.outputs[:count]]
-        residuals = [] if lean else self._residuals(joint.outputs[:count])
+        residuals = [] if remat else self._residuals(joint.outputs[:count])
         self._known = self._ends + residuals
         self._ends_used = self._used(self._ends)
         # The ends alone must suffice too: only they have edges, which higher derivatives need.
@@ -161,17 +161,17 @@ class Derivative:
             f"backward of {self.function.name}", graph, self.function.engine, is_backward=True
         )
 
-    @remembered
+    @cached_property
     def backward(self) -> Function:
         """From (*saved, *output gradients) to the input gradients."""
         return self._backward(self.saved, marked=False)
 
-    @remembered
+    @cached_property
     def differentiable(self) -> tuple[list[int], Function]:
         """The same from inputs and outputs alone, with their positions."""
         return self._ends_used, self._backward(self._ends_used, marked=True)
 
-    @remembered
+    @cached_property
     def accumulator(self) -> Function | None:
         """See `Pullback.accumulator`."""
         if self.inputs != [0] or not self.function.returns_one:
@@ -184,7 +184,7 @@ class Derivative:
         summing = Graph([running, *graph.inputs], [summed])
         return Function(self.backward.name, summing, self.function.engine, is_backward=True)
 
-    @remembered
+    @cached_property
     def overwriter(self) -> Function | None:
         """See `Pullback.overwriter`. It makes the gradient of filling a cache cost one row each."""
         if not self.function.returns_one or self.inputs[:1] != [0]:

@@ -4,7 +4,7 @@ import operator
 
 from ...backends import Backend, backend_for, numpy_dtype
 from ...dtypes import HALVES, DType, Float32
-from ..ir import HOST, Expr, Kernel, Primitive, Spec
+from ..ir import HOST, ArraySpec, Expr, Kernel, Primitive
 from .creation import FULL, full
 
 
@@ -46,7 +46,7 @@ def convert(x: Expr, dtype: type[DType], device: str) -> Expr:
     if x.device != HOST:
         return cast(x, dtype)
     # A number meets half precision unrounded, as it does in PyTorch.
-    spec = Spec((), Float32 if dtype in HALVES else dtype, device)
+    spec = ArraySpec((), Float32 if dtype in HALVES else dtype, device)
     return narrow(
         full(x.params[0], spec) if x.primitive is FULL else Expr(CAST, (x,), (), *spec), dtype
     )

@@ -18,24 +18,24 @@ Labels: TypeAlias = tuple[int, ...]
 _FEWEST_ROWS = 32
 
 
-class Matrices(NamedTuple):
+class MatrixView(NamedTuple):
     """How to see an array as a stack of matrices: transpose it, then reshape it."""
 
     axes: Shape
     shape: Shape
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """A contraction as `left @ right`, whose result is reshaped and then transposed."""
 
     swapped: bool
-    left: Matrices
-    right: Matrices
+    left: MatrixView
+    right: MatrixView
     shape: Shape
     axes: Shape
 
 
-def as_product(expr: Expr, a_strides: Shape, b_strides: Shape) -> Product:
+def as_matmul(expr: Expr, a_strides: Shape, b_strides: Shape) -> Matmul:
     """Arrange a contraction so that operands with these strides need no copy, where possible."""
     a, b, out = expr.params
     sizes = dict(zip(a + b, expr.operands[0].shape + expr.operands[1].shape, strict=True))
@@ -69,14 +69,14 @@ def as_product(expr: Expr, a_strides: Shape, b_strides: Shape) -> Product:
     outer_columns, columns = split_off([label for label in free if label in right], right)
     batch = shared + outer_rows + outer_columns
 
-    def matrices(strides: dict[int, int], first: list[int], second: list[int]) -> Matrices:
+    def matrices(strides: dict[int, int], first: list[int], second: list[int]) -> MatrixView:
         labels = list(strides)
         axes = tuple(labels.index(label) for label in batch + first + second if label in strides)
         leading = (sizes[label] if label in strides else 1 for label in batch)
-        return Matrices(axes, (*leading, count(first), count(second)))
+        return MatrixView(axes, (*leading, count(first), count(second)))
 
     order = batch + rows + columns
-    return Product(
+    return Matmul(
         swapped,
         matrices(left, rows, inner),
         matrices(right, inner, columns),
@@ -119,7 +119,7 @@ def _contract(backend: Backend, expr: Expr) -> Kernel:
     is_small = may_dot and sum(x.size for x in expr.operands) < 1 << 14
     if is_small and len(a) + len(b) == 3 and len(out) == len({*a} ^ {*b}) == 1:
         return _with_a_vector(a, b, out)
-    arranged = functools.lru_cache(8)(functools.partial(as_product, expr))
+    arranged = functools.lru_cache(8)(functools.partial(as_matmul, expr))
 
     def run(a: Array, b: Array) -> Array:
         swapped, left, right, shape, axes = arranged(a.strides, b.strides)
@@ -148,12 +148,12 @@ def _with_a_vector(a: Labels, b: Labels, out: Labels) -> Kernel:
     return np.ndarray.dot if b[1] == out[0] else lambda vector, matrix: matrix.dot(vector)
 
 
-def _gradient(grad: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
+def _vjp(grad: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
     a, b, result = out.params
     return contract(grad, result, y, b, a), contract(x, a, grad, result, b)
 
 
-CONTRACT = Primitive("contract", _contract, _gradient)
+CONTRACT = Primitive("contract", _contract, _vjp)
 """params: a label for each axis of the two operands and of the result, as in einsum.
 
 Each label is in at least two of the three, and axes with one label have one size.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Floating, Int64
-from ..ir import Expr, Kernel, Primitive, Shape, Spec
+from ..ir import ArraySpec, Expr, Kernel, Primitive, Shape
 
 
 def _full(backend: Backend, expr: Expr) -> Kernel:
@@ -30,7 +30,7 @@ IOTA = Primitive("iota", _iota)
 """Each element is its own row-major position."""
 
 
-def full(value: float, spec: Spec) -> Expr:
+def full(value: float, spec: ArraySpec) -> Expr:
     """An array of one value."""
     kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
     return Expr(FULL, (), (kind(value), math.copysign(1, value)), *spec)
@@ -38,7 +38,7 @@ def full(value: float, spec: Spec) -> Expr:
 
 def constant(value: float, like: Expr) -> Expr:
     """A scalar of `like`'s dtype and device."""
-    return full(value, Spec((), like.dtype, like.device))
+    return full(value, ArraySpec((), like.dtype, like.device))
 
 
 def is_zero(expr: Expr) -> bool:
@@ -75,7 +75,7 @@ It draws on the host, so every device gives the same numbers, and a CUDA graph c
 
 
 def sampled(
-    sampler: Callable[..., object], key: Expr, parameters: Sequence[Expr], spec: Spec
+    sampler: Callable[..., object], key: Expr, parameters: Sequence[Expr], spec: ArraySpec
 ) -> Expr:
     """What `sampler(generator, *parameters, shape)` gives for a NumPy generator seeded by `key`."""
     return Expr(SAMPLE, (key, *parameters), (sampler,), *spec)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...backends import Array, Backend
 from ...dtypes import Int64
-from ..ir import Expr, Kernel, Primitive, Spec
+from ..ir import ArraySpec, Expr, Kernel, Primitive
 from .casts import narrow, widen
 from .creation import full, iota, is_zero
 from .pointwise import broadcast_shape, equal, where
@@ -71,24 +71,22 @@ def _write(backend: Backend, expr: Expr) -> Kernel:
     return write
 
 
-def _read_gradient(grad: Expr, out: Expr, x: Expr, *starts: Expr) -> Expr:
+def _read_vjp(grad: Expr, out: Expr, x: Expr, *starts: Expr) -> Expr:
     return Expr(UPDATE, (full(0, x.spec), grad, *starts), (out.params, True), *x.spec)
 
 
-def _write_gradient(
-    grad: Expr, out: Expr, _: Expr, values: Expr, *starts: Expr
-) -> tuple[Expr, Expr]:
+def _write_vjp(grad: Expr, out: Expr, _: Expr, values: Expr, *starts: Expr) -> tuple[Expr, Expr]:
     windows, add = out.params
     shape = tuple(window.size for window in windows)
     part = Expr(SLICE, (grad, *starts), windows, shape, grad.dtype, grad.device)
-    zero = full(0, Spec((), grad.dtype, grad.device))
+    zero = full(0, ArraySpec((), grad.dtype, grad.device))
     return grad if add else out.with_operands((grad, zero, *starts)), part
 
 
-SLICE = Primitive("slice", _read, _read_gradient, view=True)
+SLICE = Primitive("slice", _read, _read_vjp, view=True)
 """operands: the array, then the starts that are inputs. params: a window for each axis."""
 
-UPDATE = Primitive("update", _write, _write_gradient, in_place=True)
+UPDATE = Primitive("update", _write, _write_vjp, in_place=True)
 """operands: the base, values that broadcast to the window, starts. params: windows, add."""
 
 
@@ -137,7 +135,7 @@ def _scatter(backend: Backend, expr: Expr) -> Kernel:
     return run
 
 
-def _scatter_gradient(
+def _scatter_vjp(
     grad: Expr, out: Expr, base: Expr, values: Expr, *indices: Expr
 ) -> tuple[Expr, Expr]:
     picked = gather(grad, indices)
@@ -145,10 +143,10 @@ def _scatter_gradient(
         return grad, picked
     # Of the values written to one place, only the last reaches the result.
     turn = iota(broadcast_shape(*indices), grad.device)
-    places = full(0, Spec(base.shape[: len(indices)], Int64, grad.device))
+    places = full(0, ArraySpec(base.shape[: len(indices)], Int64, grad.device))
     last = equal(gather(scatter(places, indices, turn), indices), turn)
     last = reshape(last, last.shape + (1,) * (base.rank - len(indices)))
-    zero = full(0, Spec((), grad.dtype, grad.device))
+    zero = full(0, ArraySpec((), grad.dtype, grad.device))
     return scatter(grad, indices, zero), where(last, picked, 0)
 
 
@@ -159,12 +157,12 @@ GATHER = Primitive(
 )
 """operands: the array, then an Int64 index for each leading axis. It is NumPy's `x[i, j]`."""
 
-SCATTER = Primitive("scatter", _scatter, _scatter_gradient, in_place=True)
+SCATTER = Primitive("scatter", _scatter, _scatter_vjp, in_place=True)
 """operands: the base, values that broadcast to what `gather` would give, indices. params: add."""
 
 
 def gather(x: Expr, indices: Sequence[Expr]) -> Expr:
-    """`x[*indices]`. No kernel checks the range: pass an index from a user through `bounded`."""
+    """`x[*indices]`. No kernel checks the range: pass an index from a user through `bounds_checked`."""
     assert all(index.dtype is Int64 for index in indices), indices
     shape = broadcast_shape(*indices) + x.shape[len(indices) :]
     return Expr(GATHER, (x, *indices), (), shape, x.dtype, x.device)

@@ -13,7 +13,7 @@ from ...dtypes import Bool, Int64
 from ..ir import Expr, Kernel, Primitive, Shape
 from .casts import cast, narrow, widen
 from .creation import FULL, constant, full, is_zero
-from .views import differentiated
+from .views import custom_vjp
 
 _OPERATORS: dict[str, Kernel] = {
     "add": operator.add,
@@ -52,15 +52,15 @@ class Pointwise(Primitive):
         self,
         name: str,
         kernel: str | Callable[[Backend, Expr], Kernel],
-        gradient: Callable[..., Any] | None = None,
+        vjp: Callable[..., Any] | None = None,
         *,
         compares: bool = False,
     ) -> None:
         shared = kernel
         if isinstance(shared, str):
-            super().__init__(name, lambda backend, expr: getattr(backend.xp, shared), gradient)
+            super().__init__(name, lambda backend, expr: getattr(backend.xp, shared), vjp)
         else:
-            super().__init__(name, shared, gradient)
+            super().__init__(name, shared, vjp)
         self.compares = compares
         self.operator = _OPERATORS.get(name)
         """The same as `kernel`, for NumPy's scalars."""
@@ -113,7 +113,7 @@ def _absorbed_by_either(a: Expr, b: Expr) -> Expr:
     return chain(where(equal(b, 0) & not_equal(a - a, 0), 0, a), b)
 
 
-def _chain_div_gradient(grad: Expr, out: Expr, inner: Expr, run: Expr) -> tuple[Expr, Expr]:
+def _chain_div_vjp(grad: Expr, out: Expr, inner: Expr, run: Expr) -> tuple[Expr, Expr]:
     share = chain_div(grad, run)
     return share, -_absorbed_by_either(out, share)
 
@@ -123,7 +123,7 @@ CHAIN = Pointwise(
     _absorbing("multiply"),
     lambda grad, out, inner, slope: (chain(grad, slope), _absorbed_by_either(inner, grad)),
 )
-CHAIN_DIV = Pointwise("chain_div", _absorbing("true_divide"), _chain_div_gradient)
+CHAIN_DIV = Pointwise("chain_div", _absorbing("true_divide"), _chain_div_vjp)
 
 
 def chain(grad: Expr, slope: Expr) -> Expr:
@@ -155,7 +155,7 @@ def _split_on_ties(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]
     return where(~loses[0], share, 0), where(~loses[1], share, 0)
 
 
-def _power_gradient(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[Expr, Expr]:
+def _power_vjp(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[Expr, Expr]:
     # Replacing the operand, not the result, keeps higher derivatives free of 0 * inf too.
     at_zero = equal(base, 0)
     lowered = where(at_zero & equal(exponent, 0), 0, exponent - 1)
@@ -163,12 +163,12 @@ def _power_gradient(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[
     return chain(grad, exponent * power(base, lowered)), chain(grad, out * log(safe_base))
 
 
-def _div_gradient(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+def _div_vjp(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     share = chain_div(grad, b)
     return share, -chain(share, out)
 
 
-@differentiated(lambda grad, out, x: chain(grad * -2, out * tanh(x)))
+@custom_vjp(lambda grad, out, x: chain(grad * -2, out * tanh(x)))
 def _tanh_slope(x: Expr) -> Expr:
     """`1 - tanh(x) ** 2`, which as written would cancel in the tails."""
     grown = exp(x)
@@ -195,8 +195,8 @@ sub = Pointwise("sub", "subtract", lambda grad, out, a, b: (grad, -grad))
 mul: Pointwise = Pointwise(
     "mul", "multiply", lambda grad, out, a, b: (chain(grad, b), chain(grad, a))
 )
-div: Pointwise = Pointwise("div", "true_divide", _div_gradient)
-power = Pointwise("power", "power", _power_gradient)
+div: Pointwise = Pointwise("div", "true_divide", _div_vjp)
+power = Pointwise("power", "power", _power_vjp)
 floor_div = Pointwise("floor_div", "floor_divide", _flat)
 remainder = Pointwise(
     "remainder", "remainder", lambda grad, out, a, b: (grad, -chain(grad, floor_div(a, b)))
@@ -259,7 +259,7 @@ def where(mask: Expr, a: Expr | float, b: Expr | float) -> Expr:
     return narrow(Expr(WHERE, (mask, *wide), (), shape, wide[0].dtype, like.device), like.dtype)
 
 
-def _bounded(backend: Backend, expr: Expr) -> Kernel:
+def _bounds_check(backend: Backend, expr: Expr) -> Kernel:
     (limit, error, message), few = expr.params, backend.device == "cpu" and expr.size <= 4096
 
     def check(index: Array) -> Array:
@@ -274,17 +274,19 @@ def _bounded(backend: Backend, expr: Expr) -> Kernel:
     return check
 
 
-BOUNDED = Pointwise("bounded", _bounded)
+BOUNDS_CHECK = Pointwise("bounds_check", _bounds_check)
 """params: limit, error class, message. Gives its Int64 operand back, or raises."""
-BOUNDED.view = True
+BOUNDS_CHECK.view = True
 
 
-def bounded(index: Expr, limit: int, message: str, error: type[Exception] = IndexError) -> Expr:
+def bounds_checked(
+    index: Expr, limit: int, message: str, error: type[Exception] = IndexError
+) -> Expr:
     """`index` as Int64, raising unless all of it is in `range(limit)`. `{}` shows the offender."""
     operand = cast(index, Int64)
-    return Expr(BOUNDED, (operand,), (limit, error, message), index.shape, Int64, index.device)
+    return Expr(BOUNDS_CHECK, (operand,), (limit, error, message), index.shape, Int64, index.device)
 
 
 def refuse(x: Expr, bad: Expr, message: str, error: type[Exception]) -> Expr:
     """`x`, raising if any of `bad` is True. Kernels that run on regardless see 1 there."""
-    return where(equal(bounded(bad, 1, message, error), 0) & ~bad, x, 1)
+    return where(equal(bounds_checked(bad, 1, message, error), 0) & ~bad, x, 1)

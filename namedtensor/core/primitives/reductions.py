@@ -30,7 +30,7 @@ def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) ->
 class Reduction(Primitive):
     """params: the sorted axes, and whether they stay with size 1. The dtype does not change."""
 
-    def __init__(self, name: str, gradient: Callable[..., Expr] | None = None) -> None:
+    def __init__(self, name: str, vjp: Callable[..., Expr] | None = None) -> None:
         def kernel(backend: Backend, expr: Expr) -> Kernel:
             axes, keep = expr.params
             reduce = backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
@@ -40,12 +40,12 @@ class Reduction(Primitive):
             return reduce
 
         def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
-            assert gradient is not None
+            assert vjp is not None
             axes = out.params[0]
             kept = reduced_shape(x.shape, axes, keep=True)
-            return gradient(reshape(grad, kept), reshape(out, kept), x, axes)
+            return vjp(reshape(grad, kept), reshape(out, kept), x, axes)
 
-        super().__init__(name, kernel, gradient and with_axes_kept)
+        super().__init__(name, kernel, vjp and with_axes_kept)
 
     def __call__(self, x: Expr, axes: Iterable[int], keep: bool = False) -> Expr:
         """Reduce over `axes`. Half precision is accumulated in Float32."""
@@ -63,32 +63,32 @@ def reduced_shape(shape: Shape, axes: Shape, keep: bool) -> Shape:
 
 def _share_among_ties(grad: Expr, out: Expr, x: Expr, axes: Shape) -> Expr:
     wins = equal(x, out) | not_equal(x, x)
-    return where(wins, grad / total(cast(wins, x.dtype), axes, keep=True), 0)
+    return where(wins, grad / reduce_sum(cast(wins, x.dtype), axes, keep=True), 0)
 
 
-total: Reduction = Reduction("sum", lambda grad, out, x, axes: expand(grad, x.shape))
-largest = Reduction("max", _share_among_ties)
-smallest = Reduction("min", _share_among_ties)
-multiplied = Reduction("prod")
+reduce_sum: Reduction = Reduction("sum", lambda grad, out, x, axes: expand(grad, x.shape))
+reduce_max = Reduction("max", _share_among_ties)
+reduce_min = Reduction("min", _share_among_ties)
+reduce_prod = Reduction("prod")
 """It has no gradient of its own, which could not do without a division."""
 
 
 def neutral(reduction: Primitive, dtype: type[DType]) -> float:
     """What a reduction starts from."""
-    if reduction is total or reduction is multiplied:
-        return int(reduction is multiplied)
+    if reduction is reduce_sum or reduction is reduce_prod:
+        return int(reduction is reduce_prod)
     if issubclass(dtype, Floating):
-        return -math.inf if reduction is largest else math.inf
+        return -math.inf if reduction is reduce_max else math.inf
     if dtype is Bool:
-        return reduction is smallest
+        return reduction is reduce_min
     limits = np.iinfo(numpy_dtype(dtype))
-    return limits.min if reduction is largest else limits.max
+    return limits.min if reduction is reduce_max else limits.max
 
 
 def sum_to(x: Expr, shape: Shape) -> Expr:
     """Undo broadcasting: sum over the axes that `shape` lacks or has as 1."""
     padded = (1,) * (x.rank - len(shape)) + shape
-    summed = total(x, (axis for axis, size in enumerate(x.shape) if size != padded[axis]))
+    summed = reduce_sum(x, (axis for axis, size in enumerate(x.shape) if size != padded[axis]))
     return reshape(summed, shape)
 
 

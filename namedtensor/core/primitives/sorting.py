@@ -96,11 +96,11 @@ def _sort(backend: Backend, expr: Expr) -> Kernel:
     return run
 
 
-def _sort_gradient(grad: Expr, out: Expr, x: Expr) -> Expr:
+def _sort_vjp(grad: Expr, out: Expr, x: Expr) -> Expr:
     return scatter(full(0, x.spec), along(argsort(x, *out.params), out.params[0]), grad, add=True)
 
 
-SORT = Primitive("sort", _sort, _sort_gradient)
+SORT = Primitive("sort", _sort, _sort_vjp)
 """params: the axis, and whether the order descends."""
 
 

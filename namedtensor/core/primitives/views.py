@@ -59,15 +59,13 @@ CONTIGUOUS = Primitive(
 DETACH = Primitive("detach", _identity, view=True, is_marker=True)
 
 
-def _custom_gradient(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tuple[Any, ...]:
-    gradient, *statics = out.params
-    grads = gradient(grad, out, *operands, *statics)
+def _custom_vjp(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tuple[Any, ...]:
+    vjp, *statics = out.params
+    grads = vjp(grad, out, *operands, *statics)
     return (None, *grads) if isinstance(grads, tuple) else (None, grads)
 
 
-CUSTOM_GRADIENT = Primitive(
-    "custom_gradient", _identity, _custom_gradient, view=True, is_marker=True
-)
+CUSTOM_VJP = Primitive("custom_vjp", _identity, _custom_vjp, view=True, is_marker=True)
 """Its first operand's value, with a gradient that goes straight to the other operands."""
 
 
@@ -125,20 +123,20 @@ def detach(x: Expr) -> Expr:
     return Expr(DETACH, (x,), (), *x.spec)
 
 
-def with_gradient(
-    value: Expr, gradient: Callable[..., Any], operands: Sequence[Expr], *settings: object
+def with_vjp(
+    value: Expr, vjp: Callable[..., Any], operands: Sequence[Expr], *settings: object
 ) -> Expr:
-    """`value`, whose gradient to `operands` is `gradient(grad, out, *operands, *settings)`."""
-    return Expr(CUSTOM_GRADIENT, (value, *operands), (gradient, *settings), *value.spec)
+    """`value`, whose gradient to `operands` is `vjp(grad, out, *operands, *settings)`."""
+    return Expr(CUSTOM_VJP, (value, *operands), (vjp, *settings), *value.spec)
 
 
-def differentiated(
-    gradient: Callable[..., Any],
+def custom_vjp(
+    vjp: Callable[..., Any],
 ) -> Callable[[Callable[P, Expr]], Callable[P, Expr]]:
     """Give a composition its own gradient, for accuracy, for speed or to decide an edge case.
 
     The function takes expressions and then hashable settings, all by position, and
-    `gradient(grad, out, *the same arguments)` answers as a primitive's does. Both see Float32
+    `vjp(grad, out, *the same arguments)` answers as a primitive's does. Both see Float32
     in place of half precision.
     """
 
@@ -148,7 +146,7 @@ def differentiated(
             operands = tuple(widen(arg) for arg in args if isinstance(arg, Expr))
             statics = args[len(operands) :]
             value: Expr = function(*operands, *statics)  # type: ignore[call-arg,arg-type]
-            return narrow(with_gradient(value, gradient, operands, *statics), args[0].dtype)
+            return narrow(with_vjp(value, vjp, operands, *statics), args[0].dtype)
 
         return marked  # type: ignore[return-value]
 

@@ -13,7 +13,7 @@ from ...core.primitives.views import expand
 from ...dtypes import Bool, Integer
 from ..base import AnyTensor, Named, Number, Operand
 from ..dispatch import in_place, operation
-from ..tracing import aligned, arranged, expr, labelled, token
+from ..tracing import aligned, arranged, aval_of, expr, labelled
 from .indexing import fitted
 
 
@@ -35,13 +35,13 @@ def _product(a: object, b: object) -> AnyTensor:
 
 
 def _quotient(a: object, b: object) -> AnyTensor:
-    (x, y), dims = aligned(a, b, dtype=rules.floating(rules.promote(token(a), token(b))))
+    (x, y), dims = aligned(a, b, dtype=rules.floating(rules.promote(aval_of(a), aval_of(b))))
     return labelled(x / y, dims)
 
 
 def overwritten(x: Named, value: object) -> AnyTensor:
     """`value` in the shape and dtype of `x`."""
-    return labelled(copied(expand(fitted(value, x, x._layout.shape), expr(x).shape)), x.dims)
+    return labelled(copied(expand(fitted(value, x, x._spec.shape), expr(x).shape)), x.dims)
 
 
 def dividing(primitive: pointwise.Pointwise) -> Callable[[Expr, Expr], Expr]:
@@ -79,7 +79,7 @@ _SIMPLE_POWERS: dict[float, Callable[[Expr], Expr]] = {
 
 
 def _simple_power(x: AnyTensor, exponent: float) -> Annotated[AnyTensor, rules.arithmetic]:
-    base = expr(x, rules.promote(token(x), exponent))
+    base = expr(x, rules.promote(aval_of(x), exponent))
     if issubclass(base.dtype, Integer) and exponent < 0:
         raise ValueError(_NEGATIVE_POWER)
     return labelled(_SIMPLE_POWERS[exponent](base), x.dims)

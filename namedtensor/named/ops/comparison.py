@@ -17,14 +17,14 @@ from ...rules.promotion import averaged
 from ..base import AnyTensor, Named, Number, Operand
 from ..checks import check
 from ..dispatch import operation
-from ..tracing import aligned, arranged, expr, floats, labelled, scalar, sizes_of, token
+from ..tracing import aligned, arranged, aval_of, expr, floats, labelled, scalar, sizes_of
 from .arithmetic import combined
 from .conversion import on_host
 
 
 def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
     """A comparison of operands that are broadcast by name."""
-    dtype = rules.promote(token(a), token(b))
+    dtype = rules.promote(aval_of(a), aval_of(b))
     if issubclass(dtype, Integer) and dtype is not UInt64 and expr(b).device == HOST:
         dtype = Int64  # `pixels > -1` has an answer, though -1 is no UInt8.
     for x in map(expr, (a, b)) if issubclass(dtype, Floating) else ():
@@ -171,7 +171,7 @@ class Comparison(Named):
         >>> x.mask_fill(nt.tensor([False, True], Seq), 0).tolist()
         [[1, 0], [3, 0]]
         """
-        return _chosen(mask, value, self, token(self))
+        return _chosen(mask, value, self, aval_of(self))
 
     @operation
     def clip(
@@ -224,7 +224,7 @@ def _all_equal(a: Named, b: Named) -> AnyTensor:
 def equal(a: AnyTensor, b: AnyTensor) -> Annotated[bool, rules.identical]:
     """Whether two tensors with the same dims, in any order, have the same sizes and values."""
     check(rules.identical, "equal", a, b)
-    if a._layout is not b._layout and a._layout.sizes != b._layout.sizes:
+    if a._spec is not b._spec and a._spec.sizes != b._spec.sizes:
         return False
     return bool(on_host(_all_equal(a, b)))
 
@@ -243,7 +243,7 @@ def where(mask: AnyTensor, a: Operand, b: Operand) -> Annotated[AnyTensor, rules
     >>> nt.where(x > 0, x, 0).tolist()
     [0.0, 2.0]
     """
-    return _chosen(mask, a, b, rules.where(*token((mask, a, b))))
+    return _chosen(mask, a, b, rules.where(*aval_of((mask, a, b))))
 
 
 @operation

@@ -18,7 +18,7 @@ from ...rules.promotion import averaged
 from ..base import AnyTensor, DimsLike, Named
 from ..checks import check
 from ..dispatch import in_place, operation
-from ..tracing import aligned, axes, expr, labelled, sizes_of, token
+from ..tracing import aligned, aval_of, axes, expr, labelled, sizes_of
 from .arithmetic import combined
 from .shape import broadcast
 
@@ -26,7 +26,7 @@ from .shape import broadcast
 def contracted(a: Named, b: Named, kept: Iterable[type[Dim]]) -> AnyTensor:
     """The product of two tensors, summed over the shared dims that are not `kept`."""
     sizes_of(a, b)
-    dtype, dims = rules.promote(token(a), token(b)), tuple(kept)
+    dtype, dims = rules.promote(aval_of(a), aval_of(b)), tuple(kept)
     return labelled(contract(expr(a, dtype), a.dims, expr(b, dtype), b.dims, dims), dims)
 
 
@@ -35,7 +35,7 @@ def _matrix_product(a: Named, b: Named) -> AnyTensor:
     _require_one_size(a, b, a.dims[-1], b.dims[-2:][0])
     for dim in b.dims[:-2]:
         _require_one_size(a, b, dim, dim)
-    result = rules.matmul(token(a), token(b))
+    result = rules.matmul(aval_of(a), aval_of(b))
     kept, new = a.dims[:-1], ("column",) * (len(b.dims) > 1)
     left, right = (*kept, "inner"), (*b.dims[:-2], "inner", *new)
     product = contract(expr(a, result.dtype), left, expr(b, result.dtype), right, kept + new)
@@ -43,12 +43,12 @@ def _matrix_product(a: Named, b: Named) -> AnyTensor:
 
 
 def _require_one_size(a: Named, b: Named, own: type[Dim], theirs: type[Dim]) -> None:
-    if int(a._layout.sizes[own]) != int(b._layout.sizes[theirs]):
+    if int(a._spec.sizes[own]) != int(b._spec.sizes[theirs]):
         if own is theirs:
             sizes_of(a, b)
         raise SizeError(
             f"{own} and {theirs} are contracted, but have two sizes, in "
-            f"{listed(a._layout.shape)} and {listed(b._layout.shape)}. Slice or pad one side."
+            f"{listed(a._spec.shape)} and {listed(b._spec.shape)}. Slice or pad one side."
         )
 
 
@@ -121,7 +121,7 @@ def einsum(*xs: AnyTensor, to: DimsLike) -> Annotated[AnyTensor, rules.einsum]:
     >>> nt.einsum(x, u, v, to=Batch).tolist()
     [12.0, 12.0]
     """
-    kept, dtype = rules.as_dims(to), rules.promote(*token(xs))
+    kept, dtype = rules.as_dims(to), rules.promote(*aval_of(xs))
     for dim in rules.spread(to):
         axes(next(x for x in xs if rules.as_dim(dim) in x.dims), (dim,))
     pending = [labelled(expr(x, dtype), x.dims) for x in xs]
@@ -149,7 +149,7 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
     *inputs, output = (
         "".join(map(letters.__getitem__, dims)) for dims in (*(x.dims for x in xs), kept)
     )
-    shapes = (x._layout.spec.shape for x in xs)
+    shapes = (x._spec.array.shape for x in xs)
     return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
 
 
@@ -162,7 +162,7 @@ def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     >>> nt.outer(nt.tensor([1, 2], Row), nt.tensor([1, 10], Col)).tolist()
     [[1, 10], [2, 20]]
     """
-    b = labelled(expr(b), rules.outer(token(a), token(b)).dims[len(a.dims) :])
+    b = labelled(expr(b), rules.outer(aval_of(a), aval_of(b)).dims[len(a.dims) :])
     return broadcast(a, b)[0] * b
 
 
@@ -175,7 +175,7 @@ def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor,
     [[5.0, 0.0]]
     """
     summed = (rules.spread(over),)
-    is_wide = averaged(rules.promote(token(a), token(b))) is Float64
+    is_wide = averaged(rules.promote(aval_of(a), aval_of(b))) is Float64
     a, b = a.astype(Float64), b.astype(Float64)
     if is_wide:
         a, b = broadcast(a, b)

@@ -16,7 +16,7 @@ from ...core.mode import watch
 from ...core.primitives.casts import cast, copied, transfer, widen
 from ...core.primitives.pointwise import refuse
 from ...core.primitives.views import contiguous
-from ...core.values import Leaf, current, revealed
+from ...core.values import Leaf, current, materialize
 from ...core.writing import write
 from ...dims import Dim, listed
 from ...dtypes import DType, Floating, Integer
@@ -33,7 +33,7 @@ from ..tracing import axes, axis, expr, labelled
 
 def on_host(x: Named) -> NDArray[Any]:
     """The values in main memory. The array may be the tensor's own: do not write to it."""
-    return backend_for(x.device).download(revealed(x))
+    return backend_for(x.device).download(materialize(x))
 
 
 _BRIEF: dict[str, Any] = {"precision": 4, "threshold": 200}
@@ -125,7 +125,7 @@ class Conversion(Named):
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise DimError(
-            f"np.asarray(x): the tensor has {self._layout.token}, and an array would lose those "
+            f"np.asarray(x): the tensor has {self._spec.aval}, and an array would lose those "
             "names. Ask for that with x.numpy(), or join tensors with nt.stack."
         )
 
@@ -138,7 +138,7 @@ class Conversion(Named):
         with no_grad():
             twin = self.clone()
         if type(self._edge) is Leaf:
-            twin._edge = new_leaf(twin._layout)
+            twin._edge = new_leaf(twin._spec)
             watch(self._edge, "_value")
             write([twin._edge], [current(self._edge)])
         if is_registered(self):
@@ -149,8 +149,8 @@ class Conversion(Named):
         return self.__copy__()
 
     def __repr__(self) -> str:
-        layout = self._layout
-        header = f"NamedTensor{listed((layout.spec.dtype, *layout.shape))} on {self.device}"
+        spec = self._spec
+        header = f"NamedTensor{listed((spec.array.dtype, *spec.shape))} on {self.device}"
         values = on_host(self)
         if values.dtype.name == "bfloat16":
             values = values.astype(np.float32)
@@ -174,7 +174,7 @@ class Conversion(Named):
         """
         check(rules.expect, "expect", self, *dims, dtype=dtype)
         for dim in rules.spread(dims):
-            if not isinstance(dim, type) and dim != self._layout.sizes[type(dim)]:
+            if not isinstance(dim, type) and dim != self._spec.sizes[type(dim)]:
                 with naming_the_call("expect", *dims):
                     axis(self, dim)
         return self  # type: ignore[return-value]
@@ -192,9 +192,9 @@ def _held_by(x: Expr, dtype: type[DType]) -> Expr:
 
 
 def _only(x: Named, call: str, way_out: str) -> Any:
-    if math.prod(x._layout.spec.shape) != 1:
+    if math.prod(x._spec.array.shape) != 1:
         raise SizeError(
-            f"{call}: the tensor has {listed(x._layout.shape)}, not one element. {way_out}"
+            f"{call}: the tensor has {listed(x._spec.shape)}, not one element. {way_out}"
         )
     return on_host(x).item()
 

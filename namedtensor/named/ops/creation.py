@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from ... import rules
 from ...backends import backend_for
-from ...core.ir import Expr, Spec
+from ...core.ir import ArraySpec, Expr
 from ...core.primitives import creation
 from ...core.primitives.casts import cast
 from ...core.primitives.creation import iota
@@ -19,12 +19,14 @@ from ..base import AnyTensor, DimLike, Named, Number
 from ..checks import check, naming_the_call
 from ..dispatch import operation
 from ..limits import bounds_of, require_representable, spacing
-from ..tracing import labelled, scalar, token
+from ..tracing import aval_of, labelled, scalar
 
 
-def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> Spec:
+def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> ArraySpec:
     """The spec of a new tensor with sized dims, given one by one or as a tuple."""
-    return Spec(tuple(map(int, rules.spread(dims))), dtype or Float32, backend_for(device).device)
+    return ArraySpec(
+        tuple(map(int, rules.spread(dims))), dtype or Float32, backend_for(device).device
+    )
 
 
 @operation
@@ -55,7 +57,7 @@ def empty(
     return labelled(creation.full(0, spec_of(dims, dtype, device)), rules.spread(dims))
 
 
-def _filled(value: object, spec: Spec) -> Expr:
+def _filled(value: object, spec: ArraySpec) -> Expr:
     return contiguous(expand(scalar(value, spec), spec.shape))
 
 
@@ -72,13 +74,13 @@ def full(
     >>> nt.full(0.5, Batch(2)).tolist()
     [0.5, 0.5]
     """
-    spec = spec_of(dims, dtype or rules.promote(token(value)), device)
+    spec = spec_of(dims, dtype or rules.promote(aval_of(value)), device)
     return labelled(_filled(value, spec), rules.spread(dims))
 
 
-def spec_like(x: Named, dtype: type[DType] | None, device: str | None) -> Spec:
+def spec_like(x: Named, dtype: type[DType] | None, device: str | None) -> ArraySpec:
     """The spec of `x`, but for what is given."""
-    spec = x._layout.spec
+    spec = x._spec.array
     return spec_of(spec.shape, dtype or spec.dtype, spec.device if device is None else device)
 
 
@@ -207,7 +209,7 @@ def _unchanged(x: Expr) -> Expr:
 
 def _between(
     ends: tuple[object, object],
-    spec: Spec,
+    spec: ArraySpec,
     endpoint: bool,
     scale: Callable[[Expr], Expr] = _unchanged,
     unscale: Callable[[Expr], Expr] = _unchanged,

@@ -14,7 +14,7 @@ from ...errors import GradientError
 from ..base import AnyTensor, Named, new_leaf, tensor_of
 from ..checks import check, naming_the_call
 from ..dispatch import operation
-from ..spec import layout_of
+from ..spec import tensor_spec
 from ..state import is_registered
 from ..tracing import expr, labelled, sizes_of
 
@@ -40,8 +40,8 @@ class Gradients(Named):
         watch(edge, "_value")
         if (value := current(edge)) is None:
             return None
-        # Cut, so that it refuses writes once the gradient has moved on, and they would be lost.
-        gradient = tensor_of(layout_of(self.dims, edge.spec, cut=True), value)
+        # A view, so that it refuses writes once the gradient has moved on, and they would be lost.
+        gradient = tensor_of(tensor_spec(self.dims, edge.spec, view=True), value)
         gradient._origin = edge
         return gradient  # type: ignore[return-value]
 
@@ -76,7 +76,7 @@ class Gradients(Named):
             with naming_the_call("backward"):
                 raise
 
-    @operation(cut=True)
+    @operation(view=True)
     def detach(self) -> Annotated[AnyTensor, rules.same]:
         """The same values, through which no gradient flows."""
         return labelled(detach(expr(self)), self.dims)
@@ -98,7 +98,7 @@ def _target(x: Named, name: str) -> Node | Leaf:
 
 
 def _ones(y: Named) -> Any:
-    return variable_of(run(filler(1, y._layout.spec, ENGINE), ())[0])
+    return variable_of(run(filler(1, y._spec.array, ENGINE), ())[0])
 
 
 def _like(x: rules.TensorType, gradient: object) -> rules.TensorType:
@@ -145,12 +145,12 @@ def grad(
     seed = _ones(y) if gradient is None else as_gradient(y, gradient)
     with naming_the_call("grad"):
         for target in targets:
-            rules.as_tensor(target._layout.token if isinstance(target, Named) else target)
+            rules.as_tensor(target._spec.aval if isinstance(target, Named) else target)
         if unused not in ("error", "zeros"):
             raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
         lenient = unused == "zeros"
         edges = [
-            x._edge or new_leaf(x._layout)
+            x._edge or new_leaf(x._spec)
             if lenient
             else _target(x, f"wrt[{i}]" if several else "`wrt`")
             for i, x in enumerate(targets)
@@ -158,9 +158,9 @@ def grad(
         found = tape.gradients(_root(y, "`y`"), seed, edges, lenient)
     results = []
     for target, flowing in zip(targets, found, strict=True):
-        spec = target._layout.spec
+        spec = target._spec.array
         if flowing is None:
             flowing = variable_of(run(filler(0, spec, ENGINE), ())[0])
         edge = tape.tied(flowing, y._edge, adder(spec, ENGINE))
-        results.append(tensor_of(layout_of(target.dims, spec), flowing._value, edge))
+        results.append(tensor_of(tensor_spec(target.dims, spec), flowing._value, edge))
     return (results if isinstance(wrt, list) else tuple(results)) if several else results[0]

@@ -9,7 +9,7 @@ from ...core.ir import HOST, Expr, placeholder
 from ...core.primitives.casts import convert
 from ...core.primitives.creation import positions
 from ...core.primitives.indexing import Window, gather, scatter, update, window
-from ...core.primitives.pointwise import bounded
+from ...core.primitives.pointwise import bounds_checked
 from ...core.primitives.views import inverse, permute, reshape
 from ...dims import Dim, DimMeta, name_of
 from ...errors import DimError, SizeError
@@ -17,7 +17,7 @@ from ...rules import Dims
 from ..base import INDEXED, AnyTensor, Named, Operand
 from ..checks import check, naming_the_call
 from ..dispatch import in_place, operation
-from ..tracing import arranged, axis, expr, labelled, sizes_of, token
+from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 
 
 class Indexing(Named):
@@ -56,7 +56,7 @@ class Indexing(Named):
 
     def __iter__(self) -> NoReturn:
         raise DimError(
-            f"iter(x): the tensor has {self._layout.token}, and no dim comes first by rights. "
+            f"iter(x): the tensor has {self._spec.aval}, and which dim to iterate over is ambiguous. "
             "Name the one to loop over, as in `for row in x.unbind(Batch)`, or use tolist()."
         )
 
@@ -66,7 +66,7 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
 
     Integers and starts are then inputs of the plan, so one plan serves every position.
     """
-    sizes = x._layout.sizes
+    sizes = x._spec.sizes
     try:
         if type(key) is not tuple:
             raise TypeError
@@ -98,21 +98,21 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
 
 def _refuse_overrun(x: Named, key: Any, value: object) -> None:
     """A slice is clipped to its dim, so one that overruns would seem to have the wrong size."""
-    given = value._layout.sizes if isinstance(value, Named) else {}
+    given = value._spec.sizes if isinstance(value, Named) else {}
     for dim, index in zip(map(name_of, key[::2]), key[1::2], strict=True):
-        size = x._layout.sizes[dim]
+        size = x._spec.sizes[dim]
         if type(index) is slice and given.get(dim) not in (None, len(range(size)[index])):
             start, stop = ("" if bound is None else bound for bound in (index.start, index.stop))
             if max(abs(index.start or 0), abs(index.stop or 0)) > size or index.start == size:
                 raise SizeError(
-                    f"{rules.describe_call('__setitem__', (None, token(key)), {})}: "
+                    f"{rules.describe_call('__setitem__', (None, aval_of(key)), {})}: "
                     f"{start}:{stop} is out of range for {size!r}, so {given[dim]!r} does not fit. "
                     f"Make the tensor longer on {dim}, or stop before its end."
                 ) from None
 
 
 def _position(index: Any) -> int:
-    if isinstance(rules.abstract.tokenize(index), bool | rules.Array):
+    if isinstance(rules.abstract.abstractify(index), bool | rules.Array):
         raise TypeError
     return int(operator.index(index))
 
@@ -128,7 +128,7 @@ class Picks:
     """Index tensors, and how they line up with the tensor that they pick from."""
 
     def __init__(self, x: Named, indices: Mapping[type[Dim], Named], call: str) -> None:
-        rest = [size for size in x._layout.shape if type(size) not in indices]
+        rest = [size for size in x._spec.shape if type(size) not in indices]
         self.index_dims = rules.broadcast_dims(*(index.dims for index in indices.values()))
         paired = [type(size) for size in rest if type(size) in self.index_dims]
         self.rest = rules.without(tuple(map(type, rest)), *paired)
@@ -140,10 +140,10 @@ class Picks:
         self.shape = tuple(dim(sizes[dim]) for dim in self.dims)
         grid = tuple(sizes[dim] for dim in self.index_dims)
         self.indices = [
-            bounded(
+            bounds_checked(
                 arranged(index, self.index_dims),
-                int(x._layout.sizes[dim]),
-                f"{call}: {out_of_range(x._layout.sizes[dim])}",
+                int(x._spec.sizes[dim]),
+                f"{call}: {out_of_range(x._spec.sizes[dim])}",
             )
             for dim, index in indices.items()
         ] + [positions(grid, self.index_dims.index(dim), x.device) for dim in paired]
@@ -160,14 +160,14 @@ class Picks:
 
 
 def shaped_like(x: Named, shape: Sequence[Dim]) -> Named:
-    """A stand-in with these sized dims, for `sizes_of` to check others against."""
-    return labelled(placeholder(x._layout.spec._replace(shape=tuple(map(int, shape)))), shape)
+    """A tracer with these sized dims, for `sizes_of` to check others against."""
+    return labelled(placeholder(x._spec.array._replace(shape=tuple(map(int, shape)))), shape)
 
 
 def fitted(value: object, x: Named, shape: Sequence[Dim]) -> Expr:
     """A tensor or a number in the dtype of `x`, ready to broadcast against `shape`."""
     sizes_of(shaped_like(x, shape), value)
-    return convert(arranged(value, tuple(map(type, shape))), x._layout.spec.dtype, x.device)
+    return convert(arranged(value, tuple(map(type, shape))), x._spec.array.dtype, x.device)
 
 
 class _Key:
@@ -198,7 +198,7 @@ def _is_view(x: Named, key: Sequence[Operand]) -> bool:
     return not any(isinstance(index, Named) and index.dims for index in key)
 
 
-@operation(name="__getitem__", cut=_is_view)
+@operation(name="__getitem__", view=_is_view)
 def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]:
     parsed = _Key(x, key, "__getitem__")
     if not parsed.tensors:
@@ -216,7 +216,7 @@ def _write(x: Named, key: Sequence[Operand], value: Operand) -> Annotated[AnyTen
             return written
         values = expr(written)
     else:
-        values = fitted(value, x, part._layout.shape)
+        values = fitted(value, x, part._spec.shape)
     sizes = dict(zip(reversed(part.dims), reversed(values.shape), strict=False))
     values = reshape(values, (sizes.get(dim, 1) for dim in x.dims))
     return labelled(update(expr(x), parsed.windows, values), x.dims)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import rules
 from ...backends import backend_for, numpy_dtype
-from ...core.values import revealed
+from ...core.values import materialize
 from ...dims import Dim, listed, name_of
 from ...dtypes import BFloat16
 from ...errors import DeviceError, DimError
@@ -47,7 +47,7 @@ def optional(module: str, call: str) -> Any:
         raise ModuleNotFoundError(message, name=package) from error
 
 
-class Exchange(Named):
+class Interop(Named):
     """Ways out to other libraries. Gradients do not follow."""
 
     __slots__ = ()
@@ -60,14 +60,14 @@ class Exchange(Named):
 
         With `copy=False` the memory is shared: we never write to it again, and you must not.
         """
-        backend, array = backend_for(self.device), revealed(self)
+        backend, array = backend_for(self.device), materialize(self)
         if copy is not False:
             array = backend.bind(array.copy)("C")
         elif min(array.strides, default=0) < 0:
             raise BufferError("this tensor is stored backwards, so it cannot go without a copy.")
         elif self.device == "cpu":
             array = backend.borrow(array)
-        is_bfloat = self._layout.spec.dtype is BFloat16
+        is_bfloat = self._spec.array.dtype is BFloat16
         array = array.view(np.uint16) if is_bfloat else array
         capsule = backend.bind(lambda: array.__dlpack__(**options))()
         if is_bfloat:

@@ -14,7 +14,7 @@ from ...dims import Dim, is_dim, listed, name_of
 from ...errors import NamedTensorError, SizeError
 from ..base import AnyTensor, DimLike, Named
 from ..dispatch import operation
-from ..tracing import arranged, axis, expr, labelled, sizes_of, token
+from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 from .indexing import shaped_like
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,7 +27,7 @@ def _joining_in_runs(join: F) -> F:
     @functools.wraps(join)
     def joined(xs: Any, dim: Any) -> Any:
         if type(xs) in (list, tuple) and len(xs) > _RUN:
-            kinds = {x._layout.token_key if isinstance(x, Named) else None for x in xs}
+            kinds = {x._spec.aval_key if isinstance(x, Named) else None for x in xs}
             # An error is better worded for the whole list.
             with contextlib.suppress(NamedTensorError):
                 if len(kinds) == 1:
@@ -42,7 +42,7 @@ def _unbinding_in_runs(unbind: F) -> F:
     @functools.wraps(unbind)
     def unbound(self: Any, dim: Any) -> Any:
         name = name_of(dim)
-        size = self._layout.sizes.get(name, 0) if is_dim(name) else 0
+        size = self._spec.sizes.get(name, 0) if is_dim(name) else 0
         if size <= _RUN or (isinstance(dim, Dim) and dim != size):
             return unbind(self, dim)
         run = _RUN
@@ -55,7 +55,7 @@ def _unbinding_in_runs(unbind: F) -> F:
 
 
 def _like_the_first(xs: Sequence[Named]) -> list[Expr]:
-    dtype = rules.promote(*token(xs))
+    dtype = rules.promote(*aval_of(xs))
     return [cast(arranged(x, xs[0].dims), dtype) for x in xs]
 
 
@@ -77,7 +77,7 @@ def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.
     """
     name = name_of(dim)
     sizes_of(*(shaped_like(x, [size for size in x.shape if type(size) is not name]) for x in xs))
-    _require_size(dim, sum(x._layout.sizes[name] for x in xs))
+    _require_size(dim, sum(x._spec.sizes[name] for x in xs))
     return labelled(joining.concat(_like_the_first(xs), axis(xs[0], name)), xs[0].dims)
 
 
@@ -112,12 +112,12 @@ def _part_sizes(whole: Dim, parts: int | Sequence[int]) -> list[int]:
     return [whole // int(parts)] * parts
 
 
-class Cutting(Named):
-    """The parts are cut from the tensor: they share its memory, and refuse writes."""
+class Splitting(Named):
+    """The parts are views: they share its memory, and refuse writes."""
 
     __slots__ = ()
 
-    @operation(cut=True)
+    @operation(view=True)
     def split(
         self, dim: DimLike, parts: int | Sequence[int]
     ) -> Annotated[tuple[AnyTensor, ...], rules.split]:
@@ -129,11 +129,11 @@ class Cutting(Named):
         [(Embed(1),), (Embed(5),)]
         """
         position = axis(self, dim)
-        sizes = _part_sizes(self._layout.shape[position], parts)
+        sizes = _part_sizes(self._spec.shape[position], parts)
         return tuple(labelled(x, self.dims) for x in joining.split(expr(self), position, sizes))
 
     @_unbinding_in_runs
-    @operation(cut=True)
+    @operation(view=True)
     def unbind(self, dim: DimLike) -> Annotated[tuple[AnyTensor, ...], rules.unbind]:
         """The slices along `dim`, each without it. This is how to loop over a tensor.
 

@@ -17,7 +17,7 @@ def _rounded(x: Named, rounding: Callable[[Expr], Expr]) -> AnyTensor:
     return labelled(rounding(values) if issubclass(values.dtype, Floating) else values, x.dims)
 
 
-class Pointwise(Named):
+class Math(Named):
     """Each keeps the dims. Integers give Float32, unless the result is always whole."""
 
     __slots__ = ()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from ... import rules
-from ...core.ir import Expr, Shape, Spec
+from ...core.ir import ArraySpec, Expr, Shape
 from ...core.primitives.creation import iota, positions
 from ...core.primitives.indexing import gather
 from ...core.primitives.pointwise import equal, maximum, where
@@ -22,7 +22,9 @@ def banded(
 ) -> Expr:
     """`relation(col - k, row)` at each place in the `plane` of a row axis and a column axis."""
     row, col = (positions(shape, position, device) for position in plane)
-    offset = maximum(scalar(k, Spec((), Int64, device)), -shape[plane[0]])  # Nothing may overflow.
+    offset = maximum(
+        scalar(k, ArraySpec((), Int64, device)), -shape[plane[0]]
+    )  # Nothing may overflow.
     return relation(col - offset, row)
 
 
@@ -53,7 +55,7 @@ class Triangles(Named):
         kept = banded(operator.ge, x.shape, axes(self, (row, col)), k, x.device)
         return labelled(where(kept, x, 0), self.dims)
 
-    @operation(cut=True)
+    @operation(view=True)
     def diagonal(self, row: DimLike, col: DimLike) -> Annotated[AnyTensor, rules.diagonal]:
         """The elements at equal positions on both dims, along `row`.
 

@@ -123,7 +123,7 @@ def _sample(
     return labelled(cast(drawn, dtype), rules.spread(dims))
 
 
-def _token(distribution: object, call: str) -> rules.Array:
+def _aval(distribution: object, call: str) -> rules.Array:
     """To a rule, a distribution is so many values of its dtype."""
     if (
         not isinstance(distribution, Distribution)
@@ -189,7 +189,7 @@ def random(
     >>> nt.random(nt.distributions.Uniform(low=-1, high=1), Batch(2)).shape
     (Batch(2),)
     """
-    stored = check(rules.random, "random", _token(distribution, "random"), *dims, dtype=dtype).dtype
+    stored = check(rules.random, "random", _aval(distribution, "random"), *dims, dtype=dtype).dtype
     return _drawn("random", distribution, dims, stored, device, requires_grad, generator)
 
 
@@ -204,7 +204,7 @@ def random_like(
 ) -> Annotated[AnyTensor, rules.random_like]:
     """`random` with the dims, dtype and device of `x`."""
     call = "random_like"
-    stored = check(rules.random_like, call, x, _token(distribution, call), dtype=dtype).dtype
+    stored = check(rules.random_like, call, x, _aval(distribution, call), dtype=dtype).dtype
     return _drawn(call, distribution, x.shape, stored, device or x.device, requires_grad, generator)
 
 

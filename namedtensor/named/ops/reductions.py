@@ -20,7 +20,7 @@ from ..tracing import axes, axis, expr, labelled
 
 def remaining(x: Named, removed: Sequence[int], result: Expr) -> AnyTensor:
     """`result`, named with the dims of `x` that were not removed. It may have kept their axes."""
-    shape = reductions.reduced_shape(x._layout.spec.shape, tuple(removed), keep=False)
+    shape = reductions.reduced_shape(x._spec.array.shape, tuple(removed), keep=False)
     dims = (dim for i, dim in enumerate(x.dims) if i not in removed)
     return labelled(reshape(result, shape), dims)
 
@@ -38,9 +38,9 @@ def _spread(x: Named, over: Sequence[int]) -> Expr:
 def not_empty(x: Named, over: Sequence[int]) -> Expr:
     """The expression of `x`, for a reduction that has no answer over nothing."""
     for position in over:
-        if not x._layout.shape[position]:
+        if not x._spec.shape[position]:
             raise SizeError(
-                f"the tensor has {listed(x._layout.shape)}, so {x.dims[position]} has no "
+                f"the tensor has {listed(x._spec.shape)}, so {x.dims[position]} has no "
                 "element to pick. Check its size first."
             )
     return expr(x)
@@ -59,7 +59,7 @@ class Reductions(Named):
         [3.0, 3.0]
         """
         over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
-        return remaining(self, over, reductions.total(x, over))
+        return remaining(self, over, reductions.reduce_sum(x, over))
 
     @operation
     def mean(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.average]:
@@ -135,19 +135,19 @@ class Reductions(Named):
         kept = axes(self, (rules.spread(dims),))
         over = [position for position in range(self.ndim) if position not in kept]
         x = expr(self, rules.accumulated(expr(self).dtype))
-        return remaining(self, over, reductions.total(x, over))
+        return remaining(self, over, reductions.reduce_sum(x, over))
 
     @operation
     def max(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
         """The largest value over `dims`. Tied values share the gradient evenly."""
         over = axes(self, dims)
-        return remaining(self, over, reductions.largest(not_empty(self, over), over))
+        return remaining(self, over, reductions.reduce_max(not_empty(self, over), over))
 
     @operation
     def min(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
         """The smallest value over `dims`. Tied values share the gradient evenly."""
         over = axes(self, dims)
-        return remaining(self, over, reductions.smallest(not_empty(self, over), over))
+        return remaining(self, over, reductions.reduce_min(not_empty(self, over), over))
 
     @operation
     def argmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.arg_extreme]:
@@ -202,7 +202,7 @@ class Reductions(Named):
         x, position = expr(self), axis(self, dim)
         if k > x.shape[position]:
             raise SizeError(
-                f"{k!r} is more than the tensor's {self._layout.shape[position]!r}. "
+                f"{k!r} is more than the tensor's {self._spec.shape[position]!r}. "
                 f"Ask for at most {x.shape[position]}."
             )
         order = sorting.argsort(x, position, largest, int(k))

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, cast
 import numpy as np
 
 from ... import rules
-from ...core.ir import Expr, Spec
+from ...core.ir import ArraySpec, Expr
 from ...core.primitives.creation import constant, full, iota
 from ...core.primitives.indexing import scatter
-from ...core.primitives.pointwise import bounded, equal, where
+from ...core.primitives.pointwise import bounds_checked, equal, where
 from ...core.primitives.views import reshape
 from ...dims import Dim, name_of
 from ...dtypes import DType, Int64
@@ -16,20 +16,20 @@ from ..base import AnyTensor, DimLike, Named, Number, Operand
 from ..checks import check, naming_the_call
 from ..dispatch import operation
 from ..importing import as_array, named_array
-from ..tracing import axis, expr, labelled, scalar, token
+from ..tracing import aval_of, axis, expr, labelled, scalar
 from .conversion import on_host
 from .indexing import Picks, out_of_range
 
 
 def _positions_on(x: Named, dim: Dim, name: str) -> Expr:
-    return bounded(expr(x), int(dim), f"{name}({type(dim)}): {out_of_range(dim)}")
+    return bounds_checked(expr(x), int(dim), f"{name}({type(dim)}): {out_of_range(dim)}")
 
 
 def _picks(x: Named, dim: DimLike, index: Named, name: str) -> Picks:
     return Picks(x, {x.dims[axis(x, dim)]: index}, f"{name}({name_of(dim)})")
 
 
-class Placing(Named):
+class Scatter(Named):
     """A position out of range, or a negative one, raises `IndexError`."""
 
     __slots__ = ()
@@ -63,7 +63,7 @@ class Placing(Named):
         """
         index = _positions_on(self, dim, "one_hot")
         hot = equal(reshape(index, (*index.shape, 1)), iota((int(dim),), self.device))
-        like = Spec((), dtype or rules.promote(*token((on, off))), self.device)
+        like = ArraySpec((), dtype or rules.promote(*aval_of((on, off))), self.device)
         return labelled(where(hot, scalar(on, like), scalar(off, like)), (*self.dims, dim))
 
     @operation
@@ -73,7 +73,7 @@ class Placing(Named):
         >>> nt.tensor([2, 0, 2], Batch).bincount(Vocab(4)).tolist()
         [1, 0, 2, 0]
         """
-        counts = full(0, Spec((int(dim),), Int64, self.device))
+        counts = full(0, ArraySpec((int(dim),), Int64, self.device))
         index = _positions_on(self, dim, "bincount")
         return labelled(scatter(counts, [index], constant(1, counts), add=True), (dim,))
 
@@ -100,7 +100,7 @@ class Placing(Named):
         """
         check(rules.along, "trim_zeros", self, dim)
         with naming_the_call("trim_zeros", dim):
-            size = self._layout.shape[axis(self, dim)]
+            size = self._spec.shape[axis(self, dim)]
             if trim not in ("f", "b", "fb"):
                 raise ValueError(f"trim is {trim!r}. Pass 'f' for the front, 'b' or 'fb'.")
         x = cast(AnyTensor, self)

@@ -13,7 +13,7 @@ from ...dtypes import Int64
 from ...errors import SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, Number
 from ..dispatch import operation
-from ..tracing import arranged, axes, axis, expr, labelled, scalar, sizes_of, token
+from ..tracing import arranged, aval_of, axes, axis, expr, labelled, scalar, sizes_of
 from .reductions import remaining
 
 
@@ -28,7 +28,7 @@ def _count(name: str, count: int) -> int:
     return int(count)
 
 
-@operation(cut=True)
+@operation(view=True)
 def broadcast(
     a: AnyTensor, b: AnyTensor
 ) -> Annotated[tuple[AnyTensor, AnyTensor], rules.broadcast]:
@@ -57,12 +57,12 @@ def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
     return [int(part) if isinstance(part, Dim) else count // known for part in parts]
 
 
-class Rearranging(Named):
-    """The results are cut from the tensor: they share its memory, and refuse writes."""
+class Reshaping(Named):
+    """The results are views: they share its memory, and refuse writes."""
 
     __slots__ = ()
 
-    @operation(cut=True)
+    @operation(view=True)
     def swap_dims(self, a: DimLike, b: DimLike) -> Annotated[AnyTensor, rules.swap_dims]:
         """Put two dims in each other's places. Each value keeps its position on each name.
 
@@ -72,7 +72,7 @@ class Rearranging(Named):
         axes(self, (a, b))
         return labelled(expr(self), self.dims)
 
-    @operation(cut=True)
+    @operation(view=True)
     def permute(self, *dims: DimsLike | EllipsisType) -> Annotated[AnyTensor, rules.permute]:
         """Put the dims in this order. One `...` stands for the rest.
 
@@ -83,18 +83,18 @@ class Rearranging(Named):
         return labelled(expr(self), self.dims)
 
     @property
-    @operation(cut=True)
+    @operation(view=True)
     def T(self) -> Annotated[AnyTensor, rules.reverse_dims]:
         """The tensor with all its dims in reverse order. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
 
     @property
-    @operation(cut=True)
+    @operation(view=True)
     def mT(self) -> Annotated[AnyTensor, rules.swap_last]:
         """The tensor with its last two dims swapped. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
 
-    @operation(cut=True)
+    @operation(view=True)
     def transpose(self) -> Annotated[AnyTensor, rules.transpose]:
         """The matrix transpose, over the last two dims.
 
@@ -108,9 +108,11 @@ class Rearranging(Named):
         ((Row, Twin[Row]), [[1, 3], [2, 4]])
         """
         *leading, row, column = self.dims
-        return labelled(arranged(self, (*leading, column, row)), rules.transpose(token(self)).dims)
+        return labelled(
+            arranged(self, (*leading, column, row)), rules.transpose(aval_of(self)).dims
+        )
 
-    @operation(cut=True)
+    @operation(view=True)
     def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:
         """Give a dim another name.
 
@@ -119,7 +121,7 @@ class Rearranging(Named):
         """
         return _replaced(self, [old], [new])
 
-    @operation(cut=True)
+    @operation(view=True)
     def flatten(self, *dims: DimsLike, into: DimLike) -> Annotated[AnyTensor, rules.flatten]:
         """Merge `dims`, wherever they sit, into one. The last named varies fastest.
 
@@ -128,7 +130,7 @@ class Rearranging(Named):
         """
         return _replaced(self, rules.spread(dims), [into])
 
-    @operation(cut=True)
+    @operation(view=True)
     def unflatten(self, dim: DimLike, *, into: DimsLike) -> Annotated[AnyTensor, rules.unflatten]:
         """Split `dim` into several, of which one may be bare. The last named varies fastest.
 
@@ -137,14 +139,14 @@ class Rearranging(Named):
         """
         return _replaced(self, [dim], rules.spread(into))
 
-    @operation(cut=True)
+    @operation(view=True)
     def reshape(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.reshape]:
         """Between the dims that stay, split one or merge several, row-major.
 
         >>> nt.zeros(Batch(2), Seq(3), Embed(8)).reshape(Batch, Seq, Heads(2), Head).shape
         (Batch(2), Seq(3), Heads(2), Head(4))
         """
-        new, old = rules.spread(dims), self._layout.shape
+        new, old = rules.spread(dims), self._spec.shape
         stays = [(axis(self, dim), j) for j, dim in enumerate(new) if name_of(dim) in self.dims]
         shape: list[int] = []
         i_done = j_done = 0
@@ -153,40 +155,40 @@ class Rearranging(Named):
             i_done, j_done = i + 1, j + 1
         return labelled(views.reshape(expr(self), shape), new)
 
-    @operation(cut=True)
+    @operation(view=True)
     def squeeze(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.squeeze]:
         """Drop `dims`, each of which has size 1."""
         x, dropped = expr(self), axes(self, dims)
         for position in dropped:
             if x.shape[position] != 1:
                 raise SizeError(
-                    f"the tensor has {listed(self._layout.shape)}, and only a dim of size 1 can be "
+                    f"the tensor has {listed(self._spec.shape)}, and only a dim of size 1 can be "
                     f"dropped. Pick a position, as in x[{self.dims[position]}, 0], or reduce it."
                 )
         shape = (size for i, size in enumerate(x.shape) if i not in dropped)
         return remaining(self, dropped, views.reshape(x, shape))
 
-    @operation(cut=True)
+    @operation(view=True)
     def unsqueeze(self, dim: DimLike) -> Annotated[AnyTensor, rules.unsqueeze]:
         """Add `dim` in front, with size 1."""
         if isinstance(dim, Dim) and dim != 1:
             raise SizeError(f"the new dim has size 1. For {dim!r}, use expand({dim!r}).")
         return labelled(views.reshape(expr(self), (1, *expr(self).shape)), (dim, *self.dims))
 
-    @operation(cut=True)
+    @operation(view=True)
     def expand(self, *dims: Dim | tuple[Dim, ...]) -> Annotated[AnyTensor, rules.expand]:
         """Repeat the tensor along new dims in front. It takes no memory.
 
         >>> nt.zeros(Embed(4)).expand(Batch(2), Seq(3)).shape
         (Batch(2), Seq(3), Embed(4))
         """
-        return _spread(self, (*rules.spread(dims), *self._layout.shape))
+        return _spread(self, (*rules.spread(dims), *self._spec.shape))
 
-    @operation(cut=True)
+    @operation(view=True)
     def expand_as(self, other: AnyTensor) -> Annotated[AnyTensor, rules.expand_as]:
         """Repeat the tensor along the dims that only `other` has, and take its order."""
         sizes_of(self, other)
-        return _spread(self, other._layout.shape)
+        return _spread(self, other._spec.shape)
 
     @operation
     def tile(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
@@ -236,7 +238,7 @@ class Rearranging(Named):
 
 def _replaced(x: Named, old: Sequence[DimLike], new: Sequence[DimLike]) -> AnyTensor:
     """`x` with the elements of `old`, taken in that order, laid out as `new`."""
-    merged = [x._layout.shape[position] for position in axes(x, old)]
+    merged = [x._spec.shape[position] for position in axes(x, old)]
     names = tuple(map(type, merged))
     place = x.dims.index(names[-1])
     before, after = (rules.without(part, *names) for part in (x.dims[:place], x.dims[place:]))
@@ -252,5 +254,5 @@ def _reordered(self: Named, *dims: rules.Name) -> AnyTensor:
 
 
 def reordered(x: AnyTensor, dims: rules.Dims) -> AnyTensor:
-    """A new handle on `x` with its dims in this order. Unlike `permute`, it does not cut it."""
-    return x.permute(*dims) if x._layout.cut else _reordered(x, *dims)
+    """A new handle on `x` with its dims in this order. Unlike `permute`, it gives no view."""
+    return x.permute(*dims) if x._spec.is_view else _reordered(x, *dims)

@@ -1,6 +1,6 @@
 """`@nt.checked` and `@nt.by_name`: a function's own annotations, applied to each call.
 
-The verdict depends only on the arguments' layouts, so it is worked out once and then looked up.
+What to do depends only on the arguments' specs, so it is worked out once and then looked up.
 """
 
 from __future__ import annotations
@@ -97,20 +97,20 @@ def _wrap(function: Any, any_order: bool, strict: bool) -> Any:
         return hints.signature(function), annotations
 
     contract = _Contract(function, function.__name__, read, any_order, strict)
-    verdicts = contract.verdicts
+    calls = contract.calls
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         key = contract.key(args, kwargs)
-        verdict = verdicts.get(key) or contract.judge(key, args, kwargs)
-        if verdict.moves:
-            args, kwargs = _moved((args, kwargs), verdict.moves, _cut)
+        call = calls.get(key) or contract.check(key, args, kwargs)
+        if call.moves:
+            args, kwargs = _moved((args, kwargs), call.moves, _view)
         result = function(*args, **kwargs)
-        if not verdict.minds_result:
+        if not call.minds_result:
             return result
-        moves = verdict.results.get(_summary(result))
+        moves = call.results.get(_summary(result))
         if moves is None:
-            moves = verdict.judge(result)
+            moves = call.check(result)
         return _moved(result, moves, reordered) if moves else result
 
     contract.wrapper = wrapper
@@ -149,8 +149,8 @@ def _with_checked_fields(cls: type[Any]) -> Any:
             given = signature.bind(self, *args, **kwargs).arguments
             values |= {name: given[name] for name in given if name in init_only}
         key = contract.key((), values)
-        if key not in contract.verdicts:
-            contract.judge(key, (), values)
+        if key not in contract.calls:
+            contract.check(key, (), values)
 
     cls.__init__ = wrapper
     return cls
@@ -159,7 +159,7 @@ def _with_checked_fields(cls: type[Any]) -> Any:
 def _summary(value: Any) -> object:
     """All that a pattern can tell about a value."""
     if isinstance(value, Named):
-        return value._layout
+        return value._spec
     kind = type(value)
     if kind in PLAIN:
         return kind
@@ -170,7 +170,7 @@ def _summary(value: Any) -> object:
     return kind, *[(key, _summary(item)) for key, item in items_of(value)]
 
 
-def _cut(x: AnyTensor, dims: Dims) -> AnyTensor:
+def _view(x: AnyTensor, dims: Dims) -> AnyTensor:
     """An argument in another order refuses writes, which would never reach the caller's."""
     return x.permute(*dims)
 
@@ -209,7 +209,7 @@ class _Contract:
     ) -> None:
         self.function, self.name, self.read = function, name, read
         self.any_order, self.strict = any_order, strict
-        self.verdicts: dict[object, _Verdict] = {}
+        self.calls: dict[object, _CheckedCall] = {}
         self.key: Callable[[Sequence[Any], Mapping[str, Any]], object] = self._first_key
 
     def _first_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
@@ -258,7 +258,7 @@ class _Contract:
         self.key = sparing_key if doubtful else key
         return self.key(args, kwargs)
 
-    def judge(self, key: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Verdict:
+    def check(self, key: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _CheckedCall:
         """Check a call that is unlike those before it."""
         if not self.is_resolved:  # What was missing may have been defined since.
             self._first_key(args, kwargs)
@@ -277,10 +277,10 @@ class _Contract:
         except rules.Mismatch as error:
             raise DimError(*error.args) from None
         binding.match.require_distinct(_annotated_dims(self.returns))
-        if len(self.verdicts) >= _MOST_VERDICTS:
-            self.verdicts.clear()
-        verdict = self.verdicts[key] = _Verdict(binding, self.returns, moves)
-        return verdict
+        if len(self.calls) >= _MOST_VERDICTS:
+            self.calls.clear()
+        call = self.calls[key] = _CheckedCall(binding, self.returns, moves)
+        return call
 
     def _found(
         self, binding: Binding, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -299,19 +299,19 @@ class _Contract:
     def _bind_class(self, binding: Binding, instance: object) -> None:
         owner = owner_of(type(instance), self.function)
         for variable, dims in class_dims(instance, owner).items():
-            stand_in = self.reader.variables.get(variable)
-            if stand_in is not None and dims is not None:
-                binding.match.fix(stand_in, dims)
-            elif stand_in is not None and self.any_order and self.name != "__init__":
+            abstract_dim = self.reader.variables.get(variable)
+            if abstract_dim is not None and dims is not None:
+                binding.match.fix(abstract_dim, dims)
+            elif abstract_dim is not None and self.any_order and self.name != "__init__":
                 raise DimError(
-                    f"{self.name}(): nothing says which dim {stand_in} stands for in this "
+                    f"{self.name}(): nothing says which dim {abstract_dim} stands for in this "
                     f"{type(instance).__name__}. Keep the dim that __init__ takes under the "
                     "parameter's own name, as in self.embed = embed, or annotate a tensor that "
                     "has it in the body of the class."
                 )
 
 
-class _Verdict:
+class _CheckedCall:
     """How to call the function on arguments of one key, and what it may return."""
 
     def __init__(self, binding: Binding, returns: Pattern, moves: list[tuple[Path, Dims]]) -> None:
@@ -319,7 +319,7 @@ class _Verdict:
         self.minds_result = returns is not None
         self.results: dict[object, list[tuple[Path, Dims]]] = {}
 
-    def judge(self, result: Any) -> list[tuple[Path, Dims]]:
+    def check(self, result: Any) -> list[tuple[Path, Dims]]:
         """Check a result, and list the tensors in it that go back to the caller's order."""
         binding = copy.copy(self.binding)
         binding.match, binding.dtypes = copy.deepcopy(binding.match), binding.dtypes.copy()

@@ -194,9 +194,9 @@ class Reader:
     def _variable(self, key: object, label: str, annotation: Any) -> Name:
         role = "variable"
         if isinstance(annotation, TypeVarTuple) or _is_unpacked(annotation):
-            label, role = "..." if _is_unpacked(annotation) else f"*{label}", "segment"
+            label, role = "..." if _is_unpacked(annotation) else f"*{label}", "variadic"
         return self.variables.setdefault(
-            key, rules.dim_stand_in(label, str(len(self.variables)), role)
+            key, rules.dim_variable(label, str(len(self.variables)), role)
         )
 
     def unaliased(self, annotation: Any) -> Any:

@@ -12,7 +12,7 @@ from ...dtypes import DType
 from ...errors import DimError, DTypeError, NamedTensorError, SizeError
 from ...hints import Unresolved
 from ...named.base import Named
-from ...named.tracing import token
+from ...named.tracing import aval_of
 from ...rules import Dims, Name
 from .annotations import (
     Either,
@@ -88,11 +88,11 @@ class Binding:
                 f"{self.name}(): {label} {'is' if isinstance(value, Named) else 'holds'} a tensor, "
                 f"but its annotation {unresolved[0].problem}"
             )
-        found = rules.describe(token(value))
+        found = rules.describe(aval_of(value))
         if isinstance(value, list | tuple):
             found = f"a {type(value).__name__} of {len(value)}"
         way_out = "Name its dims with nt.tensor(data, *dims)."
-        if not isinstance(rules.abstract.tokenize(token(value)), rules.Array):
+        if not isinstance(rules.abstract.abstractify(aval_of(value)), rules.Array):
             way_out = "Correct the value or the annotation."
         raise DimError(
             f"{self.name}(): {label} is {found}, but is annotated {_shown(pattern)}. {way_out}"
@@ -162,7 +162,7 @@ class Binding:
             )
 
     def _sizes(self, found: Found) -> None:
-        for dim, size in found.value._layout.sizes.items():
+        for dim, size in found.value._spec.sizes.items():
             first, holder = self.sizes.setdefault(dim, (size, found.label))
             if first != size:
                 raise SizeError(

@@ -52,7 +52,7 @@ def class_key(instance: object) -> object:
 
 
 class _Hierarchy:
-    """The type variables of a class and of its bases, in terms of one set of stand-ins."""
+    """The type variables of a class and of its bases, in terms of one set of dim variables."""
 
     def __init__(self, cls: type) -> None:
         self.cls = cls
@@ -80,8 +80,8 @@ class _Hierarchy:
         self._solutions: dict[object, _Solution] = {}
 
     def _stand_in(self, variable: Any) -> Dims:
-        role = "segment" if isinstance(variable, TypeVarTuple) else "variable"
-        stand_in = rules.dim_stand_in(variable.__name__, f"class {len(self.variables)}", role)
+        role = "variadic" if isinstance(variable, TypeVarTuple) else "variable"
+        stand_in = rules.dim_variable(variable.__name__, f"class {len(self.variables)}", role)
         self.variables.add(stand_in)
         return (stand_in,)
 

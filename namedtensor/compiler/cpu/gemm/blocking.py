@@ -11,24 +11,24 @@ import numpy as np
 from ...ir.scalar import RESULT, cost
 from ...ir.schedule import Call
 from ...passes.fusion import plain_epilogue
-from ..builder import BYTES, Code, Variable
+from ..builder import BYTES, Code, Local
 from ..codegen import Evaluation
 from ..kernels import Launch, vector_widths
 from ..llvm import Machine, compiled
 from ..ops import stored_kind
 from ..templates import Locator, Template, abstract
 from . import microkernel, pack
-from .layout import Matrices, count, matrices, offsets
-from .microkernel import Plan
-from .pack import DEEPEST_PACKED, STRIP, STRIP_PITCH
+from .layout import GemmLayout, count, gemm_layout, offsets
+from .microkernel import GemmArguments
+from .pack import KC_PACKED, MR, PACKED_MR
 
-DEEPEST = 512
-_STRIP_BYTES = 24 << 10
-"""For a strip's sums, in the first-level cache."""
+KC = 512
+_MICROPANEL_BYTES = 24 << 10
+"""For a micropanel's sums, in the first-level cache."""
 _PACKED_BYTES, _SUMS_BYTES = 192 << 10, 256 << 10
 """For a block of the right operand, and for unfinished sums, in the second-level cache."""
 _ROWS_TO_REPAY_PACKING = 192
-_UNITS_EACH = 8
+_WORK_ITEMS_EACH = 8
 
 
 def _share(total: int, pieces: int, multiple: int = 1) -> int:
@@ -37,10 +37,10 @@ def _share(total: int, pieces: int, multiple: int = 1) -> int:
 
 
 class Blocking:
-    """The sizes that `tiles.Plan` describes. Sums are the same for any number of `threads`."""
+    """The sizes that `GemmArguments` describes. Sums are the same for any number of `threads`."""
 
-    def __init__(self, shape: Matrices, size: int, machine: Machine, threads: int) -> None:
-        self.batch, self.rows, self.depth = map(count, (shape.batch, shape.rows, shape.depth))
+    def __init__(self, shape: GemmLayout, size: int, machine: Machine, threads: int) -> None:
+        self.batch, self.rows, self.k_size = map(count, (shape.batch, shape.rows, shape.k_axes))
         self.columns = columns = shape.columns.size
         self.lanes = lanes = machine.vector_bytes // size
         vectors = _share(columns, lanes)
@@ -49,40 +49,40 @@ class Blocking:
         self.panel = self.registers * lanes
         self._choose_packing(shape, size)
         self._choose_columns(size, threads)
-        if self.depth_block < self.depth:
+        if self.kc < self.k_size:
             blocks = _share(self.rows * self.widest * size, self.parts * _SUMS_BYTES)
         else:
-            blocks = _share(_UNITS_EACH * threads, self.batch * self.parts * self.column_blocks)
-        self.row_blocks = max(1, min(blocks, self.rows // (self.parts * STRIP)))
+            blocks = _share(
+                _WORK_ITEMS_EACH * threads, self.batch * self.parts * self.column_blocks
+            )
+        self.row_blocks = max(1, min(blocks, self.rows // (self.parts * MR)))
 
-    def _choose_packing(self, shape: Matrices, size: int) -> None:
+    def _choose_packing(self, shape: GemmLayout, size: int) -> None:
         *outer_rows, rows = shape.rows
-        adjacent = rows.left == 1 and (not outer_rows or rows.size % STRIP == 0)
-        scattered = abs(shape.depth[-1].left) * size >= 256
+        adjacent = rows.left == 1 and (not outer_rows or rows.size % MR == 0)
+        scattered = abs(shape.k_axes[-1].left) * size >= 256
         self.packs_left = adjacent and scattered and self.columns > 2 * self.panel
 
         # With few rows the cost is fetching the right operand, best done a whole row at a time.
-        in_order, pitch = shape.columns.right == 1, abs(shape.depth[0].right) * size
-        large = self.columns >= 256 and self.depth * self.columns > 1 << 18
+        in_order, pitch = shape.columns.right == 1, abs(shape.k_axes[0].right) * size
+        large = self.columns >= 256 and self.k_size * self.columns > 1 << 18
         streamed = in_order and large and self.rows <= 32
-        deepest = 32 if streamed else DEEPEST_PACKED if self.packs_left else DEEPEST
-        self.depth_block = _share(self.depth, _share(self.depth, deepest), 8)
+        most_k = 32 if streamed else KC_PACKED if self.packs_left else KC
+        self.kc = _share(self.k_size, _share(self.k_size, most_k), 8)
 
-        readable = in_order and len(shape.depth) == 1 and self.columns % self.panel == 0
-        compact = pitch * self.depth <= 64 << 10 or self.columns * size == pitch <= 256
-        read_once = self.rows <= STRIP and not streamed
+        readable = in_order and len(shape.k_axes) == 1 and self.columns % self.panel == 0
+        compact = pitch * self.k_size <= 64 << 10 or self.columns * size == pitch <= 256
+        read_once = self.rows <= MR and not streamed
         self.packs_right = not (readable and (compact or read_once))
 
     def _choose_columns(self, size: int, threads: int) -> None:
         width = self.columns * size
-        blocks = max(
-            _share(width * self.depth_block, _PACKED_BYTES), _share(width * STRIP, _STRIP_BYTES)
-        )
+        blocks = max(_share(width * self.kc, _PACKED_BYTES), _share(width * MR, _MICROPANEL_BYTES))
         self.parts = 1
         if self.batch < 4 * threads and self.batch % threads:
             # Each part of the rows packs the same columns again.
             cheap = not self.packs_right or self.rows >= _ROWS_TO_REPAY_PACKING * threads
-            if (cheap or self.columns < 2 * threads * self.panel) and self.rows >= threads * STRIP:
+            if (cheap or self.columns < 2 * threads * self.panel) and self.rows >= threads * MR:
                 self.parts = threads
             else:
                 blocks = _share(blocks, 1, threads)
@@ -94,24 +94,30 @@ class Blocking:
 
 
 def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launch:
-    """Plan a product."""
+    """Plan a GEMM."""
     epilogue, kind = call.epilogue or plain_epilogue(call), stored_kind(call.node.dtype)
-    shape, size = matrices(call.node, call.operands, call.result, epilogue.indices), BYTES[kind]
-    cut = Blocking(shape, size, machine, threads)
+    shape, size = gemm_layout(call.node, call.operands, call.result, epilogue.indices), BYTES[kind]
+    blocking = Blocking(shape, size, machine, threads)
     loops = [*shape.batch, *shape.rows, shape.columns]
     sizes, periods = tuple(x.size for x in loops), [x.result for x in loops]
     template, own = abstract(epilogue, sizes, periods, locate)
-    run = cut.columns if cut.columns % cut.lanes else math.gcd(cut.columns, cut.granule)
-    widths = vector_widths(epilogue, run, cut.lanes)
-    direct = call.epilogue is None and len(shape.rows) == 1 and cut.columns % cut.panel == 0
+    run = (
+        blocking.columns
+        if blocking.columns % blocking.lanes
+        else math.gcd(blocking.columns, blocking.granule)
+    )
+    widths = vector_widths(epilogue, run, blocking.lanes)
+    direct = (
+        call.epilogue is None and len(shape.rows) == 1 and blocking.columns % blocking.panel == 0
+    )
     functions = {
-        "pack": _packing(shape, kind, cut) if cut.packs_right else None,
-        "pack_strips": pack.pack_strips(kind) if cut.packs_left else None,
-        "whole_strip": microkernel.strip(
-            kind, cut.lanes, min(cut.rows, STRIP), cut.registers, cut.edge
+        "pack": _packing(shape, kind, blocking) if blocking.packs_right else None,
+        "pack_left": pack.pack_left(kind) if blocking.packs_left else None,
+        "whole_kernel": microkernel.microkernel(
+            kind, blocking.lanes, min(blocking.rows, MR), blocking.registers, blocking.edge
         ),
-        "last_strip": microkernel.strip(
-            kind, cut.lanes, cut.rows % STRIP or STRIP, cut.registers, cut.edge
+        "last_kernel": microkernel.microkernel(
+            kind, blocking.lanes, blocking.rows % MR or MR, blocking.registers, blocking.edge
         ),
         "epilogue": None if direct else _epilogue(template, len(loops), widths),
     }
@@ -120,40 +126,42 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
         "right_batches": offsets(tuple((x.size, x.right * size) for x in shape.batch)),
         "result_batches": offsets(tuple((x.size, x.result * size) for x in shape.batch)),
         "left_rows": offsets(tuple((x.size, x.left * size) for x in shape.rows)),
-        "left_depths": offsets(tuple((x.size, x.left * size) for x in shape.depth)),
-        "right_depths": offsets(tuple((x.size, x.right * size) for x in shape.depth)),
-        "strip_offsets": _strip_offsets(size),
+        "left_k_offsets": offsets(tuple((x.size, x.left * size) for x in shape.k_axes)),
+        "right_k_offsets": offsets(tuple((x.size, x.right * size) for x in shape.k_axes)),
+        "packed_offsets": _packed_offsets(size),
     }
-    plan = {name: value for name, value in vars(cut).items() if name in Plan._fields}
-    plan |= {name: compiled(source) if source else 0 for name, source in functions.items()}
-    plan |= {name: table.ctypes.data for name, table in tables.items()}
+    gemm = {name: value for name, value in vars(blocking).items() if name in GemmArguments._fields}
+    gemm |= {name: compiled(source) if source else 0 for name, source in functions.items()}
+    gemm |= {name: table.ctypes.data for name, table in tables.items()}
     result = call.result._replace(buffer=epilogue.writes[0])
     for name, view in (("left", shape.left), ("right", shape.right), ("result", result)):
-        plan[f"{name}_slot"], start = locate(view.buffer)
-        plan[f"{name}_offset"] = start + view.offset * size
-    plan["column_stride"], plan["depth_stride"] = (
+        gemm[f"{name}_slot"], start = locate(view.buffer)
+        gemm[f"{name}_offset"] = start + view.offset * size
+    gemm["column_stride"], gemm["k_stride"] = (
         shape.columns.right * size,
-        shape.depth[0].right * size,
+        shape.k_axes[0].right * size,
     )
-    plan["result_stride"] = shape.rows[0].result * size
+    gemm["result_stride"] = shape.rows[0].result * size
 
-    units = cut.batch * cut.parts * cut.column_blocks * cut.row_blocks
-    vectors = cut.batch * cut.rows * -(-cut.columns // cut.lanes)
-    cycles = vectors * (cut.depth + 8 + cost(epilogue.terms)) // 2
-    return Launch(microkernel.product(kind), [*Plan(**plan), *own], units, cycles, tables)
+    work_items = blocking.batch * blocking.parts * blocking.column_blocks * blocking.row_blocks
+    vectors = blocking.batch * blocking.rows * -(-blocking.columns // blocking.lanes)
+    cycles = vectors * (blocking.k_size + 8 + cost(epilogue.terms)) // 2
+    return Launch(
+        microkernel.gemm_loops(kind), [*GemmArguments(**gemm), *own], work_items, cycles, tables
+    )
 
 
-def _packing(shape: Matrices, kind: str, cut: Blocking) -> str:
+def _packing(shape: GemmLayout, kind: str, blocking: Blocking) -> str:
     if shape.columns.right == 1:
-        return pack.pack_rows(kind, cut.panel)
-    (*outer, inner), side = shape.depth, min(cut.lanes, 32 // BYTES[kind])
+        return pack.pack_rows(kind, blocking.panel)
+    (*outer, inner), side = shape.k_axes, min(blocking.lanes, 32 // BYTES[kind])
     runs = inner.right == 1 and (not outer or inner.size % side == 0)
-    return pack.pack_columns(kind, cut.panel, side, runs)
+    return pack.pack_columns(kind, blocking.panel, side, runs)
 
 
 @functools.cache
-def _strip_offsets(size: int) -> np.ndarray[Any, Any]:
-    return np.append(np.arange(STRIP), np.arange(DEEPEST) * STRIP_PITCH) * size
+def _packed_offsets(size: int) -> np.ndarray[Any, Any]:
+    return np.append(np.arange(MR), np.arange(KC) * PACKED_MR) * size
 
 
 @functools.lru_cache(4096)
@@ -165,7 +173,7 @@ def _epilogue(template: Template, loops: int, widths: tuple[int, int]) -> str:
     state = Evaluation(code, template, along, lambda x: {*range(loops)} if x.op is RESULT else None)
     everything = range(len(template.nodes))
     state.hoist(everything)
-    row = Variable(top)
+    row = Local(top)
     with code.forever() as done:
         # Dividing is slow, so it is done once for each run of rows along the innermost axis.
         first, counters = row.get(), {}

@@ -1,4 +1,4 @@
-"""A contraction seen as a batch of matrix products, each of whose axes may stand for several."""
+"""A contraction seen as a batch of GEMMs, each of whose axes may stand for several."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ....core.ir import Expr
 from ....core.primitives.contraction import contract
-from ....core.primitives.reductions import total
+from ....core.primitives.reductions import reduce_sum
 from ....core.primitives.views import reshape
 from ...ir.index import Index
 from ...ir.schedule import View
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
     result: int
 
 
-class Matrices(NamedTuple):
+class GemmLayout(NamedTuple):
     """A call as a batch of `left @ right`. The columns are the result's innermost axis."""
 
     left: View
@@ -37,12 +37,12 @@ class Matrices(NamedTuple):
     batch: list[Axis]
     rows: list[Axis]
     columns: Axis
-    depth: list[Axis]
+    k_axes: list[Axis]
 
 
-def matrices(
+def gemm_layout(
     node: Expr, operands: Sequence[View], result: View, indices: Iterable[Index]
-) -> Matrices:
+) -> GemmLayout:
     """Group the axes. Two become one only if all of the epilogue's `indices` allow it."""
     *labels, out = node.params
     order = [out[axis] for axis in result.order if result.shape[axis] > 1]
@@ -66,26 +66,26 @@ def matrices(
 
     *wide, columns = merged(x for x in order if x not in left_labels)
     summed = [x for x in sizes if x not in out and sizes[x] > 1]
-    depth = merged(sorted(summed, key=lambda x: -abs(axes[x].left)))
-    size, step, stride, _ = depth[-1]
+    k_axes = merged(sorted(summed, key=lambda x: -abs(axes[x].left)))
+    size, step, stride, _ = k_axes[-1]
     if 1 not in (columns.right, stride) and size % _RUN == 0:
         # Each operand has its own order. Short runs of the left's, in the right's order, suit both.
         runs = Axis(size // _RUN, step * _RUN, stride * _RUN, 0)
-        depth = [
-            *sorted([*depth[:-1], runs], key=lambda x: -abs(x.right)),
+        k_axes = [
+            *sorted([*k_axes[:-1], runs], key=lambda x: -abs(x.right)),
             Axis(_RUN, step, stride, 0),
         ]
-    return Matrices(
+    return GemmLayout(
         left,
         right,
         merged(x for x in order if x in left_labels and x in right_labels) + wide,
         merged(x for x in order if x not in right_labels),
         columns,
-        depth,
+        k_axes,
     )
 
 
-def in_parts(node: Expr) -> Expr:
+def split_k(node: Expr) -> Expr:
     """A long sum over the leading axis, with a small result, as parts for threads to share."""
     *labels, out = node.params
     sizes = dict(zip(labels[0], node.operands[0].shape, strict=True))
@@ -93,16 +93,16 @@ def in_parts(node: Expr) -> Expr:
     batched = any(x in labels[1] and sizes[x] > 1 for x in sizes if x in out)
     lengths = math.prod(sizes[x] for x in summed) // _PART
     most = min(_MOST_PARTS, 2 if lengths == 1 else lengths, _MOST_PARTIAL_SUMS // node.size)
-    cut = summed[0]
-    parts = max((n for n in range(1, most + 1) if sizes[cut] % n == 0), default=1)
-    if batched or parts == 1 or any(own[0] != cut for own in labels):
+    blocking = summed[0]
+    parts = max((n for n in range(1, most + 1) if sizes[blocking] % n == 0), default=1)
+    if batched or parts == 1 or any(own[0] != blocking for own in labels):
         return node
     operands: list[Any] = []
     for x, own in zip(node.operands, labels, strict=True):
-        axis = own.index(cut)
-        shape = (*x.shape[:axis], parts, sizes[cut] // parts, *x.shape[axis + 1 :])
+        axis = own.index(blocking)
+        shape = (*x.shape[:axis], parts, sizes[blocking] // parts, *x.shape[axis + 1 :])
         operands += reshape(x, shape), (*own[:axis], "part", *own[axis:])
-    return total(contract(*operands, ("part", *out)), (0,))  # type: ignore[call-arg]
+    return reduce_sum(contract(*operands, ("part", *out)), (0,))  # type: ignore[call-arg]
 
 
 def _continues(outer: Axis, inner: Axis, indices: list[Index]) -> bool:

@@ -1,4 +1,4 @@
-"""The code of a matrix product: multiplying strips of rows by panels of columns.
+"""The GEMM microkernel and its loops: multiplying micropanels of rows by panels of columns.
 
 Rows, batches and the summed axes are all reached through tables of offsets, so the same code
 serves any strides, any number of axes and the overlapping windows of a convolution.
@@ -10,21 +10,21 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from ..builder import BYTES, Code, Operand, Value, Variable
+from ..builder import BYTES, Code, Local, Register, RegisterLike
 from ..codegen import step_function
 from ..vector_math import fma
-from .pack import PACKED_STRIP, STRIP, STRIPS_AT_ONCE
+from .pack import MICROPANELS_AT_ONCE, MR, PACKED_MICROPANEL
 
 _SCRATCH = (64, 72 << 10, 512 << 10)
-"""Where a thread's scratch memory holds packed strips, packed columns, and sums."""
+"""Where a thread's scratch memory holds packed micropanels, packed columns, and sums."""
 
 _UNROLLED = 4
 
 
-class Plan(NamedTuple):
-    """The arguments of `product`. Offsets are in bytes, and tables and functions are addresses.
+class GemmArguments(NamedTuple):
+    """The arguments of `gemm_loops`. Offsets are in bytes, and tables and functions are addresses.
 
-    A unit is a block of rows by a block of columns. Units count through the batch, then the parts
+    A work item is a block of rows by a block of columns. Work items count through the batch, then the parts
     that the rows are cut into, then the blocks of columns, then the blocks of rows in a part.
     """
 
@@ -35,30 +35,30 @@ class Plan(NamedTuple):
     left_batches: int
     right_batches: int
     left_rows: int
-    left_depths: int
-    right_depths: int
+    left_k_offsets: int
+    right_k_offsets: int
     rows: int
     columns: int
-    depth: int
+    k_size: int
     granule: int
-    """Blocks are as even as they can be, in whole strips and whole granules of columns."""
+    """Blocks are as even as they can be, in whole micropanels and whole granules of columns."""
     widest: int
-    depth_block: int
+    kc: int
     parts: int
     row_blocks: int
     column_blocks: int
     column_stride: int
     panel: int
-    """The columns that a strip takes at a time."""
+    """The columns that a micropanel takes at a time."""
     pack: int
-    """Null where the right operand is read as it is, `depth_stride` bytes to a row."""
-    depth_stride: int
-    pack_strips: int
+    """Null where the right operand is read as it is, `k_stride` bytes to a row."""
+    k_stride: int
+    pack_left: int
     """Null where the left operand is read as it is."""
-    strip_offsets: int
-    """The offsets of a packed strip's rows, and then those of its depths."""
-    whole_strip: int
-    last_strip: int
+    packed_offsets: int
+    """The offsets of a packed micropanel's rows, and then those of its columns."""
+    whole_kernel: int
+    last_kernel: int
     epilogue: int
     """Null where the sums go straight to the result, which the fields below then describe."""
     result_slot: int
@@ -67,117 +67,126 @@ class Plan(NamedTuple):
     result_stride: int
 
 
-_ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_depths", "right_depths"}
+_ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_k_offsets", "right_k_offsets"}
 _ADDRESSES |= {
     "pack",
-    "pack_strips",
-    "strip_offsets",
-    "whole_strip",
-    "last_strip",
+    "pack_left",
+    "packed_offsets",
+    "whole_kernel",
+    "last_kernel",
     "epilogue",
     "result_batches",
 }
 
 
 @functools.cache
-def product(kind: str) -> str:
-    """The step. The epilogue's own arguments follow the plan."""
+def gemm_loops(kind: str) -> str:
+    """The step. The epilogue's own arguments follow the GEMM's."""
     code, size = step_function(), BYTES[kind]
     arguments, slots, first, last, scratch = code.parameters
-    plan = {
+    gemm = {
         name: arguments.at(i).load("ptr" if name in _ADDRESSES else "i64")
-        for i, name in enumerate(Plan._fields)
+        for i, name in enumerate(GemmArguments._fields)
     }
     left, right, result = (
-        slots.at(plan[f"{side}_slot"]).load("ptr").at(plan[f"{side}_offset"], "i8")
+        slots.at(gemm[f"{side}_slot"]).load("ptr").at(gemm[f"{side}_offset"], "i8")
         for side in ("left", "right", "result")
     )
     copy, packed, sums = (scratch.at(start, "i8") for start in _SCRATCH)
     packs, copies, finishes = (
-        plan[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_strips", "epilogue")
+        gemm[name].to("i64", "ptrtoint").differs(0) for name in ("pack", "pack_left", "epilogue")
     )
-    several = plan["depth"] > plan["depth_block"]
-    panel, sum_stride = plan["panel"], plan["widest"] * size
-    sum_stride = code.select(finishes, sum_stride, plan["result_stride"])
+    several = gemm["k_size"] > gemm["kc"]
+    panel, sum_stride = gemm["panel"], gemm["widest"] * size
+    sum_stride = code.select(finishes, sum_stride, gemm["result_stride"])
 
-    def block(number: Value, count: Value, total: Value, step: Operand) -> list[Value]:
+    def block(
+        number: Register, count: Register, total: Register, step: RegisterLike
+    ) -> list[Register]:
         steps = (total + step - 1) // step
         return [
             code.intrinsic("smin", i * steps // count * step, total) for i in (number, number + 1)
         ]
 
-    with code.loop(first, last) as unit:
-        key, row_block = unit // plan["row_blocks"], unit % plan["row_blocks"]
-        rest, column = key // plan["column_blocks"], key % plan["column_blocks"]
-        batch, part = rest // plan["parts"], rest % plan["parts"]
+    with code.loop(first, last) as work_item:
+        key, row_block = work_item // gemm["row_blocks"], work_item % gemm["row_blocks"]
+        rest, column = key // gemm["column_blocks"], key % gemm["column_blocks"]
+        batch, part = rest // gemm["parts"], rest % gemm["parts"]
         row_block, row_blocks = (
-            part * plan["row_blocks"] + row_block,
-            plan["parts"] * plan["row_blocks"],
+            part * gemm["row_blocks"] + row_block,
+            gemm["parts"] * gemm["row_blocks"],
         )
-        top, bottom = block(row_block, row_blocks, plan["rows"], STRIP)
-        column, end = block(column, plan["column_blocks"], plan["columns"], plan["granule"])
+        top, bottom = block(row_block, row_blocks, gemm["rows"], MR)
+        column, end = block(column, gemm["column_blocks"], gemm["columns"], gemm["granule"])
         width = end - column
-        a = left.at(plan["left_batches"].at(batch).load(), "i8")
-        b = right.at(plan["right_batches"].at(batch).load() + column * plan["column_stride"], "i8")
-        c = result.at(plan["result_batches"].at(batch).load() + column * size, "i8")
-        with code.loop(0, plan["depth"], plan["depth_block"]) as k:
-            depth = code.intrinsic("smin", plan["depth_block"], plan["depth"] - k)
-            depths = plan["right_depths"].at(k)
+        a = left.at(gemm["left_batches"].at(batch).load(), "i8")
+        b = right.at(gemm["right_batches"].at(batch).load() + column * gemm["column_stride"], "i8")
+        c = result.at(gemm["result_batches"].at(batch).load() + column * size, "i8")
+        with code.loop(0, gemm["k_size"], gemm["kc"]) as k:
+            k_size = code.intrinsic("smin", gemm["kc"], gemm["k_size"] - k)
+            k_offsets = gemm["right_k_offsets"].at(k)
             # The first word of scratch memory, zero as a step begins, says what is packed there.
             with code.when(packs & (several | scratch.load().differs(key + 1))):
-                stride = plan["column_stride"]
-                code.call(plan["pack"], [packed, b, depths, depth, width, stride, panel], "i64")
+                stride = gemm["column_stride"]
+                code.call(gemm["pack"], [packed, b, k_offsets, k_size, width, stride, panel], "i64")
                 scratch.store(key + 1)
-            source = code.select(packs, packed, b.at(depths.load(), "i8"))
-            down = code.select(packs, panel * size, plan["depth_stride"])
-            across = code.select(packs, depth, 1) * panel * size
-            with code.loop(top, bottom, STRIP) as row:
-                height = code.intrinsic("smin", bottom - row, STRIP)
-                strip = code.select(height.equals(STRIP), plan["whole_strip"], plan["last_strip"])
+            source = code.select(packs, packed, b.at(k_offsets.load(), "i8"))
+            down = code.select(packs, panel * size, gemm["k_stride"])
+            across = code.select(packs, k_size, 1) * panel * size
+            with code.loop(top, bottom, MR) as row:
+                height = code.intrinsic("smin", bottom - row, MR)
+                microkernel = code.select(
+                    height.equals(MR), gemm["whole_kernel"], gemm["last_kernel"]
+                )
                 out = sums.at(code.select(several, (row - top) * sum_stride, 0), "i8")
-                home = c.at(row * plan["result_stride"], "i8")
+                home = c.at(row * gemm["result_stride"], "i8")
                 out = code.select(finishes, out, home)
-                lying = [a, plan["left_rows"].at(row), plan["left_depths"].at(k)]
-                turn = (row - top) // STRIP % STRIPS_AT_ONCE
+                lying = [a, gemm["left_rows"].at(row), gemm["left_k_offsets"].at(k)]
+                turn = (row - top) // MR % MICROPANELS_AT_ONCE
                 with code.when(copies & turn.equals(0)):
-                    code.call(plan["pack_strips"], [copy, *lying, depth, bottom - row], "i64")
+                    code.call(gemm["pack_left"], [copy, *lying, k_size, bottom - row], "i64")
                 copied = [
-                    copy.at(turn * PACKED_STRIP, kind),
-                    plan["strip_offsets"],
-                    plan["strip_offsets"].at(STRIP),
+                    copy.at(turn * PACKED_MICROPANEL, kind),
+                    gemm["packed_offsets"],
+                    gemm["packed_offsets"].at(MR),
                 ]
                 operands = [code.select(copies, *x) for x in zip(copied, lying, strict=True)]
-                operands += [depth, source, down, across, width, out, sum_stride, k]
-                operands += [home, plan["result_stride"]]
-                code.call(strip, operands, "i64")
-                with code.when(finishes & (k + depth).equals(plan["depth"])):
-                    own, start = arguments.at(len(Plan._fields)), batch * plan["rows"] + row
+                operands += [k_size, source, down, across, width, out, sum_stride, k]
+                operands += [home, gemm["result_stride"]]
+                code.call(microkernel, operands, "i64")
+                with code.when(finishes & (k + k_size).equals(gemm["k_size"])):
+                    own, start = (
+                        arguments.at(len(GemmArguments._fields)),
+                        batch * gemm["rows"] + row,
+                    )
                     place = [start, start + height, column, end]
-                    code.call(plan["epilogue"], [own, slots, *place, out, sum_stride], "i64")
+                    code.call(gemm["epilogue"], [own, slots, *place, out, sum_stride], "i64")
     return code.source()
 
 
 @functools.cache
-def strip(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
+def microkernel(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
     """Multiplies `height` rows by panels that are `registers` vectors wide, into `out`.
 
     If the width is not whole panels, the last one needs only `edge` vectors. Meanwhile it fetches
     `home`, where the sums will be stored in the end.
     """
     code = Code("ptr", "ptr", "ptr", "i64", "ptr", *["i64"] * 3, "ptr", "i64", "i64", "ptr", "i64")
-    left, rows, depths, depth, right, down, across, width, out, out_stride, *rest = code.parameters
+    left, rows, k_offsets, k_size, right, down, across, width, out, out_stride, *rest = (
+        code.parameters
+    )
     adds, home, home_stride = rest
     starts = [left.at(rows.at(i).load(), "i8") for i in range(height)]
 
-    def multiply(panel: Value, used: int) -> None:
+    def multiply(panel: Register, used: int) -> None:
         places = [(i, j) for i in range(height) for j in range(used)]
-        sums = {place: Variable(code.constant(0, kind).spread(lanes)) for place in places}
-        cursor = Variable(right.at(panel * across, "i8"))
+        sums = {place: Local(code.constant(0, kind).spread(lanes)) for place in places}
+        cursor = Local(right.at(panel * across, "i8"))
         for i, line in itertools.product(range(height), range(0, used * lanes * BYTES[kind], 64)):
             home.at(panel * (registers * lanes), kind).at(home_stride * i + line, "i8").prefetch()
 
-        def accumulate(k: Value) -> None:
-            offset, here = depths.at(k).load(), cursor.get()
+        def accumulate(k: Register) -> None:
+            offset, here = k_offsets.at(k).load(), cursor.get()
             row = [here.at(j * lanes, kind).load(kind, lanes) for j in range(used)]
             for i, start in enumerate(starts):
                 factor = start.at(offset, "i8").load(kind).spread(lanes)
@@ -185,11 +194,11 @@ def strip(kind: str, lanes: int, height: int, registers: int, edge: int) -> str:
                     sums[i, j].set(fma(factor, row[j], sums[i, j].get()))
             cursor.set(here.at(down, "i8"))
 
-        unrolled = depth & -_UNROLLED
+        unrolled = k_size & -_UNROLLED
         with code.loop(0, unrolled, _UNROLLED) as k:
             for ahead in range(_UNROLLED):
                 accumulate(k + ahead)
-        with code.loop(unrolled, depth) as k:
+        with code.loop(unrolled, k_size) as k:
             accumulate(k)
         corner = out.at(panel * (registers * lanes), kind)
         targets = {(i, j): corner.at(out_stride * i, "i8").at(j * lanes, kind) for i, j in places}
