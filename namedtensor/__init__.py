@@ -8,7 +8,7 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    pass
+    from . import distributed as distributed, nn as nn, optim as optim
     from .public import *  # noqa: F403
 else:
 

@@ -172,7 +172,7 @@ def test_vmap_batches_every_differentiable_primitive_but_one():
     looping = {
         name
         for name, primitive in Primitive.by_name.items()
-        if primitive.gradient and batching.rule_for(primitive) is batching.one_by_one
+        if primitive.vjp and batching.rule_for(primitive) is batching.one_by_one
     }
     assert looping == {"convolve_weight_gradient"}
 

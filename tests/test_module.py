@@ -76,7 +76,7 @@ def test_blocks_that_all_know_each_other_are_entered_once():
 
 
 def test_public_references_with_too_many_paths_are_refused(monkeypatch):
-    monkeypatch.setattr("namedtensor.nn.holding._MOST_KEYS", 100)
+    monkeypatch.setattr("namedtensor.nn.parameter_discovery._MOST_KEYS", 100)
     model = nn.Sequential(*(Affine(Embed(2), Hidden(2)) for _ in range(30)))
     for block in model:
         block.peers = list(model)

@@ -1,8 +1,6 @@
-"""Record, simplify, fuse, emit for the CPU or CUDA, and replay.
+"""Simplify, fuse, and generate code for the CPU or CUDA.
 
-`recording` turns a Python function into graphs, and `lowering` turns a graph into a program.
-It runs `simplify`, cuts the graph into `stages` around what cannot be compiled, and gives each to
-`scheduling`: `translation` into kernels of `terms`, then `fusion`, `splitting` and `memory`.
-The outcome (`steps`) goes to the device's `target`, which alone knows how to generate code.
-`eager` sends large uncompiled operations the same way.
+`pipeline` turns a graph into a program by running the `passes`. Their outcome, a schedule (`ir`),
+goes to the device's `target`, which alone knows how to generate code. `eager` sends large
+uncompiled operations the same way, as the `cost_model` advises.
 """

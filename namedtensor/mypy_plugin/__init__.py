@@ -1,8 +1,8 @@
 """The mypy plugin: `plugins = ["namedtensor.mypy_plugin"]`.
 
 It knows no operation. It finds the rule that a signature names (`marks`), turns the types of a
-call into abstract values and the rule's result into a type (`translation`), and reports refusals (`calls`).
-Calls that have no rule, but would lose a type, are in `functions`, `compiled` and `scalars`.
+call into abstract values and the rule's result into a type (`translation`), and reports refusals
+(`calls`). Calls that have no rule, but would lose a type, are in `functions` and `scalars`.
 """
 
 import functools

@@ -182,7 +182,7 @@ class Translator:
         return [self._function(typ) if info.get("__call__") else UNKNOWN]
 
     def _class(self, instance: Type, is_exact: bool) -> Any:
-        """The abstract value for the class of `instance` or, unless `is_exact`, for any subclass."""
+        """What stands for the class of `instance` or, unless `is_exact`, for any subclass."""
         if has_base(instance, DIM):
             dim = self.dim(instance)
             return UNKNOWN if dim is ANY_DIMS else dim

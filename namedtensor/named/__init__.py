@@ -1,3 +1,4 @@
-"""`NamedTensor` and its operations, one topic a file. `dispatch` shows how one is written."""
+"""`NamedTensor` and its `ops`. `dispatch` shows how an operation is written."""
 
-# Unpickling enters by a single topic, and needs the finished class.
+# Whichever module is imported first needs the finished class.
+from . import tensor as tensor

@@ -5,7 +5,7 @@
         return labelled(composites.softmax(floats(self), axis(self, dim)), self.dims)
 
 The body runs once for each combination of specs and settings, on tensors that hold expressions
-(see `symbolic`), and what it built is then replayed as one function. So a body is pure: it sees no
+(see `tracing`), and what it built is then replayed as one function. So a body is pure: it sees no
 values, and uses no tensor that was not passed to it, alone or in a tuple or list. It may call other
 operations on its tensors. Every other argument is a hashable setting, except that a number passed
 for a parameter annotated `Number` or `Operand` is an input, and arrives as a tensor with no dims.

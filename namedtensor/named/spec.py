@@ -1,4 +1,4 @@
-"""Tensor specs: all that is known of a tensor apart from its values, as one object to key plans on."""
+"""Tensor specs: all that is known of a tensor but its values, as one object to key plans on."""
 
 from __future__ import annotations
 

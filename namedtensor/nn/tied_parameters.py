@@ -1,6 +1,6 @@
 """Refusing a weight that is tied to a parameter through a view, such as `table.weight.T`.
 
-A view keeps the values that the parameter had when it was taken, through training and loading alike.
+A view keeps the values that the parameter had when it was taken, through training and loading.
 Views of activations, and snapshots such as `weight.detach()`, are not ties.
 """
 

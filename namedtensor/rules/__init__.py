@@ -14,7 +14,7 @@ out those it does not need. Each arrives as an abstract value:
     Batch(32)                    Sized(Batch): rules never see a size
     a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
     None, ..., True, "text"      the value itself
-    a tuple or list              a tuple of abstract values, or Many(abstract value) if mypy cannot see its length
+    a tuple or list              a tuple of such values, or Many(value) if mypy cannot see its length
     a slice, a bare array        SLICE, Array(dtype)
     any other receiver           Layer(args), the type arguments of its class
     whatever mypy cannot see     UNKNOWN
@@ -39,9 +39,9 @@ that an unknown argument may have caused.
 tuple of dims, and a `Literal` is its value. A constructor has no rule: its overloads give the
 class its type arguments.
 
-**Chains.** In the plugin, a callable argument or type argument is a `Callee`, which maps abstract values
-to the abstract value of its result. That is all a container of layers needs. The run time does not evaluate
-this rule, since each layer checks its own input:
+**Chains.** In the plugin, a callable argument or type argument is a `Callee`, which maps abstract
+values to that of its result. That is all a container of layers needs. The run time does not
+evaluate this rule, since each layer checks its own input:
 
     class Sequential(Module, Generic[*Layers]):
         def __init__(self, *layers: *Layers) -> None: ...

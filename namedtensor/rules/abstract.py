@@ -77,7 +77,7 @@ class Layer(_Aval):
 
 
 class Callee(_Aval):
-    """A callable, as the plugin sees it: calling it on abstract values gives the abstract value of its result."""
+    """A callable, as the plugin sees it: from abstract values to that of its result."""
 
     def __init__(self, apply: Callable[..., Any]) -> None:
         self.apply: Final = apply

@@ -121,7 +121,7 @@ def _may_sweep(kernel: FusedKernel) -> bool:
 def _blocks(
     kernel: FusedKernel, loops: Sequence[Loop], vector: int, width: int, strided: bool
 ) -> list[int]:
-    """How much of each loop a work item covers. To transpose, it takes whole cache lines each way."""
+    """How much of each loop a work item covers. A transpose takes whole cache lines each way."""
     blocks = [1] * len(loops)
     for index in _accesses(kernel) if strided else ():
         for i, loop in enumerate(loops):

@@ -187,7 +187,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """A `BOUNDS_CHECK` node: the run fails unless all of `values`, a dense Int64 array, is in range.
+    """A bounds check: the run fails unless all of `values`, a dense Int64 array, is in range.
 
     Later steps are safe to run regardless, except that they may overwrite donated inputs. The
     node's own kernel, given the values, raises the right error.

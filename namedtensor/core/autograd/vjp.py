@@ -104,8 +104,8 @@ def filler(value: int, spec: ArraySpec, engine: Engine) -> Function:
 class VJP:
     """A function's backward pass for the inputs whose bits are set in `needed`.
 
-    The forward pass gives its outputs and then the intermediate values worth keeping. With `remat`, the
-    VJP keeps none: the compiler merges what it computes again with the forward pass.
+    The forward pass gives its outputs and then the intermediate values worth keeping. With
+    `remat` it keeps none: the compiler merges what it computes again with the forward pass.
     """
 
     def __init__(self, function: Function, needed: int, remat: bool) -> None:

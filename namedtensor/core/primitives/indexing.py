@@ -162,7 +162,7 @@ SCATTER = Primitive("scatter", _scatter, _scatter_vjp, in_place=True)
 
 
 def gather(x: Expr, indices: Sequence[Expr]) -> Expr:
-    """`x[*indices]`. No kernel checks the range: pass an index from a user through `bounds_checked`."""
+    """`x[*indices]`. No kernel checks the range: a user's index needs `bounds_checked`."""
     assert all(index.dtype is Int64 for index in indices), indices
     shape = broadcast_shape(*indices) + x.shape[len(indices) :]
     return Expr(GATHER, (x, *indices), (), shape, x.dtype, x.device)

@@ -56,7 +56,7 @@ class Indexing(Named):
 
     def __iter__(self) -> NoReturn:
         raise DimError(
-            f"iter(x): the tensor has {self._spec.aval}, and which dim to iterate over is ambiguous. "
+            f"iter(x): the tensor has {self._spec.aval}, so the dim to iterate over is ambiguous. "
             "Name the one to loop over, as in `for row in x.unbind(Batch)`, or use tolist()."
         )
 
