@@ -1,5 +1,7 @@
 """`nt.vmap` and `nt.scan`, against the loops that they stand for."""
 
+import importlib
+import pkgutil
 import re
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import Float64, Int64, nn
-from namedtensor.core import batching
+from namedtensor.core import primitives
 from namedtensor.core.ir import Primitive
 from namedtensor.named.pytree import tensors_in
 from namedtensor.transforms.vmap import OneForEachExample
@@ -170,9 +172,10 @@ def test_vmap_over_every_layer(case, device):
 
 def test_vmap_batches_every_differentiable_primitive_but_one():
     looping = {
-        name
-        for name, primitive in Primitive.by_name.items()
-        if primitive.vjp and batching.rule_for(primitive) is batching.one_by_one
+        primitive.name
+        for module in pkgutil.iter_modules(primitives.__path__, f"{primitives.__name__}.")
+        for primitive in vars(importlib.import_module(module.name)).values()
+        if isinstance(primitive, Primitive) and primitive.vjp and not primitive.batch
     }
     assert looping == {"convolve_weight_gradient"}
 

@@ -8,7 +8,7 @@ from ..core.primitives.contraction import CONTRACT, extents
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ..core.primitives.creation import FULL, is_zero
 from ..core.primitives.indexing import GATHER, SCATTER
-from ..core.primitives.pointwise import BOUNDS_CHECK, CHAIN, CHAIN_DIV, WHERE, Pointwise
+from ..core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..dtypes import HALVES, Bool
 
@@ -21,10 +21,6 @@ TO_SCHEDULE = 1 << 23
 _EACH_CALL = 400
 """Only the longest graphs, such as a recurrent layer's, are large by their count of nodes."""
 
-# Where NumPy is slower than the arithmetic suggests.
-_WEIGHTS = {"erf": 256, "erfc": 256} | dict.fromkeys(("where", "tanh", "log1p", "expm1"), 8)
-_WEIGHTS |= dict.fromkeys(("exp", "log", "maximum", "minimum"), 4)
-_SLOW_CALLS = {WHERE: 2, CHAIN: 2, CHAIN_DIV: 2, BOUNDS_CHECK: 4, GATHER: 2, SCATTER: 8}
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _WAKES_BLAS = 1 << 18
@@ -43,12 +39,10 @@ def calls_of(graph: Graph) -> int:
     for node in graph.nodes:
         if known.issuperset(node.operands):
             known.add(node)
-        elif node.primitive in _SLOW_CALLS:
-            calls += _SLOW_CALLS[node.primitive]
-        elif isinstance(node.primitive, Pointwise):
-            calls += bool(node.shape)
-        elif not node.primitive.view:
-            calls += 2 if isinstance(node.primitive, Reduction) else 1
+        elif node.primitive is BOUNDS_CHECK or not node.primitive.view:
+            primitive = node.primitive
+            is_scalar = isinstance(primitive, Pointwise) and not node.shape
+            calls += 0 if is_scalar and primitive.cost.calls == 1 else primitive.cost.calls
     return calls
 
 
@@ -58,7 +52,7 @@ def _work(node: Expr) -> int:
         return 0
     if isinstance(primitive, Pointwise) or primitive is CAST:
         halves = node.dtype in HALVES or node.operands[0].dtype in HALVES
-        return _EACH_CALL + node.size * (8 if halves else _WEIGHTS.get(primitive.name, 1))
+        return _EACH_CALL + node.size * (8 if halves else primitive.cost.numpy)
     if isinstance(primitive, Reduction) and node.dtype is Bool:
         return _EACH_CALL
     if isinstance(primitive, Reduction | ArgReduction):

@@ -16,28 +16,14 @@ from ..backends import Array, Backend
 from ..core.function import Engine
 from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, INPUT, ArraySpec, Expr, Graph, Kernel, Primitive, in_order, placeholder
-from ..core.primitives import pointwise as p
 from ..core.primitives.casts import CAST, copied
-from ..core.primitives.creation import FULL, IOTA
-from ..core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
+from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDS_CHECK
-from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
+from ..core.primitives.reductions import Reduction
 from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, contiguous, viewed
 from ..dtypes import HALVES, Float32, Floating, Integer
 from ..fork import no_fork
 from .cost_model import LARGE, TO_SCHEDULE, calls_of, work_of
-
-_EXACT = {
-    *(p.add, p.sub, p.mul, p.div, p.sqrt, p.neg, p.absolute, p.sign, p.floor, p.ceil, p.rint),
-    *(p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.CHAIN, p.CHAIN_DIV),
-    *(p.bit_and, p.bit_or, p.bit_xor, p.invert, p.shift_right),
-    *(FULL, IOTA, GATHER, SCATTER, UPDATE, CUMSUM),
-}
-"""What IEEE 754 rounds correctly, what only moves values, and sums that go in a fixed order."""
-
-# Of two zeros, generated code takes the second, and so does NumPy on some processors.
-if np.signbit(np.maximum([0.0], [-0.0])[0]):
-    _EXACT |= {p.maximum, p.minimum}
 
 
 def is_exact(node: Expr) -> bool:
@@ -51,7 +37,7 @@ def is_exact(node: Expr) -> bool:
         return not (issubclass(source, Floating) and issubclass(target, Integer))
     if isinstance(primitive, Reduction):
         return not issubclass(node.dtype, Floating)
-    return primitive.view or primitive in _EXACT or isinstance(primitive, ArgReduction)
+    return primitive.exact
 
 
 def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
@@ -66,7 +52,7 @@ def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
     if not late:
         return graph, None
     early = (x for x in graph.nodes if x not in late and x.operands)
-    computed = {x for x in early if x.primitive is p.BOUNDS_CHECK or not x.primitive.view}
+    computed = {x for x in early if x.primitive is BOUNDS_CHECK or not x.primitive.view}
     handed = [x for x in in_order(graph.outputs, computed) if x in computed]
     return Graph(graph.inputs, handed), Graph([*graph.inputs, *handed], graph.outputs)
 
@@ -114,10 +100,12 @@ def copying_quickly(node: Expr) -> Expr:
     """The same value, with any such copy made by `copier`."""
     if not may_copy(node):
         return node
-    return Expr(_VIEW_OR_COPY, node.operands, (node.primitive,), *node.spec)
+    return Expr(
+        _RESHAPE if node.primitive is RESHAPE else _CONTIGUOUS, node.operands, (), *node.spec
+    )
 
 
-def _view_or_copy(backend: Backend, expr: Expr) -> Kernel:
+def _reshape(backend: Backend, expr: Expr) -> Kernel:
     shape, spec = expr.shape, expr.operands[0].spec
 
     def reshaped(x: Array) -> Array:
@@ -126,14 +114,15 @@ def _view_or_copy(backend: Backend, expr: Expr) -> Kernel:
         except ValueError:
             return copier(spec)(x).reshape(shape)
 
-    if expr.params[0] is RESHAPE:
-        return reshaped
-    return lambda x: x if x.flags.c_contiguous else copier(spec)(x)
+    return reshaped
 
 
-_VIEW_OR_COPY = Primitive("view_or_copy", _view_or_copy, view=True)
-"""params: the primitive that it stands for, `RESHAPE` or `CONTIGUOUS`."""
-
+_RESHAPE = Primitive("reshape", _reshape, view=True)
+_CONTIGUOUS = Primitive(
+    "contiguous",
+    lambda backend, expr: lambda x: x if x.flags.c_contiguous else copier(expr.spec)(x),
+    view=True,
+)
 
 _FEWEST_CALLS, _CALLS_TO_COMPILE = 4, 40_000
 """The calls into NumPy that take as long as running a small program, and as compiling one."""

@@ -82,7 +82,7 @@ def _fold_constants(graph: Graph, backend: Backend) -> tuple[dict[Expr, Any], li
     constants: dict[Expr, Any] = {}
     steps = []
     for node in graph.nodes:
-        known = all(operand in constants for operand in node.operands)
+        known = type(node) is Expr and all(operand in constants for operand in node.operands)
         if known and node.size <= _LARGEST_CONSTANT and not node.primitive.in_place:
             kernel = backend.bind(node.primitive.kernel(backend, node))
             array = quiet().run(kernel, *[constants[operand] for operand in node.operands])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from ..backends import Backend
 from ..dtypes import Bool, DType, Float64, Int64
@@ -31,30 +32,61 @@ SCALAR_SPECS: dict[type, ArraySpec] = {
 }
 
 
+class Cost(NamedTuple):
+    """What a primitive costs, where an addition costs 1."""
+
+    fused: int = 1
+    """For each element, in generated code."""
+    numpy: int = 1
+    """For each element, in NumPy."""
+    calls: int = 1
+    """For a whole small array, in NumPy."""
+
+
+class Operand(Protocol):
+    """What a batching rule is given: an expression that is `stacked`, or shared by all examples."""
+
+    expr: Expr
+    stacked: bool
+
+    def spread(self, n: int) -> Expr:
+        """With a first axis of `n` examples, even if it is shared."""
+
+    def aligned(self, rank: int) -> Expr:
+        """Ready to broadcast against examples of this rank."""
+
+
+BatchRule: TypeAlias = Callable[["Expr", Sequence[Operand], int], "Expr | None"]
+"""From a node, its new operands and the number of examples, to its values along a first axis."""
+
+
 class Primitive:
-    """One operation of the core: its kernel and its gradient.
+    """One operation of the core, and all that is known of it.
 
     `kernel(backend, expr)` returns a function from the operands' arrays to the result's.
     `vjp(grad, out, *operands)` returns an expression for the first operand, or a tuple for
     the leading ones, with None where nothing flows. It may leave broadcast axes unsummed.
+    Where `batch` is or returns None, `vmap` calls the kernel once for each example.
     """
-
-    by_name: ClassVar[dict[str, Primitive]] = {}
 
     def __init__(
         self,
         name: str,
         kernel: Callable[[Backend, Expr], Kernel],
         vjp: Callable[..., Any] | None = None,
+        batch: BatchRule | None = None,
         *,
+        cost: Cost | None = None,
+        exact: bool = False,
         view: bool = False,
         in_place: bool = False,
         has_effect: bool = False,
         is_marker: bool = False,
     ) -> None:
-        self.name = name
-        self.kernel = kernel
-        self.vjp = vjp
+        self.name, self.kernel, self.vjp, self.batch = name, kernel, vjp, batch
+        self.cost = cost or Cost()
+        self.exact = exact or view
+        """NumPy and generated code agree to the bit: it rounds correctly, or only moves values."""
         self.view = view
         """The result may share the first operand's memory."""
         self.in_place = in_place
@@ -63,19 +95,9 @@ class Primitive:
         """The kernel does more than compute, so running it twice would show."""
         self.is_marker = is_marker
         """It means something to differentiation only, and is dropped before running."""
-        self.by_name[name] = self
 
     def __repr__(self) -> str:
         return self.name
-
-
-def _operator(name: str, *, reflected: bool = False) -> Callable[[Expr, Expr | float], Expr]:
-    def method(a: Expr, b: Expr | float) -> Expr:
-        primitive: Any = Primitive.by_name[name]
-        result: Expr = primitive(b, a) if reflected else primitive(a, b)
-        return result
-
-    return method
 
 
 class Expr:
@@ -87,7 +109,7 @@ class Expr:
         self,
         primitive: Primitive,
         operands: tuple[Expr, ...],
-        params: tuple[Any, ...],
+        params: Any,
         shape: Shape,
         dtype: type[DType],
         device: str,
@@ -95,6 +117,7 @@ class Expr:
         self.primitive = primitive
         self.operands = operands
         self.params = params
+        """The record that the primitive documents, or `()`."""
         self.shape = shape
         self.dtype = dtype
         self.device = device
@@ -120,34 +143,86 @@ class Expr:
         """The same operation on other operands of the same specs."""
         return Expr(self.primitive, operands, self.params, self.shape, self.dtype, self.device)
 
+    def batched(self, n: int, operands: Iterable[Expr], params: Any = None) -> Expr:
+        """The same operation on operands that give the result a first axis of `n`."""
+        spec = self.spec._replace(shape=(n, *self.shape))
+        return Expr(self.primitive, tuple(operands), params or self.params, *spec)
+
     def __repr__(self) -> str:
-        return f"{self.primitive}{self.params or ''}: {self.dtype}{list(self.shape)}"
+        return f"{self.primitive}{tuple(self.params) or ''}: {self.dtype}{list(self.shape)}"
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no value to branch on")
 
-    def __neg__(self) -> Expr:
-        return self._unary("neg")
+    # `primitives.pointwise` gives these their meaning.
+    __neg__: ClassVar[Callable[[Expr], Expr]]
+    __invert__: ClassVar[Callable[[Expr], Expr]]
+    __abs__: ClassVar[Callable[[Expr], Expr]]
+    __add__: ClassVar[_Binary]
+    __radd__: ClassVar[_Binary]
+    __sub__: ClassVar[_Binary]
+    __rsub__: ClassVar[_Binary]
+    __mul__: ClassVar[_Binary]
+    __rmul__: ClassVar[_Binary]
+    __truediv__: ClassVar[_Binary]
+    __rtruediv__: ClassVar[_Binary]
+    __lt__: ClassVar[_Binary]
+    __gt__: ClassVar[_Binary]
+    __le__: ClassVar[_Binary]
+    __ge__: ClassVar[_Binary]
+    __and__: ClassVar[_Binary]
+    __or__: ClassVar[_Binary]
+    __xor__: ClassVar[_Binary]
+    __rshift__: ClassVar[_Binary]
 
-    def __invert__(self) -> Expr:
-        return self._unary("invert")
 
-    def __abs__(self) -> Expr:
-        return self._unary("abs")
+_Binary: TypeAlias = Callable[[Expr, Expr | float], Expr]
 
-    def _unary(self, name: str) -> Expr:
-        primitive: Any = Primitive.by_name[name]
-        result: Expr = primitive(self)
-        return result
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
-    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __rshift__ = _operator("shift_right")
+class Several(Expr):
+    """A primitive with several outputs, each of which is an `OUTPUT` of this one.
+
+    Its kernel returns a tuple, and its VJP is given a tuple. A graph cannot return it whole.
+    """
+
+    __slots__ = ("specs",)
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        operands: tuple[Expr, ...],
+        params: Any,
+        specs: Sequence[ArraySpec],
+    ) -> None:
+        super().__init__(primitive, operands, params, (), specs[0].dtype, specs[0].device)
+        self.specs = specs
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Several:
+        """The same operation on other operands of the same specs."""
+        return Several(self.primitive, operands, self.params, self.specs)
+
+    @property
+    def outputs(self) -> list[Expr]:
+        """An expression for each."""
+        return [Expr(OUTPUT, (self,), Which(i), *spec) for i, spec in enumerate(self.specs)]
+
+
+class Which(NamedTuple):
+    """One output among `Several`."""
+
+    position: int
+
+
+OUTPUT = Primitive(
+    "output",
+    lambda backend, expr: operator.itemgetter(expr.params.position),
+    lambda grad, out, whole: grad,
+)
+
+
+def batch_pointwise(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    """The batching rule of a primitive whose operands broadcast to its result."""
+    return node.batched(n, [x.aligned(node.rank) for x in operands])
 
 
 def _no_kernel(backend: Backend, expr: Expr) -> Kernel:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ..backends import Backend
 from ..compiler.eager import ENGINE
 from ..core.function import Function
-from ..core.ir import ArraySpec, Expr, Kernel, Primitive
+from ..core.ir import ArraySpec, Expr, Kernel, Primitive, Several
 from ..core.mode import outside
 from ..core.primitives.casts import cast
 from ..core.primitives.creation import full
@@ -34,16 +34,19 @@ from ..named.state import frozen_recording
 from .link import Claim, Kind, Link
 
 
+class _Exchange(NamedTuple):
+    link: Link
+    kind: Kind
+    claim: Claim
+
+
 def _exchange(backend: Backend, expr: Expr) -> Kernel:
     link, kind, claim = expr.params
-    return lambda array, token: link.exchange(kind, claim, expr.device, array)
+    return lambda array, token: (link.exchange(kind, claim, expr.device, array), token + 1)
 
 
 EXCHANGE = Primitive("exchange", _exchange, has_effect=True)
-"""operands: the array, and a token. params: the link, the kind of exchange and the claim."""
-
-AFTER = Primitive("after", lambda backend, expr: lambda token, array: token + 1)
-"""operands: a token, and an array that must be computed before the next token is."""
+"""From an array and a token, to the result and the next token."""
 
 
 @functools.cache
@@ -53,10 +56,10 @@ def _token() -> AnyTensor:
 
 @functools.lru_cache(256)
 def _in_turn(link: Link, kind: Kind, claim: Claim, spec: ArraySpec) -> Function:
-    def body(x: Expr, token: Expr) -> tuple[Expr, Expr]:
+    def body(x: Expr, token: Expr) -> tuple[Expr, ...]:
         shape = (link.size, *x.shape) if kind == "gather" else x.shape
-        result = Expr(EXCHANGE, (x, token), (link, kind, claim), shape, x.dtype, x.device)
-        return result, Expr(AFTER, (token, result), (), *token.spec)
+        specs = x.spec._replace(shape=shape), token.spec
+        return tuple(Several(EXCHANGE, (x, token), _Exchange(link, kind, claim), specs).outputs)
 
     return Function.trace(claim.call, body, (spec, _token()._spec.array), ENGINE)
 

@@ -65,18 +65,17 @@ def with_starts(graph: Graph, starts: Mapping[int, int]) -> Graph:
 def _build_in_starts(node: Expr) -> Expr:
     if node.primitive not in (SLICE, UPDATE):
         return node
-    is_read = node.primitive is SLICE
     operands = [x for x in node.operands if x.device != HOST]
     starts = iter(node.operands[len(operands) :])
     windows = []
-    for window in node.params if is_read else node.params[0]:
+    for window in node.params.windows:
         start = next(starts) if window.start is None else None
         if start is not None and start.primitive is FULL:
-            window = window._replace(start=start.params[0])
+            window = window._replace(start=start.params.value)
         elif start is not None:
             operands.append(start)
         windows.append(window)
-    params = tuple(windows) if is_read else (tuple(windows), node.params[1])
+    params = node.params._replace(windows=tuple(windows))
     return Expr(node.primitive, tuple(operands), params, *node.spec)
 
 

@@ -98,5 +98,5 @@ def _passed_on(node: Expr) -> Sequence[Expr]:
     if node.primitive is WHERE:
         return node.operands[1:]
     if node.primitive is UPDATE or node.primitive is SCATTER:
-        return node.operands[: 1 if node.params[-1] else 2]
+        return node.operands[: 1 if node.params.add else 2]
     return node.operands[:1] if node.primitive.view or node.primitive is CAST else ()

@@ -14,7 +14,7 @@ out those it does not need. Each arrives as an abstract value:
     Batch(32)                    Sized(Batch): rules never see a size
     a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
     None, ..., True, "text"      the value itself
-    a tuple or list              a tuple of such values, or Many(value) if mypy cannot see its length
+    a tuple or list              a tuple of these, or Many(value) if mypy cannot see its length
     a slice, a bare array        SLICE, Array(dtype)
     any other receiver           Layer(args), the type arguments of its class
     whatever mypy cannot see     UNKNOWN

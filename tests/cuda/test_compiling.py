@@ -38,8 +38,7 @@ def test_every_kernel_compiles(what, architectures, fewest):
 @pytest.mark.parametrize("dtype", [Float32, Float64], ids=str)
 def test_every_floating_form_compiles(dtype):
     operands, kind = ["x[0]", "x[1]", "x[2]"], ops.c_type(dtype)
-    names = [primitive.name for primitive in forms(dtype)]
-    lines = [f"x[{i}] = {ops.applied(name, dtype, operands)};" for i, name in enumerate(names)]
+    lines = [f"x[{i}] = {ops.applied(x, dtype, operands)};" for i, x in enumerate(forms(dtype))]
     source = f"__global__ void f({kind} *x) {{ {' '.join(lines)} }}"
     assert cuda_nvrtc.compiled(PRELUDE + source, 90).startswith(b"\x7fELF")
 

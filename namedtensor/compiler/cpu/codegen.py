@@ -104,7 +104,7 @@ class Evaluation:
     def _emit(self, node: Instruction) -> Register:
         code, kind = self.code, kind_of(node.dtype)
         if node.op is FULL and node.literal is not None:
-            return code.constant(node.literal[0], kind)
+            return code.constant(node.literal.value, kind)
         if node.op is FULL or node.op is LOAD:
             stored = stored_kind(node.dtype)
             value = self.argument(node.arguments, stored) if node.op is FULL else self._load(node)

@@ -69,7 +69,7 @@ def _labels(rank: int) -> tuple[list[str], list[str]]:
 
 
 def _result(node: Expr) -> Expr:
-    (image, weight), geometry = node.operands, Geometry(*node.params)
+    (image, weight), geometry = node.operands, node.params
     places, taps = _labels(node.rank)
     result = contract(
         _patches(image, geometry, weight.shape[2:]),
@@ -82,7 +82,7 @@ def _result(node: Expr) -> Expr:
 
 
 def _weight(node: Expr) -> Expr:
-    (image, result), geometry = node.operands, Geometry(*node.params)
+    (image, result), geometry = node.operands, node.params
     places, taps = _labels(node.rank)
     weight = contract(
         _patches(image, geometry, node.shape[2:]),
@@ -97,7 +97,7 @@ def _weight(node: Expr) -> Expr:
 
 def _image(node: Expr) -> Expr:
     """With a stride, each phase of the image meets only some taps, and is a product of its own."""
-    (weight, result), geometry = node.operands, Geometry(*node.params)
+    (weight, result), geometry = node.operands, node.params
     places, taps = _labels(node.rank)
     shape = (node.shape[0], *node.shape[2:], node.shape[1])
     image = full(0, ArraySpec(shape, node.dtype, node.device))

@@ -134,7 +134,7 @@ class _Items:
 
 def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Launch:
     if isinstance(step, Check):
-        count, limit = step.values.buffer.size, step.node.params[0]
+        count, limit = step.values.buffer.size, step.node.params.limit
         return Launch(_check_source(), [*locate(step.values.buffer), limit], count, 0)
     if isinstance(step, Call):
         planner = cumsum.launch if step.node.primitive is CUMSUM else blocking.launch

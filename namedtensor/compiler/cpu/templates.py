@@ -11,7 +11,7 @@ import numpy as np
 from ...backends import numpy_dtype
 from ...core.interpreter import quiet
 from ...core.ir import Primitive, Shape
-from ...core.primitives.creation import FULL, IOTA
+from ...core.primitives.creation import FULL, IOTA, Fill
 from ...core.primitives.pointwise import floor_div, fmod, remainder, shift_right
 from ...dtypes import HALVES, DType, Integer
 from ..ir.index import Index
@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...]
     arguments: int = 0
     pattern: Pattern | None = None
-    literal: tuple[float, float] | None = None
+    literal: Fill | None = None
     """A constant that is part of the code, and its sign, which keeps the two zeros apart."""
     adds: bool = False
 
@@ -95,9 +95,9 @@ def abstract(
             return Instruction(IOTA, x.dtype, (), passed(x.params.offset), pattern(x.params))
         if x.op is not FULL:
             return Instruction(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
-        if (x.params[0] in _LITERALS and x.dtype not in HALVES) or x in divisors:
+        if (x.params.value in _LITERALS and x.dtype not in HALVES) or x in divisors:
             return Instruction(FULL, x.dtype, (), literal=x.params)
-        return Instruction(FULL, x.dtype, (), passed(_bits(x.params[0], x.dtype)))
+        return Instruction(FULL, x.dtype, (), passed(_bits(x.params.value, x.dtype)))
 
     nodes = tuple(map(node, numbered))
     stores = tuple(

@@ -226,7 +226,7 @@ class Writer:
 
     def _computed(self, x: Term, at: Point, neighbour: int) -> str:
         if x.op is FULL:
-            value = x.params[0]
+            value = x.params.value
             if value in _ROUND_NUMBERS or x in self._counts:
                 return literal(value, x.dtype)
             return self.constant(x, value, x.dtype)
@@ -242,7 +242,7 @@ class Writer:
         operands = [self.value(operand, at, neighbour) for operand in x.operands]
         if x.op is CAST:
             return converted(operands[0], x.operands[0].dtype, x.dtype)
-        return applied(x.op.name, x.operands[-1].dtype, operands)
+        return applied(x.op, x.operands[-1].dtype, operands)
 
     def storing(self, store: Store, at: Point, values: Sequence[str]) -> str:
         """The statements that write these neighbours. Nothing in them loads."""

@@ -109,7 +109,7 @@ def operand_orders(node: Expr, operands: Sequence[View]) -> list[Shape | None]:
 def result_order(node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
     """See `Target.result_order`."""
     groups = _arranged(node, operands)[0]
-    return _order(node.params[2], groups.of(2), wanted or tuple(range(node.rank)))
+    return _order(node.params.out, groups.of(2), wanted or tuple(range(node.rank)))
 
 
 def matrices_of(call: Call) -> list[StridedMatrices]:

@@ -12,7 +12,7 @@ from ...core.primitives.attention import (
     is_interleaved,
     statistics_shape,
 )
-from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
+from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ...dtypes import Float64
 from ..ir.index import dense_strides, identity, row_major
 from ..ir.scalar import Buffer
@@ -64,7 +64,7 @@ def convolution_of(node: Expr) -> Operation | None:
         return None
     # One spatial axis passes as two.
     flat = (1,) * (node.rank == 3)
-    stride, padding, dilation, _ = Geometry(*node.params)
+    stride, padding, dilation, _ = node.params
     shapes = [(*x.shape[:2], *flat, *x.shape[2:]) for x in arrays]
     stored = [Strided(x, dense_strides(x, order_for(node, len(x)))) for x in shapes]
     steps = flat + stride, (0,) * len(flat) + padding, flat + dilation
@@ -114,4 +114,4 @@ def described(call: Call) -> tuple[Operation, list[tuple[Buffer, int]]]:
         if is_interleaved(*(x.shape for x in arrays[:3])):
             q = k = arrays[0].shape[1] * arrays[0].shape[3]
         places += [(result, 0), (result, q), (result, q + k)]
-    return attention(node.dtype, arrays, *node.params), places
+    return attention(node.dtype, arrays, node.params.causal), places

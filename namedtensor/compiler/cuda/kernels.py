@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...core.primitives.pointwise import add
 from ...core.primitives.reductions import Reduction, neutral
 from ..ir.scalar import LOAD, Term, walk
 from ..ir.schedule import FusedKernel, Store
@@ -199,7 +200,7 @@ class Rows(Writer):
             targets = [self.element(store.address, store.amounts, at, i) for i in range(count)]
             dtype = store.value.dtype
             values = [
-                self.let(c_type(dtype), applied("add", dtype, (f"*{target}", value)))
+                self.let(c_type(dtype), applied(add, dtype, (f"*{target}", value)))
                 for target, value in zip(targets, values, strict=True)
             ]
         return self.storing(store, at, values)
@@ -238,7 +239,7 @@ class Rows(Writer):
 
     def _accumulate(self, x: Term, total: str, values: list[str], inside: str) -> None:
         def combined(a: str, b: str) -> str:
-            return applied(x.op.name, x.dtype, (a, b))
+            return applied(x.op, x.dtype, (a, b))
 
         while len(values) > self._abreast:
             pairs = zip(values[::2], values[1::2], strict=True)
@@ -251,7 +252,7 @@ class Rows(Writer):
         if tiling.lanes > 1:
             low = 0 if tiling.along else tiling.slots.bit_length() - 1
             high = low + tiling.lanes.bit_length() - 1
-            step = applied(x.op.name, x.dtype, ("x", "y"))
+            step = applied(x.op, x.dtype, ("x", "y"))
             self.lines.append(
                 f"share<{low}, {high}, {tiling.threads}>({total}, ({c_name} *)shared, "
                 f"[]({c_name} x, {c_name} y) -> {c_name} {{ return {step}; }});"

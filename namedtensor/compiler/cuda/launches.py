@@ -209,7 +209,7 @@ def _as_one(group: Sequence[Work]) -> Work:
 def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
     buffer, count = check.values.buffer, math.prod(check.values.shape)
     value = number_at("a.p[0]", context) if buffer in context.numbers else "((i64 *)a.p[0])[i]"
-    pointers, limit = ((buffer, 0), (FAILED, 0), (STATUS, 0)), check.node.params[0]
+    pointers, limit = ((buffer, 0), (FAILED, 0), (STATUS, 0)), check.node.params.limit
     body = _CHECK.replace("VALUE", value)
     launch = Launch("nt_check", body, 1, 1024, pointers, (count, limit, last))
     if count <= _CHECKED_BY_ONE_BLOCK:

@@ -2,52 +2,59 @@
 
 import struct
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from ...backends import numpy_dtype
+from ...core.ir import Primitive
+from ...core.primitives import pointwise as p
+from ...core.primitives.reductions import reduce_max, reduce_min, reduce_sum
 from ...dtypes import HALVES, BFloat16, Bool, DType, Float16, Float32, Float64, Floating, Integer
 
-_INFIX = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
-_INFIX |= {"and": "&", "or": "|", "xor": "^"}
-_ARITHMETIC = {"add": "+", "sum": "+", "sub": "-", "mul": "*"}
-_EVERY_KIND = {
-    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in (_INFIX | _ARITHMETIC).items()},
-    **dict.fromkeys(("maximum", "max"), "larger({0}, {1})"),
-    **dict.fromkeys(("minimum", "min"), "smaller({0}, {1})"),
-    "where": "{0} ? {1} : {2}",
+_Forms: TypeAlias = dict[Primitive, str]
+
+_INFIX: _Forms = {p.equal: "==", p.not_equal: "!=", p.less: "<", p.less_equal: "<="}
+_INFIX |= {p.bit_and: "&", p.bit_or: "|", p.bit_xor: "^"}
+_ARITHMETIC: _Forms = {p.add: "+", reduce_sum: "+", p.sub: "-", p.mul: "*"}
+_EVERY_KIND: _Forms = {
+    **{x: f"{{0}} {symbol} {{1}}" for x, symbol in (_INFIX | _ARITHMETIC).items()},
+    **dict.fromkeys((p.maximum, reduce_max), "larger({0}, {1})"),
+    **dict.fromkeys((p.minimum, reduce_min), "smaller({0}, {1})"),
+    p.WHERE: "{0} ? {1} : {2}",
 }
-_LIBRARY = "floor ceil rint sqrt exp expm1 log log1p sin cos tan tanh erf erfc"
-_FLOATS = {
+_ROUNDING = p.floor, p.ceil, p.rint
+_LIBRARY = p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.sin, p.cos, p.tan, p.tanh, p.erf, p.erfc
+_FLOATS: _Forms = {
     **_EVERY_KIND,
-    **{name: f"{name}{{f}}({{0}})" for name in _LIBRARY.split()},
-    "div": "{0} / {1}",
-    "chain": "absorbed({0}, {0} * {1})",
-    "chain_div": "absorbed({0}, {0} / {1})",
-    "neg": "-{0}",
-    "abs": "fabs{f}({0})",
-    "sign": "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)",
-    "power": "pow{f}({0}, {1})",
-    "fmod": "fmod{f}({0}, {1})",
-    "remainder": "real_rest({0}, {1})",
-    "floor_div": "real_quotient({0}, {1})",
+    **{x: f"{x.name}{{f}}({{0}})" for x in (*_ROUNDING, *_LIBRARY)},
+    p.div: "{0} / {1}",
+    p.CHAIN: "absorbed({0}, {0} * {1})",
+    p.CHAIN_DIV: "absorbed({0}, {0} / {1})",
+    p.neg: "-{0}",
+    p.absolute: "fabs{f}({0})",
+    p.sign: "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)",
+    p.power: "pow{f}({0}, {1})",
+    p.fmod: "fmod{f}({0}, {1})",
+    p.remainder: "real_rest({0}, {1})",
+    p.floor_div: "real_quotient({0}, {1})",
 }
 # Signed overflow is undefined in C++, so arithmetic goes through an unsigned type.
-_INTEGERS = {
+_INTEGERS: _Forms = {
     **_EVERY_KIND,
-    **{name: f"({{u}}){{0}} {symbol} ({{u}}){{1}}" for name, symbol in _ARITHMETIC.items()},
-    **dict.fromkeys(("floor", "ceil", "rint"), "{0}"),
-    "neg": "0 - ({u}){0}",
-    "abs": "{0} < 0 ? 0 - ({u}){0} : ({u}){0}",
-    "sign": "({0} > 0) - ({0} < 0)",
-    "invert": "~{0}",
-    "power": "integer_power({0}, {1})",
-    "fmod": "truncated_rest({0}, {1})",
-    "remainder": "floored_rest({0}, {1})",
-    "floor_div": "floored_quotient({0}, {1})",
-    "shift_right": "shifted_right({0}, {1})",
+    **{x: f"({{u}}){{0}} {symbol} ({{u}}){{1}}" for x, symbol in _ARITHMETIC.items()},
+    **dict.fromkeys(_ROUNDING, "{0}"),
+    p.neg: "0 - ({u}){0}",
+    p.absolute: "{0} < 0 ? 0 - ({u}){0} : ({u}){0}",
+    p.sign: "({0} > 0) - ({0} < 0)",
+    p.invert: "~{0}",
+    p.power: "integer_power({0}, {1})",
+    p.fmod: "truncated_rest({0}, {1})",
+    p.remainder: "floored_rest({0}, {1})",
+    p.floor_div: "floored_quotient({0}, {1})",
+    p.shift_right: "shifted_right({0}, {1})",
 }
-_BOOLEANS = {**_EVERY_KIND, "invert": "!{0}", "abs": "{0}"}
+_BOOLEANS: _Forms = {**_EVERY_KIND, p.invert: "!{0}", p.absolute: "{0}"}
 _NAMES: dict[type[DType], str] = {Bool: "bool", Float32: "float", Float64: "double"}
 _NAMES |= dict.fromkeys(HALVES, "u16")
 
@@ -57,22 +64,22 @@ def c_type(dtype: type[DType]) -> str:
     return _NAMES.get(dtype) or f"{'i' if dtype.signed else 'u'}{dtype.bits}"
 
 
-def _forms(dtype: type[DType]) -> dict[str, str]:
+def _forms(dtype: type[DType]) -> _Forms:
     return _BOOLEANS if dtype is Bool else _INTEGERS if issubclass(dtype, Integer) else _FLOATS
 
 
-def has_form(name: str, dtype: type[DType]) -> bool:
+def has_form(primitive: Primitive, dtype: type[DType]) -> bool:
     """Whether there is code for this primitive, where its last operand has this dtype."""
-    return name in _forms(dtype)
+    return primitive in _forms(dtype)
 
 
-def applied(name: str, dtype: type[DType], operands: Sequence[str]) -> str:
+def applied(primitive: Primitive, dtype: type[DType], operands: Sequence[str]) -> str:
     """A primitive, or one step of a reduction, on variables. The last has this dtype."""
-    if dtype in HALVES and name != "where":
-        wide = applied(name, Float32, [converted(x, dtype, Float32) for x in operands])
-        return wide if name in _INFIX else converted(wide, Float32, dtype)
+    if dtype in HALVES and primitive is not p.WHERE:
+        wide = applied(primitive, Float32, [converted(x, dtype, Float32) for x in operands])
+        return wide if primitive in _INFIX else converted(wide, Float32, dtype)
     suffix, unsigned = "f" * (dtype is Float32), f"u{max(dtype.bits, 32)}"
-    return _forms(dtype)[name].format(*operands, f=suffix, u=unsigned)
+    return _forms(dtype)[primitive].format(*operands, f=suffix, u=unsigned)
 
 
 def converted(x: str, source: type[DType], target: type[DType]) -> str:

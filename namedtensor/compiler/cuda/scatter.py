@@ -6,6 +6,7 @@ win. So the writes are sorted by destination, and one thread does all those to a
 
 import math
 
+from ...core.primitives.pointwise import add
 from ...dtypes import Integer
 from ..ir.scalar import Buffer
 from ..ir.schedule import FusedKernel
@@ -145,7 +146,7 @@ class Scatter:
                     code.values(x, row)
             code.lines += ["#pragma unroll 4", f"for (i64 i = {first}; i <= last; i++) {{"]
             for total, part in zip(totals, code.values(value, point("i")), strict=True):
-                code.lines.append(f"{total} = {applied('add', value.dtype, (total, part))};")
+                code.lines.append(f"{total} = {applied(add, value.dtype, (total, part))};")
             code.lines += ["}", code.storing(self.store, at, totals)]
         self.aligned = code.aligned
         return code.launch("nt_scatter", blocks, _THREADS)

@@ -32,7 +32,7 @@ class CudaTarget(Target):
 
     @override
     def fuses(self, node: Expr) -> bool:
-        return node.primitive is CAST or has_form(node.primitive.name, node.operands[-1].dtype)
+        return node.primitive is CAST or has_form(node.primitive, node.operands[-1].dtype)
 
     @override
     def calls(self, node: Expr) -> bool:

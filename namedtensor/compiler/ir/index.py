@@ -160,12 +160,18 @@ def _strided(backend: Backend, expr: Expr) -> Kernel:
     return view
 
 
+class Striding(NamedTuple):
+    """The operand's position at the origin, and how it moves along each axis of the result."""
+
+    starts: Shape
+    moves: tuple[Shape, ...]
+
+
 STRIDED = Primitive("strided", _strided, view=True)
-"""params: the operand's position at the origin, and how it moves along each axis of the result."""
 
 
 def strided(x: Expr, starts: Sequence[int], axes: Sequence[tuple[int, Mapping[int, int]]]) -> Expr:
     """A view of `x`. Each axis is a size, and the step that it takes along some axes of `x`."""
     moves = tuple(tuple(steps.get(axis, 0) for axis in range(x.rank)) for _, steps in axes)
     shape = tuple(size for size, _ in axes)
-    return Expr(STRIDED, (x,), (tuple(starts), moves), shape, x.dtype, x.device)
+    return Expr(STRIDED, (x,), Striding(tuple(starts), moves), shape, x.dtype, x.device)

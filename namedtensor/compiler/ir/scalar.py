@@ -19,8 +19,9 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from ...cache import WeakTable
-from ...core.ir import Primitive
-from ...core.primitives.creation import FULL, IOTA
+from ...core.ir import Cost, Primitive
+from ...core.primitives.creation import IOTA
+from ...core.primitives.pointwise import mul
 from ...core.primitives.reductions import Reduction
 from ...dtypes import DType, Int64, UInt64
 from .index import Index, compose
@@ -63,7 +64,7 @@ def _only_in_kernels(*_: object) -> NoReturn:
     raise AssertionError("a term is not an expression")
 
 
-LOAD = Primitive("load", _only_in_kernels)
+LOAD = Primitive("load", _only_in_kernels, cost=Cost(fused=0))
 RESULT = Primitive("result", _only_in_kernels)
 
 
@@ -151,17 +152,9 @@ def _rewritten(done: dict[Term, Term], position: Index | None, x: Term) -> Term:
     return done[x]
 
 
-_COSTS = {"div": 3, "sqrt": 4, "floor_div": 30, "remainder": 30, "fmod": 30, "power": 60}
-_COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "erf"), 16)
-_COSTS |= {"chain_div": 3, "erfc": 24}
-_COSTS |= dict.fromkeys(("sin", "cos", "tan"), 40)
-
-
 def operation_cost(op: Primitive | None, dtype: type[DType]) -> int:
     """Roughly how many additions an operation is worth."""
-    if op is None or op is LOAD or op is FULL:
-        return 0
-    return 12 if op.name == "mul" and dtype in (Int64, UInt64) else _COSTS.get(op.name, 1)
+    return 12 if op is mul and dtype in (Int64, UInt64) else op.cost.fused if op else 0
 
 
 def cost(terms: Iterable[Term]) -> int:

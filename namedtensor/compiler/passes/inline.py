@@ -51,7 +51,7 @@ class Demands:
         if node in self.stored:
             self.stored.add(source)
         if node.primitive is PERMUTE and wanted is not None:
-            self.wanted.setdefault(source, picked(node.params, wanted))
+            self.wanted.setdefault(source, picked(node.params.axes, wanted))
         elif node.primitive is CONTIGUOUS or (node.primitive is RESHAPE and _merges_axes(node)):
             self.wanted.setdefault(source, tuple(range(source.rank)))
 
@@ -71,7 +71,7 @@ def _merges_axes(reshape: Expr) -> bool:
 
 def _given_order(x: Expr, orders: Mapping[Expr, Shape]) -> Shape | None:
     if x.primitive is PERMUTE and x.operands[0] in orders:
-        return picked(inverse(x.params), orders[x.operands[0]])
+        return picked(inverse(x.params.axes), orders[x.operands[0]])
     return orders.get(x)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...core.ir import HOST, Expr, Graph, Shape
 from ...core.primitives.casts import CAST
-from ...core.primitives.creation import FULL, IOTA, is_zero
+from ...core.primitives.creation import FULL, IOTA, Fill, is_zero
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
 from ...core.primitives.pointwise import BOUNDS_CHECK, add, broadcast_shape
 from ...core.primitives.reductions import Reduction
@@ -101,7 +101,7 @@ class Lowering(Tasks):
     def _viewed(self, node: Expr, view: View) -> View:
         primitive, natural = node.primitive, tuple(range(len(view.shape)))
         if primitive is PERMUTE:
-            return view._replace(shape=node.shape, strides=picked(view.strides, node.params))
+            return view._replace(shape=node.shape, strides=picked(view.strides, node.params.axes))
         if primitive is EXPAND:
             return view.broadcast(node.shape)
         if primitive is CONTIGUOUS:
@@ -123,7 +123,7 @@ class Lowering(Tasks):
             self._add(Check(node, self._dense(view)))
             return view
         assert primitive is SLICE
-        part, jumps, amounts = self._window(view, node.params, node.operands[1:])
+        part, jumps, amounts = self._window(view, node.params.windows, node.operands[1:])
         if not jumps:
             return part
         address = Address(part.buffer, part.walked(part.order), jumps)
@@ -143,7 +143,7 @@ class Lowering(Tasks):
             number = self._number(x, Int64) if x.device == HOST else self._views[x]
             amount = self._read([number], ())[0]
             if lowest:
-                amount = term(add, Int64, (amount, term(FULL, Int64, (), (-lowest, -1))))
+                amount = term(add, Int64, (amount, term(FULL, Int64, (), Fill(-lowest, -1))))
             offset += lowest * stride
             jumps.append(Jump(stride, length - 1 - abs(step) * (size - 1)))
             amounts.append(amount)
@@ -187,7 +187,7 @@ class Lowering(Tasks):
         return view
 
     def _written(self, node: Expr) -> View:
-        whole, adds = self._writable(node), node.params[-1]
+        whole, adds = self._writable(node), node.params.add
         buffer, values = whole.buffer, self._views[node.operands[1]]
         patches = self._patches.pop(buffer, None)
         if node.primitive is SCATTER:
@@ -199,16 +199,16 @@ class Lowering(Tasks):
             rows = index_of((size // row, row), (0, 1))
             self._add(FusedKernel(size, (store,), rows), self._writers[buffer])
             return whole
-        part, jumps, starts = self._window(whole, node.params[0], node.operands[2:])
+        part, jumps, starts = self._window(whole, node.params.windows, node.operands[2:])
         address = Address(buffer, part.walked(part.order), jumps)
         (value,) = self._read([values.broadcast(part.shape)], part.order)
-        if patches and not ((patches.zero or not adds) and patches.claim(node.params[0])):
+        if patches and not ((patches.zero or not adds) and patches.claim(node.params.windows)):
             patches = None
         if patches:
             in_place = value.op is LOAD and value.params[1:] == (address.at, ())
             patches.sources.add(value.params.buffer if in_place else None)
         if adds:
-            before = term(FULL, node.dtype, (), (0, 1)) if patches else load(address, starts)
+            before = term(FULL, node.dtype, (), Fill(0, 1)) if patches else load(address, starts)
             value = term(add, node.dtype, (before, value))
         kernel = FusedKernel(math.prod(part.shape), (Store(address, value, starts),))
         if patches is None:
@@ -225,7 +225,7 @@ class Lowering(Tasks):
         return whole
 
     def _reduction(self, node: Expr) -> View:
-        source, axes = self._views[node.operands[0]], node.params[0]
+        source, axes = self._views[node.operands[0]], node.params.axes
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
         result = fresh(kept, node.dtype, source.order)
         rows = result.broadcast(source.shape).walked(source.order)
@@ -235,7 +235,7 @@ class Lowering(Tasks):
                 math.prod(source.shape), (Store(Address(result.buffer, rows), value),), rows
             )
         )
-        remaining = [axis for axis in range(len(kept)) if node.params[1] or axis not in axes]
+        remaining = [axis for axis in range(len(kept)) if node.params.keep or axis not in axes]
         return View(result.buffer, node.shape, picked(result.strides, remaining))
 
     def _call(self, node: Expr) -> View:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.ir import HOST, INPUT, Expr, Graph, in_order
+from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, in_order
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
@@ -57,6 +57,8 @@ def stages(graph: Graph, can_compile: Callable[[Expr], bool]) -> list[Stage]:
             depth[operand] = max(depth.get(operand, 0), depth[node])
     levels: dict[int, list[Expr]] = {}
     for node in graph.nodes:
+        if node.primitive is OUTPUT:  # Only arrays pass between stages.
+            depth[node] = depth[node.operands[0]]
         levels.setdefault(depth[node], []).append(node)
     found: list[Stage] = []
     needed = set(graph.outputs)

@@ -77,10 +77,10 @@ def _simpler(node: Expr, target: Target) -> Expr:
     if primitive in (mul, div, CHAIN, CHAIN_DIV) and _is_one(last) and first.shape == node.shape:
         return first
     if primitive is power and last.primitive is FULL and first.shape == node.shape:
-        return _constant_power(node, first, last.params[0])
+        return _constant_power(node, first, last.params.value)
     if isinstance(primitive, Reduction) and first.size == node.size:
         return reshape(first, node.shape)
-    if primitive is UPDATE and not all(window.size for window in node.params[0]):
+    if primitive is UPDATE and not all(window.size for window in node.params.windows):
         return first
     if primitive is CAST and _is_widened(first) and first.operands[0].spec == node.spec:
         return first.operands[0]
@@ -101,7 +101,7 @@ def _is_widened(x: Expr) -> bool:
 
 
 def _is_one(x: Expr) -> bool:
-    return x.primitive is FULL and x.params[0] == 1
+    return x.primitive is FULL and x.params.value == 1
 
 
 def _constant_power(node: Expr, base: Expr, exponent: float) -> Expr:
@@ -113,7 +113,7 @@ def _constant_power(node: Expr, base: Expr, exponent: float) -> Expr:
 
 
 def _first_extreme(node: Expr) -> Expr:
-    (x,), (axis,) = node.operands, node.params
+    (x,), axis = node.operands, node.params.axis
     length = x.shape[axis]
     extreme = (reduce_max if node.primitive is argmax else reduce_min)(x, (axis,), keep=True)
     where_it_is = positions(x.shape, axis, x.device)

@@ -11,7 +11,7 @@ from typing import Any
 from ...cache import cached_property
 from ...dtypes import Floating
 from ..function import Engine, Function
-from ..ir import INPUT, ArraySpec, Expr, Graph, drop_marker, in_order, placeholder
+from ..ir import INPUT, OUTPUT, ArraySpec, Expr, Graph, Several, drop_marker, in_order, placeholder
 from ..primitives.casts import CAST, cast, copied
 from ..primitives.creation import full
 from ..primitives.indexing import added_into
@@ -25,7 +25,8 @@ def varying_with(graph: Graph, inputs: Iterable[Expr]) -> set[Expr]:
     """The nodes through which a gradient could reach `inputs`, and those inputs."""
     varying = set(inputs)
     for node in graph.nodes:
-        if node.primitive.vjp is not None and issubclass(node.dtype, Floating):
+        is_floating = issubclass(node.dtype, Floating) or isinstance(node, Several)
+        if node.primitive.vjp is not None and is_floating:
             operands = node.operands[1:] if node.primitive is CUSTOM_VJP else node.operands
             if not varying.isdisjoint(operands):
                 varying.add(node)
@@ -37,6 +38,7 @@ def reverse(
 ) -> Mapping[Expr, Expr]:
     """The gradient of each input that one reaches, from (output, its gradient) pairs."""
     grads: dict[Expr, Expr] = {}
+    parts: dict[Expr, list[Expr]] = {}
 
     def accumulate(target: Expr, grad: Expr) -> None:
         if target in grads:
@@ -47,10 +49,16 @@ def reverse(
     for output, seed in seeds:
         accumulate(output, seed)
     for node in reversed(graph.nodes):
-        if node not in grads:
+        if node.primitive is OUTPUT and node in grads:
+            whole = node.operands[0]
+            assert isinstance(whole, Several)
+            zeros = [full(0, spec) for spec in whole.specs]
+            parts.setdefault(whole, zeros)[node.params.position] = grads.pop(node)
+        if node not in grads and node not in parts:
             continue
         assert node.primitive.vjp is not None
-        found = node.primitive.vjp(grads.pop(node), node, *node.operands)
+        incoming = grads.pop(node) if node in grads else tuple(parts[node])
+        found = node.primitive.vjp(incoming, node, *node.operands)
         flowing = found if isinstance(found, tuple) else (found,)
         for operand, grad in zip(node.operands, flowing, strict=False):
             if grad is not None and operand in varying:
@@ -148,7 +156,7 @@ class VJP:
             if node.primitive is INPUT or not variable.isdisjoint(node.operands):
                 variable.add(node)
                 cheap = isinstance(node.primitive, Pointwise) or node.primitive is CAST
-                if not (node.primitive.view or (cheap and recomputes)):
+                if not (node.primitive.view or isinstance(node, Several) or (cheap and recomputes)):
                     worth_keeping.add(node)
         worth_keeping.difference_update(self._ends)
         used = in_order(self._grads, worth_keeping.union(self._ends))

@@ -5,12 +5,12 @@
     v  [batch, key heads, keys, values]
 
 Each gives several arrays, so its result is flat and holds them end to end, with axes `STORED`.
-Their one param is whether attention is causal. `composites.attention` differentiates them.
+`composites.attention` differentiates them.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ...backends import Backend
 from ...errors import DeviceError
@@ -20,6 +20,12 @@ from .views import permute, reshape
 
 STORED = (0, 2, 1, 3)
 """Heads lie inside positions, so merging them afterwards copies nothing."""
+
+
+class Masking(NamedTuple):
+    """The params of both."""
+
+    causal: bool
 
 
 def _only_compiled(backend: Backend, expr: Expr) -> NoReturn:
@@ -59,14 +65,14 @@ def attend(q: Expr, k: Expr, v: Expr, causal: bool) -> tuple[Expr, Expr]:
     """The result, and what `attend_gradient` needs. The arrays are in half precision."""
     shape = (*q.shape[:3], v.shape[3])
     size = math.prod(shape) + 2 * math.prod(statistics_shape(q.shape))
-    flat = Expr(ATTEND, (q, k, v), (causal,), (size,), q.dtype, q.device)
+    flat = Expr(ATTEND, (q, k, v), Masking(causal), (size,), q.dtype, q.device)
     return _unpacked(flat, [shape])[0], flat
 
 
 def attend_gradient(q: Expr, k: Expr, v: Expr, kept: Expr, grad: Expr, causal: bool) -> list[Expr]:
     """The gradients of q, k and v."""
     shape = (q.size + k.size + v.size,)
-    flat = Expr(ATTEND_GRADIENT, (q, k, v, kept, grad), (causal,), shape, q.dtype, q.device)
+    flat = Expr(ATTEND_GRADIENT, (q, k, v, kept, grad), Masking(causal), shape, q.dtype, q.device)
     if not is_interleaved(q.shape, k.shape, v.shape):
         return _unpacked(flat, [q.shape, k.shape, v.shape])
     batch, heads, length, width = q.shape

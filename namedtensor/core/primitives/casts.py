@@ -4,7 +4,7 @@ import operator
 
 from ...backends import Backend, backend_for, numpy_dtype
 from ...dtypes import HALVES, DType, Float32
-from ..ir import HOST, ArraySpec, Expr, Kernel, Primitive
+from ..ir import HOST, ArraySpec, Expr, Kernel, Primitive, batch_pointwise
 from .creation import FULL, full
 
 
@@ -21,10 +21,12 @@ def _transfer(backend: Backend, expr: Expr) -> Kernel:
     return source.download if target.device == "cpu" else target.upload
 
 
-CAST = Primitive("cast", _cast, lambda grad, out, x: cast(grad, x.dtype))
+CAST = Primitive("cast", _cast, lambda grad, out, x: cast(grad, x.dtype), batch_pointwise)
 """Also brings a Python number to a device; nothing else computes with one."""
 
-TRANSFER = Primitive("transfer", _transfer, lambda grad, out, x: transfer(grad, x.device))
+TRANSFER = Primitive(
+    "transfer", _transfer, lambda grad, out, x: transfer(grad, x.device), batch_pointwise
+)
 
 
 def cast(x: Expr, dtype: type[DType]) -> Expr:
@@ -48,7 +50,7 @@ def convert(x: Expr, dtype: type[DType], device: str) -> Expr:
     # A number meets half precision unrounded, as it does in PyTorch.
     spec = ArraySpec((), Float32 if dtype in HALVES else dtype, device)
     return narrow(
-        full(x.params[0], spec) if x.primitive is FULL else Expr(CAST, (x,), (), *spec), dtype
+        full(x.params.value, spec) if x.primitive is FULL else Expr(CAST, (x,), (), *spec), dtype
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backends import Array, Backend
 from ...dtypes import Floating
-from ..ir import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Operand, Primitive, Shape
 from .casts import narrow, widen
 
 Labels: TypeAlias = tuple[int, ...]
@@ -153,11 +153,24 @@ def _vjp(grad: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
     return contract(grad, result, y, b, a), contract(x, a, grad, result, b)
 
 
-CONTRACT = Primitive("contract", _contract, _vjp)
-"""params: a label for each axis of the two operands and of the result, as in einsum.
+def _batch(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    (a, b), (left, right, out) = operands, node.params
+    left, right = ("n",) * a.stacked + left, ("n",) * b.stacked + right
+    return contract(a.expr, left, b.expr, right, ("n", *out))
 
-Each label is in at least two of the three, and axes with one label have one size.
-"""
+
+class Subscripts(NamedTuple):
+    """The params of `CONTRACT`: a label for each axis, as in einsum.
+
+    Each label is in at least two of the three, and axes with one label have one size.
+    """
+
+    left: Labels
+    right: Labels
+    out: Labels
+
+
+CONTRACT = Primitive("contract", _contract, _vjp, _batch)
 
 
 def contract(
@@ -171,7 +184,7 @@ def contract(
     assert a.dtype is b.dtype, (a, b)
     sizes = dict(zip((*a_labels, *b_labels), a.shape + b.shape, strict=True))
     number = {label: i for i, label in enumerate(sizes)}
-    params = tuple(tuple(number[x] for x in xs) for xs in (a_labels, b_labels, out_labels))
+    params = Subscripts(*(tuple(number[x] for x in xs) for xs in (a_labels, b_labels, out_labels)))
     dtype, shape = a.dtype, tuple(sizes[label] for label in out_labels)
     if a.device == "cpu" and issubclass(dtype, Floating):
         a, b = widen(a), widen(b)

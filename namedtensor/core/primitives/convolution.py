@@ -16,14 +16,15 @@ Its params are a `Geometry`. That axis order is only logical: these kernels stor
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import HALVES
-from ..ir import Expr, Kernel, Primitive, Shape
+from ..ir import BatchRule, Expr, Kernel, Operand, Primitive, Shape
 from .casts import narrow, widen
 from .indexing import Window
+from .views import reshape
 
 
 class Geometry(NamedTuple):
@@ -145,12 +146,26 @@ def _kernel(
         dtype = numpy_dtype(expr.dtype)
         if not all(array.size for array in arrays):
             return lambda a, b: backend.xp.zeros(expr.shape, dtype)
-        lowering = _Lowering(backend, Geometry(*expr.params), arrays[0].shape, arrays[1].shape)
+        lowering = _Lowering(backend, expr.params, arrays[0].shape, arrays[1].shape)
         if expr.dtype in HALVES:
             return lambda a, b: method(lowering, a.astype("f4"), b.astype("f4")).astype(dtype)
         return lambda a, b: method(lowering, a, b)
 
     return build
+
+
+def _batch(images: int) -> BatchRule:
+    """With shared weights, the examples are just more images."""
+
+    def rule(node: Expr, operands: Sequence[Operand], n: int) -> Expr | None:
+        if operands[1 - images].stacked:
+            return None
+        arrays, count = [x.expr for x in operands], n * node.shape[0]
+        arrays[images] = reshape(arrays[images], (count, *node.operands[images].shape[1:]))
+        spec = node.spec._replace(shape=(count, *node.shape[1:]))
+        return reshape(Expr(node.primitive, tuple(arrays), node.params, *spec), (n, *node.shape))
+
+    return rule
 
 
 CONVOLVE = Primitive(
@@ -160,6 +175,7 @@ CONVOLVE = Primitive(
         _applied(IMAGE_GRADIENT, weight, grad, out.params, image.shape),
         _applied(WEIGHT_GRADIENT, image, grad, out.params, weight.shape),
     ),
+    _batch(images=0),
 )
 """operands: the image and the weight. It gives the result."""
 
@@ -170,6 +186,7 @@ IMAGE_GRADIENT: Primitive = Primitive(
         _applied(WEIGHT_GRADIENT, grad, result, out.params, weight.shape),
         convolve(grad, weight, out.params),
     ),
+    _batch(images=1),
 )
 """operands: the weight and the result's gradient. It is also the transposed convolution."""
 

@@ -3,17 +3,17 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Floating, Int64
-from ..ir import ArraySpec, Expr, Kernel, Primitive, Shape
+from ..ir import ArraySpec, Cost, Expr, Kernel, Primitive, Shape
 
 
 def _full(backend: Backend, expr: Expr) -> Kernel:
-    value, dtype = expr.params[0], numpy_dtype(expr.dtype)
+    value, dtype = expr.params.value, numpy_dtype(expr.dtype)
     if is_zero(expr):
         return functools.partial(backend.xp.zeros, expr.shape, dtype)
     return functools.partial(backend.xp.full, expr.shape, value, dtype)
@@ -23,17 +23,23 @@ def _iota(backend: Backend, expr: Expr) -> Kernel:
     return lambda: backend.xp.arange(expr.size, dtype=numpy_dtype(expr.dtype)).reshape(expr.shape)
 
 
-FULL = Primitive("full", _full)
-"""params: the value, and its sign, which keeps 0.0 and -0.0 apart."""
+class Fill(NamedTuple):
+    """The params of `FULL`. The sign keeps 0.0 and -0.0 apart."""
 
-IOTA = Primitive("iota", _iota)
+    value: float
+    sign: float
+
+
+FULL = Primitive("full", _full, cost=Cost(fused=0), exact=True)
+
+IOTA = Primitive("iota", _iota, exact=True)
 """Each element is its own row-major position."""
 
 
 def full(value: float, spec: ArraySpec) -> Expr:
     """An array of one value."""
     kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
-    return Expr(FULL, (), (kind(value), math.copysign(1, value)), *spec)
+    return Expr(FULL, (), Fill(kind(value), math.copysign(1, value)), *spec)
 
 
 def constant(value: float, like: Expr) -> Expr:
@@ -43,7 +49,7 @@ def constant(value: float, like: Expr) -> Expr:
 
 def is_zero(expr: Expr) -> bool:
     """Whether `expr` is a constant array of positive zeros."""
-    return expr.primitive is FULL and expr.params == (0, 1)
+    return expr.primitive is FULL and expr.params == Fill(0, 1)
 
 
 def iota(shape: Shape, device: str, dtype: type[DType] = Int64) -> Expr:
@@ -57,7 +63,7 @@ def positions(shape: Shape, axis: int, device: str) -> Expr:
 
 
 def _sample(backend: Backend, expr: Expr) -> Kernel:
-    (sampler,), dtype = expr.params, numpy_dtype(expr.dtype)
+    sampler, dtype = expr.params.sampler, numpy_dtype(expr.dtype)
 
     def run(key: Array, *parameters: Array) -> Array:
         source = np.random.default_rng(key.item())
@@ -67,8 +73,14 @@ def _sample(backend: Backend, expr: Expr) -> Kernel:
     return run
 
 
+class Sampling(NamedTuple):
+    """The params of `SAMPLE`."""
+
+    sampler: Callable[..., object]
+
+
 SAMPLE = Primitive("sample", _sample)
-"""operands: a key and parameters, all of rank 0. params: the sampler.
+"""operands: a key and parameters, all of rank 0.
 
 It draws on the host, so every device gives the same numbers, and a CUDA graph cannot hold it.
 """
@@ -78,4 +90,4 @@ def sampled(
     sampler: Callable[..., object], key: Expr, parameters: Sequence[Expr], spec: ArraySpec
 ) -> Expr:
     """What `sampler(generator, *parameters, shape)` gives for a NumPy generator seeded by `key`."""
-    return Expr(SAMPLE, (key, *parameters), (sampler,), *spec)
+    return Expr(SAMPLE, (key, *parameters), Sampling(sampler), *spec)

@@ -7,10 +7,11 @@ import numpy as np
 
 from ...backends import Array, Backend
 from ...dtypes import Int64
-from ..ir import ArraySpec, Expr, Kernel, Primitive
+from ..ir import ArraySpec, Cost, Expr, Kernel, Operand, Primitive
 from .casts import narrow, widen
 from .creation import full, iota, is_zero
 from .pointwise import broadcast_shape, equal, where
+from .reductions import Along
 from .views import PERMUTE, inverse, permute, reshape
 
 
@@ -24,6 +25,19 @@ class Window(NamedTuple):
     start: int | Expr | None
     size: int
     step: int = 1
+
+
+class Windows(NamedTuple):
+    """The params of `SLICE` and `UPDATE`: a window for each axis, and whether a write adds."""
+
+    windows: tuple[Window, ...]
+    add: bool = False
+
+
+class Scattering(NamedTuple):
+    """The params of `SCATTER`: whether it adds to the base, or writes over it."""
+
+    add: bool
 
 
 def _slice(start: int, size: int, step: int) -> slice:
@@ -52,7 +66,7 @@ def _key_maker(windows: Sequence[Window]) -> Callable[[Sequence[int]], tuple[obj
 
 
 def _read(backend: Backend, expr: Expr) -> Kernel:
-    key = _key_maker(expr.params)
+    key = _key_maker(expr.params.windows)
     return lambda x, *starts: x[key(starts)]
 
 
@@ -72,22 +86,28 @@ def _write(backend: Backend, expr: Expr) -> Kernel:
 
 
 def _read_vjp(grad: Expr, out: Expr, x: Expr, *starts: Expr) -> Expr:
-    return Expr(UPDATE, (full(0, x.spec), grad, *starts), (out.params, True), *x.spec)
+    return Expr(UPDATE, (full(0, x.spec), grad, *starts), out.params._replace(add=True), *x.spec)
 
 
 def _write_vjp(grad: Expr, out: Expr, _: Expr, values: Expr, *starts: Expr) -> tuple[Expr, Expr]:
     windows, add = out.params
     shape = tuple(window.size for window in windows)
-    part = Expr(SLICE, (grad, *starts), windows, shape, grad.dtype, grad.device)
+    part = Expr(SLICE, (grad, *starts), Windows(windows), shape, grad.dtype, grad.device)
     zero = full(0, ArraySpec((), grad.dtype, grad.device))
     return grad if add else out.with_operands((grad, zero, *starts)), part
 
 
-SLICE = Primitive("slice", _read, _read_vjp, view=True)
-"""operands: the array, then the starts that are inputs. params: a window for each axis."""
+def _batch_window(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    arrays = [operands[0].spread(n), *(x.aligned(node.rank) for x in operands[1:])]
+    windows = (Window(0, n), *node.params.windows)
+    return node.batched(n, arrays, node.params._replace(windows=windows))
 
-UPDATE = Primitive("update", _write, _write_vjp, in_place=True)
-"""operands: the base, values that broadcast to the window, starts. params: windows, add."""
+
+SLICE = Primitive("slice", _read, _read_vjp, _batch_window, view=True)
+"""operands: the array, then the starts that are inputs."""
+
+UPDATE = Primitive("update", _write, _write_vjp, _batch_window, exact=True, in_place=True)
+"""operands: the base, values that broadcast to the window, then the starts that are inputs."""
 
 
 def _spelt_out(x: Expr, windows: Mapping[int, Window]) -> tuple[tuple[Window, ...], list[Expr]]:
@@ -101,14 +121,15 @@ def window(x: Expr, windows: Mapping[int, Window]) -> Expr:
     params, starts = _spelt_out(x, windows)
     if params == _spelt_out(x, {})[0]:
         return x
-    return Expr(SLICE, (x, *starts), params, tuple(w.size for w in params), x.dtype, x.device)
+    shape = tuple(w.size for w in params)
+    return Expr(SLICE, (x, *starts), Windows(params), shape, x.dtype, x.device)
 
 
 def update(base: Expr, windows: Mapping[int, Window], values: Expr, add: bool = False) -> Expr:
     """`base` with `values` written to a window, or added to it."""
     assert base.dtype is values.dtype, (base, values)
     params, starts = _spelt_out(base, windows)
-    return Expr(UPDATE, (base, values, *starts), (params, add), *base.spec)
+    return Expr(UPDATE, (base, values, *starts), Windows(params, add), *base.spec)
 
 
 def _gather(backend: Backend, expr: Expr) -> Kernel:
@@ -129,7 +150,7 @@ def _pick(x: Array, *indices: Array) -> Array:
 
 def _scatter(backend: Backend, expr: Expr) -> Kernel:
     def run(base: Array, values: Array, *indices: Array) -> Array:
-        backend.scatter(base, indices, values, *expr.params)
+        backend.scatter(base, indices, values, expr.params.add)
         return base
 
     return run
@@ -139,7 +160,7 @@ def _scatter_vjp(
     grad: Expr, out: Expr, base: Expr, values: Expr, *indices: Expr
 ) -> tuple[Expr, Expr]:
     picked = gather(grad, indices)
-    if out.params[0]:
+    if out.params.add:
         return grad, picked
     # Of the values written to one place, only the last reaches the result.
     turn = iota(broadcast_shape(*indices), grad.device)
@@ -150,15 +171,37 @@ def _scatter_vjp(
     return scatter(grad, indices, zero), where(last, picked, 0)
 
 
+def _with_example(node: Expr, indices: Sequence[Operand], n: int) -> list[Expr]:
+    """The indices of a batched node, after one that picks each example's own array."""
+    rank = len(broadcast_shape(*node.operands[-len(indices) :]))
+    return [iota((n, *[1] * rank), node.device), *(index.aligned(rank) for index in indices)]
+
+
+def _batch_gather(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    table, picks = operands[0], _with_example(node, operands[1:], n)
+    return node.batched(n, [table.expr, *(picks if table.stacked else picks[1:])])
+
+
+def _batch_scatter(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    (base, values, *indices), picks = operands, _with_example(node, operands[2:], n)
+    written = values.aligned(picks[0].rank - 1 + node.rank - len(indices))
+    return node.batched(n, [base.spread(n), written, *picks])
+
+
 GATHER = Primitive(
     "gather",
     _gather,
     lambda grad, out, x, *indices: scatter(full(0, x.spec), indices, grad, add=True),
+    _batch_gather,
+    cost=Cost(calls=2),
+    exact=True,
 )
 """operands: the array, then an Int64 index for each leading axis. It is NumPy's `x[i, j]`."""
 
-SCATTER = Primitive("scatter", _scatter, _scatter_vjp, in_place=True)
-"""operands: the base, values that broadcast to what `gather` would give, indices. params: add."""
+SCATTER = Primitive(
+    "scatter", _scatter, _scatter_vjp, _batch_scatter, cost=Cost(calls=8), exact=True, in_place=True
+)
+"""operands: the base, values that broadcast to what `gather` would give, then indices."""
 
 
 def gather(x: Expr, indices: Sequence[Expr]) -> Expr:
@@ -175,7 +218,7 @@ def scatter(base: Expr, indices: Sequence[Expr], values: Expr, add: bool = False
     if add:
         base = full(0, widen(base).spec) if is_zero(base) else widen(base)
         values = widen(values)
-    return narrow(Expr(SCATTER, (base, values, *indices), (add,), *base.spec), dtype)
+    return narrow(Expr(SCATTER, (base, values, *indices), Scattering(add), *base.spec), dtype)
 
 
 def added_into(running: Expr, sparse: Expr) -> Expr | None:
@@ -184,15 +227,15 @@ def added_into(running: Expr, sparse: Expr) -> Expr | None:
     This is what makes the gradient of indexing each row in a loop cost one row each.
     """
     if sparse.primitive is PERMUTE:
-        inner = added_into(permute(running, inverse(sparse.params)), sparse.operands[0])
-        return None if inner is None else permute(inner, sparse.params)
-    if sparse.primitive.in_place and sparse.params[-1] and is_zero(sparse.operands[0]):
+        inner = added_into(permute(running, inverse(sparse.params.axes)), sparse.operands[0])
+        return None if inner is None else permute(inner, sparse.params.axes)
+    if sparse.primitive.in_place and sparse.params.add and is_zero(sparse.operands[0]):
         return sparse.with_operands((running, *sparse.operands[1:]))
     return None
 
 
 def _roll(backend: Backend, expr: Expr) -> Kernel:
-    (axis,), xp = expr.params, backend.xp
+    axis, xp = expr.params.axis, backend.xp
     size = expr.shape[axis]
 
     def by_copying(x: Array, shift: Array) -> Array:
@@ -207,10 +250,17 @@ def _roll(backend: Backend, expr: Expr) -> Kernel:
     return by_copying if expr.device == "cpu" else without_reading
 
 
-ROLL = Primitive("roll", _roll, lambda grad, out, x, shift: roll(grad, out.params[0], -shift))
-"""operands: the array, and an Int64 shift of rank 0. params: the axis."""
+def _batch_roll(node: Expr, operands: Sequence[Operand], n: int) -> Expr | None:
+    x, shift = operands
+    return None if shift.stacked else roll(x.expr, node.params.axis + 1, shift.expr)
+
+
+ROLL = Primitive(
+    "roll", _roll, lambda grad, out, x, shift: roll(grad, out.params.axis, -shift), _batch_roll
+)
+"""operands: the array, and an Int64 shift of rank 0. params: `Along`."""
 
 
 def roll(x: Expr, axis: int, shift: Expr) -> Expr:
     """`x` moved `shift` places on along `axis`, wrapping round. A gather is four times slower."""
-    return Expr(ROLL, (x, shift), (axis,), *x.spec) if x.size else x
+    return Expr(ROLL, (x, shift), Along(axis), *x.spec) if x.size else x

@@ -2,36 +2,18 @@
 
 import functools
 import math
-import operator
+import operator as op
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, Int64
-from ..ir import Expr, Kernel, Primitive, Shape
+from ..ir import Cost, Expr, Kernel, Primitive, Shape, batch_pointwise
 from .casts import cast, narrow, widen
 from .creation import FULL, constant, full, is_zero
 from .views import custom_vjp
-
-_OPERATORS: dict[str, Kernel] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "chain": lambda grad, slope: _absorbed_scalar(grad, grad * slope),
-    "chain_div": lambda grad, run: _absorbed_scalar(grad, grad / run),
-    "neg": operator.neg,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "shift_right": operator.rshift,
-}
 
 _broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
 
@@ -40,6 +22,10 @@ def broadcast_shape(*operands: Expr) -> Shape:
     """The shape that the operands broadcast to."""
     shapes = {operand.shape for operand in operands if operand.shape}
     return _broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop() if shapes else ()
+
+
+def _shared(name: str) -> Callable[[Backend, Expr], Kernel]:
+    return lambda backend, expr: getattr(backend.xp, name)
 
 
 class Pointwise(Primitive):
@@ -54,15 +40,14 @@ class Pointwise(Primitive):
         kernel: str | Callable[[Backend, Expr], Kernel],
         vjp: Callable[..., Any] | None = None,
         *,
+        operator: Kernel | None = None,
         compares: bool = False,
+        **facts: Any,
     ) -> None:
-        shared = kernel
-        if isinstance(shared, str):
-            super().__init__(name, lambda backend, expr: getattr(backend.xp, shared), vjp)
-        else:
-            super().__init__(name, shared, vjp)
+        build = _shared(kernel) if isinstance(kernel, str) else kernel
+        super().__init__(name, build, vjp, batch_pointwise, **facts)
         self.compares = compares
-        self.operator = _OPERATORS.get(name)
+        self.operator = operator
         """The same as `kernel`, for NumPy's scalars."""
 
     def __call__(self, *operands: Expr | float) -> Expr:
@@ -122,8 +107,18 @@ CHAIN = Pointwise(
     "chain",
     _absorbing("multiply"),
     lambda grad, out, inner, slope: (chain(grad, slope), _absorbed_by_either(inner, grad)),
+    operator=lambda grad, slope: _absorbed_scalar(grad, grad * slope),
+    cost=Cost(calls=2),
+    exact=True,
 )
-CHAIN_DIV = Pointwise("chain_div", _absorbing("true_divide"), _chain_div_vjp)
+CHAIN_DIV = Pointwise(
+    "chain_div",
+    _absorbing("true_divide"),
+    _chain_div_vjp,
+    operator=lambda grad, run: _absorbed_scalar(grad, grad / run),
+    cost=Cost(3, calls=2),
+    exact=True,
+)
 
 
 def chain(grad: Expr, slope: Expr) -> Expr:
@@ -142,7 +137,7 @@ def chain_div(grad: Expr, run: Expr) -> Expr:
 
 def _is_ordinary(x: Expr) -> bool:
     """Whether it is a constant that no floating dtype rounds to 0 or infinity in arithmetic."""
-    return x.primitive is FULL and 2.0**-126 < abs(x.params[0]) < 2.0**127
+    return x.primitive is FULL and 2.0**-126 < abs(x.params.value) < 2.0**127
 
 
 def _flat(grad: Expr, out: Expr, *operands: Expr) -> tuple[Expr, ...]:
@@ -190,50 +185,94 @@ def _from_math(function: Callable[[float], float]) -> Callable[[Backend, Expr], 
     return lambda backend, expr: functools.partial(run, backend)
 
 
-add = Pointwise("add", "add", lambda grad, out, a, b: (grad, grad))
-sub = Pointwise("sub", "subtract", lambda grad, out, a, b: (grad, -grad))
+# Of two zeros, generated code takes the second, and so does NumPy on some processors.
+_TIES_AGREE = bool(np.signbit(np.maximum([0.0], [-0.0])[0]))
+
+add = Pointwise("add", "add", lambda grad, out, a, b: (grad, grad), operator=op.add, exact=True)
+sub = Pointwise(
+    "sub", "subtract", lambda grad, out, a, b: (grad, -grad), operator=op.sub, exact=True
+)
 mul: Pointwise = Pointwise(
-    "mul", "multiply", lambda grad, out, a, b: (chain(grad, b), chain(grad, a))
+    "mul",
+    "multiply",
+    lambda grad, out, a, b: (chain(grad, b), chain(grad, a)),
+    operator=op.mul,
+    exact=True,
 )
-div: Pointwise = Pointwise("div", "true_divide", _div_vjp)
-power = Pointwise("power", "power", _power_vjp)
-floor_div = Pointwise("floor_div", "floor_divide", _flat)
+div: Pointwise = Pointwise(
+    "div", "true_divide", _div_vjp, operator=op.truediv, cost=Cost(3), exact=True
+)
+power = Pointwise("power", "power", _power_vjp, cost=Cost(60))
+floor_div = Pointwise("floor_div", "floor_divide", _flat, cost=Cost(30))
 remainder = Pointwise(
-    "remainder", "remainder", lambda grad, out, a, b: (grad, -chain(grad, floor_div(a, b)))
+    "remainder",
+    "remainder",
+    lambda grad, out, a, b: (grad, -chain(grad, floor_div(a, b))),
+    cost=Cost(30),
 )
-fmod = Pointwise("fmod", "fmod", lambda grad, out, a, b: (grad, -chain(grad, rint((a - out) / b))))
-maximum: Pointwise = Pointwise("maximum", "maximum", _split_on_ties)
-minimum = Pointwise("minimum", "minimum", _split_on_ties)
+fmod = Pointwise(
+    "fmod", "fmod", lambda grad, out, a, b: (grad, -chain(grad, rint((a - out) / b))), cost=Cost(30)
+)
+maximum: Pointwise = Pointwise(
+    "maximum", "maximum", _split_on_ties, cost=Cost(numpy=4), exact=_TIES_AGREE
+)
+minimum = Pointwise("minimum", "minimum", _split_on_ties, cost=Cost(numpy=4), exact=_TIES_AGREE)
 
-neg = Pointwise("neg", "negative", lambda grad, out, x: -grad)
-absolute = Pointwise("abs", "absolute", lambda grad, out, x: chain(grad, sign(x)))
-sign: Pointwise = Pointwise("sign", "sign", _flat)
-floor = Pointwise("floor", "floor", _flat)
-ceil = Pointwise("ceil", "ceil", _flat)
-rint: Pointwise = Pointwise("rint", "rint", _flat)
+neg = Pointwise("neg", "negative", lambda grad, out, x: -grad, operator=op.neg, exact=True)
+absolute = Pointwise("abs", "absolute", lambda grad, out, x: chain(grad, sign(x)), exact=True)
+sign: Pointwise = Pointwise("sign", "sign", _flat, exact=True)
+floor = Pointwise("floor", "floor", _flat, exact=True)
+ceil = Pointwise("ceil", "ceil", _flat, exact=True)
+rint: Pointwise = Pointwise("rint", "rint", _flat, exact=True)
 
-sqrt = Pointwise("sqrt", "sqrt", lambda grad, out, x: chain_div(grad * 0.5, out))
-exp = Pointwise("exp", "exp", lambda grad, out, x: chain(grad, out))
-expm1 = Pointwise("expm1", "expm1", lambda grad, out, x: chain(grad, exp(x)))
-log = Pointwise("log", "log", lambda grad, out, x: chain_div(grad, x))
-log1p = Pointwise("log1p", "log1p", lambda grad, out, x: chain_div(grad, x + 1))
-sin: Pointwise = Pointwise("sin", "sin", lambda grad, out, x: chain(grad, cos(x)))
-cos: Pointwise = Pointwise("cos", "cos", lambda grad, out, x: -chain(grad, sin(x)))
-tan = Pointwise("tan", "tan", lambda grad, out, x: chain(grad, 1 + out * out))
-tanh: Pointwise = Pointwise("tanh", "tanh", lambda grad, out, x: chain(grad, _tanh_slope(x)))
-erf = Pointwise("erf", _from_math(math.erf), lambda grad, out, x: chain(grad, _erf_slope(x)))
-erfc = Pointwise("erfc", _from_math(math.erfc), lambda grad, out, x: -chain(grad, _erf_slope(x)))
+sqrt = Pointwise(
+    "sqrt", "sqrt", lambda grad, out, x: chain_div(grad * 0.5, out), cost=Cost(4), exact=True
+)
+exp = Pointwise("exp", "exp", lambda grad, out, x: chain(grad, out), cost=Cost(16, 4))
+expm1 = Pointwise("expm1", "expm1", lambda grad, out, x: chain(grad, exp(x)), cost=Cost(16, 8))
+log = Pointwise("log", "log", lambda grad, out, x: chain_div(grad, x), cost=Cost(16, 4))
+log1p = Pointwise("log1p", "log1p", lambda grad, out, x: chain_div(grad, x + 1), cost=Cost(16, 8))
+sin: Pointwise = Pointwise("sin", "sin", lambda grad, out, x: chain(grad, cos(x)), cost=Cost(40))
+cos: Pointwise = Pointwise("cos", "cos", lambda grad, out, x: -chain(grad, sin(x)), cost=Cost(40))
+tan = Pointwise("tan", "tan", lambda grad, out, x: chain(grad, 1 + out * out), cost=Cost(40))
+tanh: Pointwise = Pointwise(
+    "tanh", "tanh", lambda grad, out, x: chain(grad, _tanh_slope(x)), cost=Cost(16, 8)
+)
+erf = Pointwise(
+    "erf", _from_math(math.erf), lambda grad, out, x: chain(grad, _erf_slope(x)), cost=Cost(16, 256)
+)
+erfc = Pointwise(
+    "erfc",
+    _from_math(math.erfc),
+    lambda grad, out, x: -chain(grad, _erf_slope(x)),
+    cost=Cost(24, 256),
+)
 
-equal = Pointwise("equal", "equal", compares=True)
-not_equal = Pointwise("not_equal", "not_equal", compares=True)
-less = Pointwise("less", "less", compares=True)
-less_equal = Pointwise("less_equal", "less_equal", compares=True)
+equal = Pointwise("equal", "equal", compares=True, operator=op.eq, exact=True)
+not_equal = Pointwise("not_equal", "not_equal", compares=True, operator=op.ne, exact=True)
+less = Pointwise("less", "less", compares=True, operator=op.lt, exact=True)
+less_equal = Pointwise("less_equal", "less_equal", compares=True, operator=op.le, exact=True)
 
-bit_and = Pointwise("and", "bitwise_and")
-bit_or = Pointwise("or", "bitwise_or")
-bit_xor = Pointwise("xor", "bitwise_xor")
-invert = Pointwise("invert", "invert")
-shift_right = Pointwise("shift_right", "right_shift")
+bit_and = Pointwise("and", "bitwise_and", operator=op.and_, exact=True)
+bit_or = Pointwise("or", "bitwise_or", operator=op.or_, exact=True)
+bit_xor = Pointwise("xor", "bitwise_xor", operator=op.xor, exact=True)
+invert = Pointwise("invert", "invert", exact=True)
+shift_right = Pointwise("shift_right", "right_shift", operator=op.rshift, exact=True)
+
+
+def _method(primitive: Pointwise, order: int = 1) -> Any:
+    return lambda *operands: primitive(*operands[::order])
+
+
+Expr.__neg__, Expr.__invert__, Expr.__abs__ = map(_method, (neg, invert, absolute))
+Expr.__add__, Expr.__radd__ = _method(add), _method(add, -1)
+Expr.__sub__, Expr.__rsub__ = _method(sub), _method(sub, -1)
+Expr.__mul__, Expr.__rmul__ = _method(mul), _method(mul, -1)
+Expr.__truediv__, Expr.__rtruediv__ = _method(div), _method(div, -1)
+Expr.__lt__, Expr.__gt__ = _method(less), _method(less, -1)
+Expr.__le__, Expr.__ge__ = _method(less_equal), _method(less_equal, -1)
+Expr.__and__, Expr.__or__, Expr.__xor__ = map(_method, (bit_and, bit_or, bit_xor))
+Expr.__rshift__ = _method(shift_right)
 
 
 def _where(backend: Backend, expr: Expr) -> Kernel:
@@ -249,6 +288,8 @@ WHERE = Pointwise(
     "where",
     _where,
     lambda grad, out, mask, a, b: (None, where(mask, grad, 0), where(~mask, grad, 0)),
+    cost=Cost(numpy=8, calls=2),
+    exact=True,
 )
 
 
@@ -274,9 +315,16 @@ def _bounds_check(backend: Backend, expr: Expr) -> Kernel:
     return check
 
 
-BOUNDS_CHECK = Pointwise("bounds_check", _bounds_check)
-"""params: limit, error class, message. Gives its Int64 operand back, or raises."""
-BOUNDS_CHECK.view = True
+class Bounds(NamedTuple):
+    """The params of `BOUNDS_CHECK`: what it raises for an index outside `range(limit)`."""
+
+    limit: int
+    error: type[Exception]
+    message: str
+
+
+BOUNDS_CHECK = Pointwise("bounds_check", _bounds_check, cost=Cost(calls=4), view=True)
+"""Gives its Int64 operand back, or raises."""
 
 
 def bounds_checked(
@@ -284,7 +332,7 @@ def bounds_checked(
 ) -> Expr:
     """`index` as Int64, raising unless all of it is in `range(limit)`. `{}` shows the offender."""
     operand = cast(index, Int64)
-    return Expr(BOUNDS_CHECK, (operand,), (limit, error, message), index.shape, Int64, index.device)
+    return Expr(BOUNDS_CHECK, (operand,), Bounds(limit, error, message), *operand.spec)
 
 
 def refuse(x: Expr, bad: Expr, message: str, error: type[Exception]) -> Expr:

@@ -2,18 +2,44 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64
-from ..ir import Expr, Kernel, Primitive, Shape
+from ..ir import Cost, Expr, Kernel, Operand, Primitive, Shape
 from .casts import cast, narrow, widen
 from .pointwise import equal, not_equal, where
 from .views import expand, reshape
 
 _LONGEST_PLAIN_SUM = 4096
+
+
+class Over(NamedTuple):
+    """The params of a `Reduction`: the sorted axes, and whether they stay with size 1."""
+
+    axes: Shape
+    keep: bool
+
+
+class Along(NamedTuple):
+    """The params of a primitive that works along one axis, from its start or from its end."""
+
+    axis: int
+    backwards: bool = False
+
+
+def batch_along(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    """The batching rule of a primitive that takes one operand and `Along`."""
+    axis = node.params.axis % node.operands[0].rank
+    return node.batched(n, [operands[0].expr], node.params._replace(axis=axis + 1))
+
+
+def _batch_over(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    axes = tuple(axis + 1 for axis in node.params.axes)
+    return node.batched(n, [operands[0].expr], node.params._replace(axes=axes))
 
 
 def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) -> Kernel:
@@ -28,7 +54,7 @@ def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) ->
 
 
 class Reduction(Primitive):
-    """params: the sorted axes, and whether they stay with size 1. The dtype does not change."""
+    """Combines the elements `Over` some axes. The dtype does not change."""
 
     def __init__(self, name: str, vjp: Callable[..., Expr] | None = None) -> None:
         def kernel(backend: Backend, expr: Expr) -> Kernel:
@@ -41,11 +67,11 @@ class Reduction(Primitive):
 
         def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
             assert vjp is not None
-            axes = out.params[0]
+            axes = out.params.axes
             kept = reduced_shape(x.shape, axes, keep=True)
             return vjp(reshape(grad, kept), reshape(out, kept), x, axes)
 
-        super().__init__(name, kernel, vjp and with_axes_kept)
+        super().__init__(name, kernel, vjp and with_axes_kept, _batch_over, cost=Cost(calls=2))
 
     def __call__(self, x: Expr, axes: Iterable[int], keep: bool = False) -> Expr:
         """Reduce over `axes`. Half precision is accumulated in Float32."""
@@ -53,7 +79,7 @@ class Reduction(Primitive):
         if not axes:
             return x
         wide, shape = widen(x), reduced_shape(x.shape, axes, keep)
-        return narrow(Expr(self, (wide,), (axes, keep), shape, wide.dtype, x.device), x.dtype)
+        return narrow(Expr(self, (wide,), Over(axes, keep), shape, wide.dtype, x.device), x.dtype)
 
 
 def reduced_shape(shape: Shape, axes: Shape, keep: bool) -> Shape:
@@ -93,15 +119,18 @@ def sum_to(x: Expr, shape: Shape) -> Expr:
 
 
 class ArgReduction(Primitive):
-    """params: the axis, which is dropped. The first of tied elements wins, and NaN beats all."""
+    """Finds a position `Along` an axis. The first of tied elements wins, and NaN beats all."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, lambda backend, expr: operator.methodcaller(name, *expr.params))
+        def kernel(backend: Backend, expr: Expr) -> Kernel:
+            return operator.methodcaller(name, expr.params.axis)
+
+        super().__init__(name, kernel, None, batch_along, exact=True)
 
     def __call__(self, x: Expr, axis: int) -> Expr:
         """The position of the extreme element along `axis`."""
         shape = reduced_shape(x.shape, (axis,), keep=False)
-        return Expr(self, (widen(x),), (axis,), shape, Int64, x.device)
+        return Expr(self, (widen(x),), Along(axis), shape, Int64, x.device)
 
 
 argmax = ArgReduction("argmax")
@@ -114,7 +143,7 @@ _LONGEST_FLOAT32_SUM = 1024
 
 def carried_in(running_sum: Expr) -> type[DType]:
     """The dtype in which a running sum is kept as it goes."""
-    is_long = running_sum.shape[running_sum.params[0]] > _LONGEST_FLOAT32_SUM
+    is_long = running_sum.shape[running_sum.params.axis] > _LONGEST_FLOAT32_SUM
     return Float64 if running_sum.dtype is Float32 and is_long else running_sum.dtype
 
 
@@ -129,12 +158,16 @@ def _cumsum(backend: Backend, expr: Expr) -> Kernel:
 
 
 CUMSUM = Primitive(
-    "cumsum", _cumsum, lambda grad, out, x: cumsum(grad, out.params[0], not out.params[1])
+    "cumsum",
+    _cumsum,
+    lambda grad, out, x: cumsum(grad, out.params.axis, not out.params.backwards),
+    batch_along,
+    exact=True,
 )
-"""params: the axis, and whether the sum runs backwards."""
+"""params: `Along`. It is exact because the sum goes in a fixed order."""
 
 
 def cumsum(x: Expr, axis: int, backwards: bool = False) -> Expr:
     """The running sum along `axis`, from its start or from its end."""
     wide = widen(x)
-    return narrow(Expr(CUMSUM, (wide,), (axis, backwards), *wide.spec), x.dtype)
+    return narrow(Expr(CUMSUM, (wide,), Along(axis, backwards), *wide.spec), x.dtype)

@@ -10,6 +10,7 @@ from ..ir import Expr, Kernel, Primitive
 from .casts import narrow, widen
 from .creation import full, positions
 from .indexing import scatter
+from .reductions import Along, batch_along
 
 # Below this many elements, the way to a quicker sort costs more than it saves.
 _FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048
@@ -70,14 +71,14 @@ def _argsort(backend: Backend, expr: Expr) -> Kernel:
     return run
 
 
-ARGSORT = Primitive("argsort", _argsort)
-"""params: the axis, and whether the order descends. The result may stop short along the axis."""
+ARGSORT = Primitive("argsort", _argsort, None, batch_along)
+"""params: `Along`, backwards if the order descends. The result may stop short along the axis."""
 
 
 def argsort(x: Expr, axis: int, descending: bool = False, count: int | None = None) -> Expr:
     """The first `count` positions in sorted order. Ties keep their order, and NaN is largest."""
     shape = tuple(size if i != axis or count is None else count for i, size in enumerate(x.shape))
-    return Expr(ARGSORT, (widen(x),), (axis, descending), shape, Int64, x.device)
+    return Expr(ARGSORT, (widen(x),), Along(axis, descending), shape, Int64, x.device)
 
 
 def along(index: Expr, axis: int) -> list[Expr]:
@@ -97,14 +98,14 @@ def _sort(backend: Backend, expr: Expr) -> Kernel:
 
 
 def _sort_vjp(grad: Expr, out: Expr, x: Expr) -> Expr:
-    return scatter(full(0, x.spec), along(argsort(x, *out.params), out.params[0]), grad, add=True)
+    return scatter(full(0, x.spec), along(argsort(x, *out.params), out.params.axis), grad, add=True)
 
 
-SORT = Primitive("sort", _sort, _sort_vjp)
-"""params: the axis, and whether the order descends."""
+SORT = Primitive("sort", _sort, _sort_vjp, batch_along)
+"""params: `Along`, backwards if the order descends."""
 
 
 def sort(x: Expr, axis: int, descending: bool = False) -> Expr:
     """The values in order along `axis`. NaN is largest."""
     wide = widen(x)
-    return narrow(Expr(SORT, (wide,), (axis, descending), *wide.spec), x.dtype)
+    return narrow(Expr(SORT, (wide,), Along(axis, descending), *wide.spec), x.dtype)

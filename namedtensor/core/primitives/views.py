@@ -4,13 +4,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
 from ...backends import Backend, numpy_dtype
 from ...dtypes import BFloat16
-from ..ir import Expr, Kernel, Primitive, Shape
+from ..ir import Expr, Kernel, Primitive, Shape, batch_pointwise
 from .casts import narrow, widen
 
 P = ParamSpec("P")
@@ -20,18 +20,25 @@ def _identity(backend: Backend, expr: Expr) -> Kernel:
     return lambda first, *rest: first
 
 
+class Permutation(NamedTuple):
+    """The params of `PERMUTE`: for each axis of the result, the operand's axis."""
+
+    axes: Shape
+
+
 PERMUTE = Primitive(
     "permute",
-    lambda backend, expr: operator.methodcaller("transpose", expr.params),
-    lambda grad, out, x: permute(grad, inverse(out.params)),
+    lambda backend, expr: operator.methodcaller("transpose", expr.params.axes),
+    lambda grad, out, x: permute(grad, inverse(out.params.axes)),
+    lambda node, xs, n: permute(xs[0].expr, (0, *(axis + 1 for axis in node.params.axes))),
     view=True,
 )
-"""params: for each axis of the result, the operand's axis."""
 
 RESHAPE = Primitive(
     "reshape",
     lambda backend, expr: operator.methodcaller("reshape", expr.shape),
     lambda grad, out, x: reshape(grad, x.shape),
+    lambda node, xs, n: reshape(xs[0].expr, (n, *node.shape)),
     view=True,
 )
 
@@ -47,21 +54,28 @@ def _expand(backend: Backend, expr: Expr) -> Kernel:
     return lambda x: np.ndarray(shape, dtype, x, 0, strides) if x.flags.c_contiguous else general(x)
 
 
-EXPAND = Primitive("expand", _expand, lambda grad, out, x: grad, view=True)
+EXPAND = Primitive("expand", _expand, lambda grad, out, x: grad, batch_pointwise, view=True)
 
 CONTIGUOUS = Primitive(
     "contiguous",
     lambda backend, expr: functools.partial(backend.xp.asarray, order="C"),
     lambda grad, out, x: grad,
+    batch_pointwise,
     view=True,
 )
 
-DETACH = Primitive("detach", _identity, view=True, is_marker=True)
+DETACH = Primitive("detach", _identity, None, batch_pointwise, view=True, is_marker=True)
+
+
+class CustomRule(NamedTuple):
+    """The params of `CUSTOM_VJP`, whose gradient is `vjp(grad, out, *operands, *settings)`."""
+
+    vjp: Callable[..., Any]
+    settings: tuple[object, ...] = ()
 
 
 def _custom_vjp(grad: Expr, out: Expr, value: Expr, *operands: Expr) -> tuple[Any, ...]:
-    vjp, *statics = out.params
-    grads = vjp(grad, out, *operands, *statics)
+    grads = out.params.vjp(grad, out, *operands, *out.params.settings)
     return (None, *grads) if isinstance(grads, tuple) else (None, grads)
 
 
@@ -86,10 +100,11 @@ def permute(x: Expr, axes: Iterable[int]) -> Expr:
     """`x` with its axes in the order given."""
     axes = tuple(axes)
     if x.primitive is PERMUTE:
-        return permute(x.operands[0], (x.params[axis] for axis in axes))
+        return permute(x.operands[0], (x.params.axes[axis] for axis in axes))
     if axes == tuple(range(x.rank)):
         return x
-    return Expr(PERMUTE, (x,), axes, tuple(x.shape[axis] for axis in axes), x.dtype, x.device)
+    shape = tuple(x.shape[axis] for axis in axes)
+    return Expr(PERMUTE, (x,), Permutation(axes), shape, x.dtype, x.device)
 
 
 def move_axis(x: Expr, source: int, target: int) -> Expr:
@@ -127,7 +142,7 @@ def with_vjp(
     value: Expr, vjp: Callable[..., Any], operands: Sequence[Expr], *settings: object
 ) -> Expr:
     """`value`, whose gradient to `operands` is `vjp(grad, out, *operands, *settings)`."""
-    return Expr(CUSTOM_VJP, (value, *operands), (vjp, *settings), *value.spec)
+    return Expr(CUSTOM_VJP, (value, *operands), CustomRule(vjp, settings), *value.spec)
 
 
 def custom_vjp(

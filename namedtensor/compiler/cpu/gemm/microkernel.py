@@ -24,8 +24,8 @@ _UNROLLED = 4
 class GemmArguments(NamedTuple):
     """The arguments of `gemm_loops`. Offsets are in bytes, and tables and functions are addresses.
 
-    A work item is a block of rows by a block of columns. Work items count through the batch, then the parts
-    that the rows are cut into, then the blocks of columns, then the blocks of rows in a part.
+    A work item is a block of rows by a block of columns. They count through the batch, the parts
+    that the rows are cut into, the blocks of columns, and then the blocks of rows in a part.
     """
 
     left_slot: int
