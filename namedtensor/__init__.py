@@ -5,7 +5,12 @@ every run, and should not wait for NumPy.
 """
 
 import importlib.util
+import sys
 from typing import TYPE_CHECKING
+
+from .pickles import MovedModules as _MovedModules
+
+sys.meta_path.append(_MovedModules())
 
 if TYPE_CHECKING:
     from . import distributed as distributed, nn as nn, optim as optim

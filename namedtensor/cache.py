@@ -1,4 +1,4 @@
-"""Remembering things: an attribute that is computed on first use, and a weak table."""
+"""Caches: an attribute that is computed on first use, a bounded table and a weak one."""
 
 import functools
 import weakref
@@ -20,6 +20,20 @@ class cached_property(Generic[T]):
             return self  # type: ignore[return-value]
         value = self.compute(owner)
         return vars(owner).setdefault(self.compute.__name__, value)  # type: ignore[no-any-return]
+
+
+class BoundedCache(dict[K, T]):
+    """A dict that drops its oldest entries when it is full. Reading it runs no Python."""
+
+    def __init__(self, most: int = 1024) -> None:
+        self.most = most
+
+    def __setitem__(self, key: K, value: T) -> None:
+        if len(self) >= self.most and key not in self:
+            # A quarter at a time, from a copy of the keys, since other threads may be writing.
+            for oldest in list(self)[: self.most // 4 + 1]:
+                self.pop(oldest, None)
+        super().__setitem__(key, value)
 
 
 class WeakTable(dict[K, weakref.ref[T]]):

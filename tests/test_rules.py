@@ -15,7 +15,7 @@ from .dims import Batch, Embed, Head, Heads, Seq
 
 X = TensorType(Float32, (Batch, Seq, Embed))
 D, E = (rules.dim_variable(name, __name__, "variable") for name in "DE")
-B = rules.dim_variable("*B", __name__, "segment")
+B = rules.dim_variable("*B", __name__, "variadic")
 
 
 def test_promotion_is_pytorchs():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
 from ..backends import backend_for
+from ..cache import BoundedCache
 from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, Expr, Graph, Kernel, Shape
 from ..core.primitives.pointwise import BOUNDS_CHECK
@@ -54,9 +55,6 @@ def schedule(
         memory.places,
         memory.arena_bytes,
     )
-
-
-_MOST_LAYOUTS = 16
 
 
 class Program(NamedTuple):
@@ -150,7 +148,7 @@ class _CompiledStage:
 
     def __init__(self, graph: Graph, donated: Set[int], target: Target, device: str) -> None:
         self.graph, self.donated, self.target, self.device = graph, donated, target, device
-        self.built: dict[tuple[Shape | None, ...], Kernel] = {}
+        self.built: dict[tuple[Shape | None, ...], Kernel] = BoundedCache(16)
         self.latest: Kernel = lambda *arrays: None
         self.strides = tuple(None if x.device == HOST else row_major(x.shape) for x in graph.inputs)
 
@@ -174,8 +172,6 @@ class _CompiledStage:
         found = self.built.get(strides)
         if found is None:
             planned = schedule(self.graph, strides, self.donated, self.target)
-            if len(self.built) >= _MOST_LAYOUTS:
-                self.built.clear()
             found = self.built[strides] = self.target.build(planned)
         self.latest, self.strides = found, strides
         return found(*arrays)

@@ -14,6 +14,9 @@ from operator import is_
 from sys import getrefcount
 from typing import Any
 
+import numpy as np
+
+from ..backends import backend_for
 from ..fork import hold_at_fork
 from .function import Function, Owner
 from .interpreter import quiet
@@ -94,8 +97,7 @@ def _run_in_place(
     return results
 
 
-def unshared(values: Sequence[Value], references: int, owners: Sequence[Owner]) -> list[int]:
-    """The positions of the values whose memory nothing can see, but for the caller's references."""
+def _unshared(values: Sequence[Value], references: int, owners: Sequence[Owner]) -> list[int]:
     return [
         i
         for i, owns in owners
@@ -103,6 +105,26 @@ def unshared(values: Sequence[Value], references: int, owners: Sequence[Owner]) 
         and getrefcount(values[i].data) == 2
         and owns(values[i].data)
     ]
+
+
+def _counts_as_assumed() -> bool:
+    """Whether one more reference to a value, its array or that array's base is noticed.
+
+    Python does not promise how many references a call takes, and some releases take fewer.
+    """
+    values = [value_of(np.zeros(2)[:]) for _ in range(4)]
+    held = values[1], values[2].data, values[3].data.base
+    owners = [(i, backend_for("cpu").owns) for i in range(len(held) + 1)]
+    return _unshared(values, 1, owners) == [0]
+
+
+unshared: Callable[[Sequence[Value], int, Sequence[Owner]], list[int]] = (
+    _unshared if _counts_as_assumed() else lambda values, references, owners: []
+)
+"""The positions of the values whose memory nothing can see, but for the caller's references.
+
+This is the one test for donation. Where counts cannot be trusted, nothing is donated.
+"""
 
 
 def forced(values: list[Value]) -> list[Value]:

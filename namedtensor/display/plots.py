@@ -59,7 +59,7 @@ def plot(
     width, height = (2.7, 2.6) if len(panels) > 1 else (5.2, 3.8)
     # A name such as "a$b$" is text, and not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
-        figure = Picture((columns * width + 0.9, rows * height + 0.4), spec="constrained")
+        figure = Picture((columns * width + 0.9, rows * height + 0.4), layout="constrained")
         grid = np.ravel(figure.subplots(rows, columns, sharex=True, sharey=True))
         axes, scale = list(grid[: len(panels)]), Scale.of(array)
         for spare in grid[len(panels) :]:

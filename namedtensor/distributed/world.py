@@ -21,7 +21,7 @@ from ..dtypes import HALVES, Float32
 from ..errors import NamedTensorError, SizeError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.generator import Generator, default_generator, set_rank
 from ..named.spec import TensorSpec, tensor_spec
 from ..named.state import refuse_if_frozen, with_gradients
@@ -47,7 +47,7 @@ def _claim(call: str, spec: TensorSpec) -> Claim:
     return claim_of(call, [("the tensor", spec)])
 
 
-@operation(name="gather")
+@op(name="gather")
 def _joined(stacked: AnyTensor, dim: type[Dim]) -> AnyTensor:
     position = axis(stacked, dim) - 1
     x = move_axis(expr(stacked), 0, position)

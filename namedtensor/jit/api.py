@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
+from ..cache import BoundedCache
 from ..core.autograd.grad_mode import in_no_grad
 from ..core.mode import thread
 from ..core.signals import deferring, uninterrupted
@@ -38,8 +38,8 @@ class Compiled(Generic[P, R_co]):
         self._frozen = frozen
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs = Programs()
-        self._replays: dict[object, list[Replay]] = {}
-        self._sightings: Counter[object] = Counter()
+        self._replays: dict[object, list[Replay]] = BoundedCache(MOST_PROGRAMS)
+        self._sightings: dict[object, int] = BoundedCache(4096)
         self._steady: set[object] = set()
         self._eager_calls = 0
 
@@ -66,11 +66,9 @@ class Compiled(Generic[P, R_co]):
         outline((args, kwargs), tensors)
         signature = tuple([x._spec for x in tensors])
         if signature not in self._steady:
-            if len(self._sightings) > 4096:
-                self._sightings.clear()
-            self._sightings[signature] += 1
+            count = self._sightings[signature] = self._sightings.get(signature, 0) + 1
             # Two calls in a row, since a program is compiled when its recording comes twice.
-            if self._sightings[signature] % _PATIENCE < _PATIENCE - 2:
+            if count % _PATIENCE < _PATIENCE - 2:
                 self._eager_calls += 1
                 return deferring(self._function, args, kwargs)
         refusals = self._programs.refusals
@@ -100,8 +98,6 @@ class Compiled(Generic[P, R_co]):
         else:
             arguments = args, kwargs
             replay = uninterrupted(Replay, self._name, self._function, arguments, self._programs)
-            if len(self._replays) >= MOST_PROGRAMS:
-                self._replays.clear()
             self._replays[signature] = [replay, *replays[:7]]
         result: R_co = replay(given)
         return result

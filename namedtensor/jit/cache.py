@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..backends import backend_for
+from ..cache import BoundedCache
 from ..core.function import is_worth_reusing, owners_of, picker
 from ..core.interpreter import quiet
 from ..core.ir import HOST, Expr, Graph, drop_marker, in_order, placeholder
@@ -170,7 +171,7 @@ class Programs:
         self.latest: Entry | None = None
         self.reason = ""
         self._last_compiled: Key | None = None
-        self._seen_once: set[int] = set()
+        self._seen_once: dict[int, None] = BoundedCache(4096)
 
     def find(self, key: Key, values: Sequence[Value], insist: bool = False) -> Entry | None:
         """The program for a recording, or None if it had better run step by step."""
@@ -211,8 +212,6 @@ class Programs:
         wasted = [entry.kinship for entry in entries if not entry.reused]
         if len(wasted) < _MOST_WASTED and wasted.count(_kinship(key)) < _MOST_WASTED_ALIKE:
             return True
-        if len(self._seen_once) > 4096:
-            self._seen_once.clear()
         seen = hash(key) in self._seen_once
-        self._seen_once.add(hash(key))
+        self._seen_once[hash(key)] = None
         return seen

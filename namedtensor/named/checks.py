@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .. import rules
+from ..cache import BoundedCache
 from ..dims import DimMeta
 from ..errors import NamedTensorError
 from .base import Named
 from .signature import OWN_KEYS
 from .tracing import aval_of
 
-_MOST_VERDICTS = 4096
-_result_types: dict[object, Any] = {}
+_result_types: dict[object, Any] = BoundedCache(4096)
 
 
 def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
@@ -35,8 +35,6 @@ def check(rule: rules.Rule, name: str, *args: object, **kwargs: object) -> Any:
         result_type = rules.evaluate(
             rule, name, aval_of(args), {k: aval_of(x) for k, x in kwargs.items()}
         )
-        if len(_result_types) >= _MOST_VERDICTS:
-            _result_types.clear()
         # A function is new on every call, and remembering it would keep its tensors alive.
         if rules.Callee not in map(type, args):
             _result_types[key] = result_type

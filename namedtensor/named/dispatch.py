@@ -1,6 +1,6 @@
 """The decorators that turn a rule and a body into an operation.
 
-    @operation
+    @op
     def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
         return labelled(composites.softmax(floats(self), axis(self, dim)), self.dims)
 
@@ -18,10 +18,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from ..cache import BoundedCache
 from ..core.autograd.tape import apply, apply_binary, apply_many, apply_unary
 from ..core.values import Leaf
 from .base import INDEXED, AnyTensor, Named, Number, Operand, new_leaf
-from .plan_cache import IsView, Plan, PlanCache, remember
+from .plan_cache import IsView, Plan, PlanCache
 from .signature import OWN_KEYS, as_number
 from .writes import goes_to_a_name, write_results, write_to_gradient
 
@@ -56,7 +57,7 @@ def _general(operation: PlanCache) -> Callable[..., Any]:
 
 def _method(operation: PlanCache) -> Callable[..., Any]:
     """A shortcut for one tensor and settings that are their own key, such as bare dims."""
-    plans: dict[object, Plan] = {}
+    plans: dict[object, Plan] = BoundedCache()
 
     def method(self: Named, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -70,7 +71,7 @@ def _method(operation: PlanCache) -> Callable[..., Any]:
                 return operation.nested((self, *args), kwargs, operands)
             if kwargs or not (plan.unary and OWN_KEYS.issuperset(map(type, args))):
                 return _results(plan, operands)
-            remember(plans, (self._spec, args), plan)
+            plans[(self._spec, args)] = plan
         result = Named._concrete()
         result._spec = plan.spec
         apply_unary(plan.function, self, result)
@@ -81,7 +82,7 @@ def _method(operation: PlanCache) -> Callable[..., Any]:
 
 def _binary(operation: PlanCache) -> Callable[..., Any]:
     """A shortcut for a tensor and one other operand."""
-    plans: dict[object, Plan] = {}
+    plans: dict[object, Plan] = BoundedCache()
 
     def method(self: Named, other: Any) -> Any:
         operand: Any = other if isinstance(other, Named) else as_number(other)
@@ -93,7 +94,7 @@ def _binary(operation: PlanCache) -> Callable[..., Any]:
                 return operation.nested((self, other), {}, operands)
             if operand is None or plan.several:
                 return _results(plan, operands)
-            remember(plans, (self._spec, operand._spec), plan)
+            plans[(self._spec, operand._spec)] = plan
         if plan.limits:
             plan.check_numbers((self, operand))
         result = Named._concrete()
@@ -105,16 +106,16 @@ def _binary(operation: PlanCache) -> Callable[..., Any]:
 
 
 @overload
-def operation(body: F, /) -> F: ...
+def op(body: F, /) -> F: ...
 @overload
-def operation(*, name: str | None = None, view: IsView = False) -> Callable[[F], F]: ...
-def operation(body: Any = None, /, *, name: str | None = None, view: IsView = False) -> Any:
+def op(*, name: str | None = None, view: IsView = False) -> Callable[[F], F]: ...
+def op(body: Any = None, /, *, name: str | None = None, view: IsView = False) -> Any:
     """Make an operation. Errors call it `name`. A result that is a `view` refuses writes.
 
     A body returns a tensor or a tuple of them. A `requires_grad` keyword is honoured for it.
     """
     if body is None:
-        return functools.partial(operation, name=name, view=view)
+        return functools.partial(op, name=name, view=view)
     code = body.__code__
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     shortcut = _method if parameters[:1] == ("self",) else _general

@@ -25,7 +25,7 @@ from ..core.values import current, run, value_of
 from ..core.writing import write
 from ..dtypes import UInt64
 from .base import AnyTensor, tensor_of
-from .dispatch import operation
+from .dispatch import op
 from .loading import Stateful
 from .spec import tensor_spec
 from .state import convert, frozen_recording
@@ -42,7 +42,7 @@ def _advance(spec: ArraySpec, is_staged: bool) -> Function:
     return Function.trace("random()", lambda x: [x + GOLDEN, *[x] * is_staged], [spec], ENGINE)
 
 
-@operation(name="random")
+@op(name="random")
 def _of_rank(key: AnyTensor, rank: int) -> AnyTensor:
     return labelled(expr(key) + _hashed(rank), ())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .. import rules
-from ..cache import cached_property
+from ..cache import BoundedCache, cached_property
 from ..compiler.eager import ENGINE
 from ..core.function import Function
 from ..core.ir import HOST, Expr, Graph, placeholder
@@ -146,17 +146,6 @@ def _conformed(result: Any, expected: Any) -> Any:
     return labelled(ordered, expected.dims)
 
 
-_MOST_PLANS = 1024
-
-
-def remember(plans: dict[object, Plan], key: object, plan: Plan) -> None:
-    """Keep a plan."""
-    if len(plans) >= _MOST_PLANS:
-        for oldest in list(plans)[: _MOST_PLANS // 4]:
-            plans.pop(oldest, None)
-    plans[key] = plan
-
-
 class PlanCache(Planner):
     """A planner that remembers its plans."""
 
@@ -176,7 +165,7 @@ class PlanCache(Planner):
             take_numbers, plans = self.spellings[spelling]
         except KeyError:
             flags = self.signature.take_numbers(len(args), *kwargs)
-            take_numbers, plans = sum(flag << i for i, flag in enumerate(flags)), {}
+            take_numbers, plans = sum(flag << i for i, flag in enumerate(flags)), BoundedCache()
             self.spellings[spelling] = take_numbers, plans
         key = split((*args, *kwargs.values()) if kwargs else args, take_numbers, operands)
         try:
@@ -188,5 +177,5 @@ class PlanCache(Planner):
             if any(isinstance(x._value, Expr) for x in operands):
                 return None
             plan = self.plan(args, kwargs, operands)
-            remember(plans, key, plan)
+            plans[key] = plan
         return plan

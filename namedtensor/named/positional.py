@@ -20,7 +20,7 @@ from ..dtypes import DType
 from ..errors import DimError, SizeError
 from .base import AnyTensor, Named, Operand
 from .checks import naming_the_call
-from .dispatch import operation
+from .dispatch import op
 from .importing import as_array, named_array
 from .tracing import aval_of, device_of, expr, labelled
 
@@ -32,7 +32,7 @@ def _numbered(rank: int) -> rules.Dims:
     return tuple(declare(__name__, f"Axis{i}") for i in range(rank))
 
 
-@operation(name="Tensor")
+@op(name="Tensor")
 def _positional(function: Callable[..., Expr], setting: Any, *operands: Operand) -> AnyTensor:
     avals = [rules.as_operand(aval_of(operand)) for operand in operands]
     dtype = rules.promote(*avals)
@@ -154,7 +154,7 @@ def _wrapped(named: AnyTensor) -> Tensor[Any]:
     return tensor
 
 
-@operation(name="from_tensor")
+@op(name="from_tensor")
 def relabelled(x: Named, dims: rules.Dims) -> AnyTensor:
     """The same values under other names."""
     return labelled(expr(x), dims)

@@ -1,38 +1,59 @@
-"""Finding the tensors in nested tuples, lists, dicts and dataclasses, and putting others back."""
+"""Pytrees: the tensors in nested containers and dataclasses, and putting others in their place."""
 
 import copy
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .base import Named
 
 
-def _fields(tree: Any) -> dict[str, Any] | None:
-    if not hasattr(type(tree), "__dataclass_fields__"):
-        return None
+def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+    """What is directly inside a container or a dataclass, with its keys, or None for a leaf.
+
+    Any other container is a leaf: it may be lazy, and looking might use it up.
+    """
+    if isinstance(tree, (tuple, list, deque)):
+        return enumerate(tree)
+    if isinstance(tree, dict):
+        return tree.items()
+    return fields(tree) if hasattr(type(tree), "__dataclass_fields__") else None
+
+
+def fields(instance: Any) -> list[tuple[str, Any]]:
+    """The names and values of a dataclass's fields. One that has not been set is left out."""
     import dataclasses  # Whoever made one has paid for this already.
 
-    return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    names = [field.name for field in dataclasses.fields(instance)]
+    return [(name, getattr(instance, name)) for name in names if hasattr(instance, name)]
+
+
+def with_children(tree: Any, items: dict[Any, Any]) -> Any:
+    """A copy of `tree` with other values under all of the keys that `children` gives."""
+    if isinstance(tree, deque):
+        return type(tree)(items.values(), tree.maxlen)
+    if isinstance(tree, (tuple, list)):
+        return getattr(type(tree), "_make", type(tree))(items.values())
+    if isinstance(tree, dict):
+        (tree := copy.copy(tree)).update(items)
+        return tree
+    if isinstance(tree, Mapping):
+        return items
+    if all(items[name] is item for name, item in fields(tree)):
+        return tree  # It may be known by its identity.
+    tree = copy.copy(tree)
+    for name, item in items.items():
+        object.__setattr__(tree, name, item)
+    return tree
 
 
 def map_tensors(change: Callable[[Any], Any], tree: Any, kind: type = Named) -> Any:
     """A copy of `tree` with `change` applied to each tensor, or to each value of another `kind`."""
     if isinstance(tree, kind):
         return change(tree)
-    if isinstance(tree, tuple | list):
-        items = [map_tensors(change, item, kind) for item in tree]
-        return getattr(type(tree), "_make", type(tree))(items)
-    if isinstance(tree, dict):
-        mapping = copy.copy(tree)
-        mapping.update({key: map_tensors(change, item, kind) for key, item in tree.items()})
-        return mapping
-    if fields := _fields(tree):
-        changed = {name: map_tensors(change, item, kind) for name, item in fields.items()}
-        if any(changed[name] is not item for name, item in fields.items()):
-            tree = copy.copy(tree)
-            for name, item in changed.items():
-                object.__setattr__(tree, name, item)
-    return tree
+    if (items := children(tree)) is None:
+        return tree
+    return with_children(tree, {key: map_tensors(change, item, kind) for key, item in items})
 
 
 def tensors_in(tree: Any) -> list[Any]:
@@ -47,9 +68,6 @@ def outline(tree: Any, tensors: list[Named]) -> object:
     if isinstance(tree, Named):
         tensors.append(tree)
         return tree._spec
-    if isinstance(tree, tuple | list):
-        return type(tree), *[outline(item, tensors) for item in tree]
-    items = tree if isinstance(tree, dict) else _fields(tree)
-    if items is not None:
-        return type(tree), *[(key, outline(item, tensors)) for key, item in items.items()]
-    return type(tree), tree
+    if (items := children(tree)) is None:
+        return type(tree), tree
+    return type(tree), *[(key, outline(item, tensors)) for key, item in items]

@@ -15,7 +15,7 @@ from ..dims import Dim, twin
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike, Named, Number
 from ..named.checks import naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.generator import Generator, default_generator
 from ..named.ops.creation import zeros
 from ..named.tracing import arranged, aval_of, axis, expr, labelled, sizes_of
@@ -46,7 +46,7 @@ def _renamed(x: AnyTensor, old: rules.Name, new: rules.Name) -> AnyTensor:
     return labelled(expr(x), (new if dim is old else dim for dim in x.dims))
 
 
-@operation(name="attention")
+@op(name="attention")
 def _attention(
     q: AnyTensor,
     k: AnyTensor,
@@ -124,7 +124,7 @@ def attention(
     it calls the keys by the `Twin`, or by the dim itself when it has no queries.
 
     >>> q, kv = nt.ones(Heads(2), Seq(3), Head(4)), nt.ones(Key(5), Head(4))
-    >>> layers.attention(q, kv, kv, query=Seq, key=Key, over=Head, causal=True).shape
+    >>> nn.attention(q, kv, kv, query=Seq, key=Key, over=Head, causal=True).shape
     (Heads(2), Seq(3), Head(4))
     """
     names: dict[str, Any] = {"query": query, "key": key, "over": over}
@@ -138,7 +138,7 @@ class _Head(Dim):
     """The width of one head."""
 
 
-@operation(name="MultiHeadAttention")
+@op(name="MultiHeadAttention")
 def _multi_head(
     layer: rules.Layer,
     x: AnyTensor,

@@ -13,7 +13,7 @@ from ..dims import Dim, listed
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.tracing import arranged, aval_of, axes, expr, labelled
 from ..rules import layers
 from .arguments import (
@@ -102,7 +102,7 @@ def _convolved(
     return y if bias is None else labelled(expr(y) + spread_over(y, bias, (outputs,)), y.dims)
 
 
-@operation
+@op
 def conv2d(
     x: AnyTensor,
     weight: AnyTensor,
@@ -117,7 +117,7 @@ def conv2d(
     """Slide `weight` over two dims of `x`. It has the dims of a `Conv2d`'s, in any order.
 
     >>> blur = nt.ones(Hidden(1), Channel(1), Height(2), Width(2))
-    >>> layers.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
+    >>> nn.conv2d(nt.ones(Channel(1), Height(2), Width(3)), blur, over=(Height, Width)).tolist()
     [[[4.0, 4.0]]]
     """
     channels = layers.channels_of(aval_of(x), aval_of(weight), rules.as_dims(over))
@@ -132,7 +132,7 @@ def _layer(
     return _convolved(x, weight, bias, (inputs, outputs), over, geometry_of(len(over), *settings))
 
 
-_conv1d, _conv2d = operation(name="Conv1d")(_layer), operation(name="Conv2d")(_layer)
+_conv1d, _conv2d = op(name="Conv1d")(_layer), op(name="Conv2d")(_layer)
 
 
 class _Convolution(Module, Generic[*Names]):

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar, TypeVarTuple
 from ..composites import random as formulas
 from ..dtypes import Floating
 from ..named.base import AnyTensor, Named, Number
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.generator import Generator, default_generator
 from ..named.tensor import NamedTensor
 from ..named.tracing import expr, labelled
@@ -17,12 +17,12 @@ T = TypeVar("T", bound=Floating)
 Dims = TypeVarTuple("Dims")
 
 
-@operation(name="dropout")
+@op(name="dropout")
 def _dropout(x: AnyTensor, p: Number, key: AnyTensor) -> Annotated[AnyTensor, layers.dropout]:
     return labelled(formulas.dropout(expr(x), expr(p), expr(key)), x.dims)
 
 
-@operation(name="dropout")
+@op(name="dropout")
 def _unchanged(x: AnyTensor) -> Annotated[AnyTensor, layers.dropout]:
     """Another tensor all the same, so that a write to it never reaches `x`, in either mode."""
     return x
@@ -41,7 +41,7 @@ def dropout(
 
 
 class Dropout(Module):
-    """`layers.dropout` while the module is training. After `eval()` it changes nothing."""
+    """`nn.dropout` while the module is training. After `eval()` it changes nothing."""
 
     _needs_mode = True
 

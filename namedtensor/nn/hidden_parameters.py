@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..cache import BoundedCache
 from ..jit.api import Compiled
 from ..named.base import Named
 from ..named.loading import Stateful
@@ -42,7 +43,7 @@ class _Survey(NamedTuple):
     found: list[weakref.ref[Any]]
 
 
-_surveys: dict[int, _Survey] = {}
+_surveys: dict[int, _Survey] = BoundedCache()
 """By the id of the object, since training steps ask for `parameters()`."""
 
 
@@ -106,8 +107,6 @@ def _beyond(closed: object, skipped: list[int], afresh: bool) -> list[Any]:
     if not afresh and survey is not None and survey.stamp == stamp and survey.is_alive():
         return [thing for reference in survey.found if (thing := reference()) is not None]
     found, _ = _within(closed, {}, None)
-    if len(_surveys) > 1024:
-        _surveys.clear()
     _surveys[id(closed)] = _Survey(_liveness(closed), stamp, list(map(weakref.ref, found)))
     return found
 

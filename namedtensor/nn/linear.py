@@ -10,7 +10,7 @@ from ..dims import Dim
 from ..dtypes import Float32, Floating
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.ops.indexing import Picks
 from ..named.ops.random import randn
 from ..named.tensor import NamedTensor
@@ -48,7 +48,7 @@ def weight_shape(inputs: tuple[Dim, ...], outputs: tuple[Dim, ...]) -> tuple[Dim
     return tuple(name(size) for name, size in zip(names, outputs + inputs, strict=True))
 
 
-@operation(name="Linear")
+@op(name="Linear")
 def projected(
     layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None
 ) -> Annotated[AnyTensor, layers.linear]:
@@ -115,7 +115,7 @@ def _any_dtype(layer: Any, ids: Any, weight: Any) -> Any:
     return rules.TensorType(weight.dtype, layers.embedding(layer, ids).dims)
 
 
-@operation(name="Embedding")
+@op(name="Embedding")
 def _looked_up(
     layer: rules.Layer, ids: AnyTensor, weight: AnyTensor
 ) -> Annotated[AnyTensor, _any_dtype]:

@@ -12,7 +12,7 @@ from ..core.primitives.reductions import reduce_sum
 from ..core.primitives.views import reshape
 from ..dtypes import Int64
 from ..named.base import AnyTensor, DimLike, Number
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.ops.reductions import not_empty
 from ..named.tracing import aligned, arranged, aval_of, axis, expr, labelled, sizes_of
 from ..rules import layers
@@ -41,7 +41,7 @@ def _error(prediction: AnyTensor, target: AnyTensor) -> Expr:
     return widen(cast(guess - truth, rules.floating(common)))
 
 
-@operation
+@op
 def mse_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> Annotated[AnyTensor, layers.regression]:
@@ -54,7 +54,7 @@ def mse_loss(
     return _reduced(error * error, prediction.dims, reduction)
 
 
-@operation
+@op
 def mae_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> Annotated[AnyTensor, layers.regression]:
@@ -62,7 +62,7 @@ def mae_loss(
     return _reduced(abs(_error(prediction, target)), prediction.dims, reduction)
 
 
-@operation(name="huber_loss")
+@op(name="huber_loss")
 def _huber_loss(
     prediction: AnyTensor, target: AnyTensor, *, delta: Number, reduction: Reduction
 ) -> Annotated[AnyTensor, layers.regression]:
@@ -79,7 +79,7 @@ def huber_loss(
     return _huber_loss(prediction, target, delta=delta, reduction=reduction)
 
 
-@operation
+@op
 def binary_cross_entropy_with_logits(
     logits: AnyTensor, targets: AnyTensor, *, reduction: Reduction = "mean"
 ) -> Annotated[AnyTensor, layers.binary]:
@@ -116,7 +116,7 @@ class _Rows:
         return _reduced(each, self.dims, reduction, cast(count, each.dtype))
 
 
-@operation(name="cross_entropy")
+@op(name="cross_entropy")
 def _cross_entropy(
     logits: AnyTensor,
     labels: AnyTensor,
@@ -161,7 +161,7 @@ def cross_entropy(
     )
 
 
-@operation
+@op
 def sparsemax_loss(
     logits: AnyTensor,
     labels: AnyTensor,

@@ -16,7 +16,7 @@ from ..dtypes import Float32, Float64, Int64
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimsLike, Number
 from ..named.checks import naming_the_call
-from ..named.dispatch import in_place, operation
+from ..named.dispatch import in_place, op
 from ..named.ops.creation import ones, zeros
 from ..named.tensor import NamedTensor
 from ..named.tracing import axes, axis, expr, labelled
@@ -35,7 +35,7 @@ def _affine(
     return labelled(y if bias is None else y + spread_over(x, bias, dims), x.dims)
 
 
-@operation
+@op
 def layer_norm(
     x: AnyTensor,
     over: DimsLike,
@@ -45,14 +45,14 @@ def layer_norm(
 ) -> Annotated[AnyTensor, layers.layer_norm]:
     """Bring `x` to mean 0 and variance 1 over a dim or a tuple of them, then scale and shift it.
 
-    >>> layers.layer_norm(nt.tensor([1.0, 3.0], Embed), Embed, eps=0).tolist()
+    >>> nn.layer_norm(nt.tensor([1.0, 3.0], Embed), Embed, eps=0).tolist()
     [-1.0, 1.0]
     """
     unit = normalized(expr(x), axes(x, (over,)), within(None, "eps", eps, math.inf), True)
     return _affine(x, unit, rules.as_dims(over), weight, bias)
 
 
-@operation(name="LayerNorm")
+@op(name="LayerNorm")
 def _layer_norm(
     layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, eps: float
 ) -> Annotated[AnyTensor, layers.along]:
@@ -95,7 +95,7 @@ class LayerNorm(_Scaled[D]):
         return _layer_norm(self._names, x, self.weight, self.bias, self.eps)
 
 
-@operation(name="RMSNorm")
+@op(name="RMSNorm")
 def _rms_norm(
     layer: rules.Layer, x: AnyTensor, weight: AnyTensor, eps: float | None
 ) -> Annotated[AnyTensor, layers.along]:
@@ -120,7 +120,7 @@ class RMSNorm(_Scaled[D]):
         return _rms_norm(self._names, x, self.weight, self.eps)
 
 
-@operation(name="BatchNorm")
+@op(name="BatchNorm")
 def _by_batch(
     layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor, eps: float
 ) -> Annotated[tuple[AnyTensor, AnyTensor, AnyTensor], layers.batch_statistics]:
@@ -138,7 +138,7 @@ def _by_batch(
     return y, labelled(mean, layer.args), labelled(variance * (count / (count - 1)), layer.args)
 
 
-@operation(name="BatchNorm")
+@op(name="BatchNorm")
 def _by_history(
     layer: rules.Layer,
     x: AnyTensor,

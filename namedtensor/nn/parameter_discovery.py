@@ -9,11 +9,13 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from ..cache import BoundedCache
 from ..core.values import Leaf
 from ..jit.api import Compiled
 from ..named.base import Named
 from ..named.loading import Stateful
 from ..named.positional import Tensor
+from ..named.pytree import children, fields
 from ..named.state import is_registered
 from ..rules import Layer
 
@@ -47,10 +49,6 @@ class Holder(Stateful):
         return (held or {}).items()
 
 
-def _fields(holder: Any) -> Members:
-    return [(field.name, getattr(holder, field.name, None)) for field in dataclasses.fields(holder)]
-
-
 def _attributes(holder: object) -> Members:
     return vars(holder).items()
 
@@ -81,7 +79,7 @@ def _unwrapped(held: Any) -> object:
             return held
 
 
-class _Openers(dict[type, Callable[[Any], Members] | None]):
+class _Openers(BoundedCache[type, Callable[[Any], Members] | None]):
     """For each class, how to list what an instance holds, or None if it is of no interest.
 
     Training steps ask for `parameters()`, so this is decided once.
@@ -97,16 +95,14 @@ class _Openers(dict[type, Callable[[Any], Members] | None]):
             opener = _values
         elif issubclass(kind, PLAIN):
             opener = None
-        elif issubclass(kind, SEQUENCES):
-            opener = enumerate
         elif issubclass(kind, Mapping):
             opener = kind.items
+        elif issubclass(kind, SEQUENCES):
+            opener = children
         elif dataclasses.is_dataclass(kind):
-            opener = _fields
+            opener = fields
         elif issubclass(kind, types.SimpleNamespace):
             opener = _attributes
-        if len(self) > 1024:
-            self.clear()
         self[kind] = opener
         return opener
 
@@ -185,7 +181,7 @@ class Search:
                 if isinstance(held, Stateful):
                     own = own or (PRIVATE if isinstance(held, Holder) else CACHE)
                     found.append((key, held, own))
-                elif opener is _fields:  # It may have attributes besides its fields.
+                elif opener is fields:  # It may have attributes besides its fields.
                     self.closed.append((key, held))
                 self._enter(held, key + ".", own, (*above, id(held)), found, wrapped)
             elif type(held._edge) is Leaf or is_registered(held):

@@ -9,7 +9,7 @@ from ..core.ir import Expr, Shape
 from ..core.primitives.convolution import Geometry
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.tracing import expr, labelled
 from ..rules import layers
 from .convolution import Height, Pair, Width, geometry_of, per_dim, sliding
@@ -37,7 +37,7 @@ def _pooled(
     return labelled(pool(expr(x), sliding(x, over, kernel, geometry), kernel, geometry), x.dims)
 
 
-@operation
+@op
 def max_pool2d(
     x: AnyTensor,
     *,
@@ -57,14 +57,14 @@ def max_pool2d(
     return _pooled(max_pool, x, over, (kernel, stride, padding))
 
 
-@operation(name="MaxPool2d")
+@op(name="MaxPool2d")
 def _max(
     layer: rules.Layer, x: AnyTensor, settings: tuple[Pair, Pair, Pair]
 ) -> Annotated[AnyTensor, layers.along]:
     return _pooled(max_pool, x, layer.args, settings)
 
 
-@operation(name="AvgPool2d")
+@op(name="AvgPool2d")
 def _average(
     layer: rules.Layer, x: AnyTensor, settings: tuple[Pair, Pair, Pair]
 ) -> Annotated[AnyTensor, layers.along]:

@@ -16,7 +16,7 @@ from ..dims import Dim, listed
 from ..errors import SizeError
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.ops.joining import concat
 from ..named.tracing import arranged, expr, labelled, sizes_of
 from ..rules import layers
@@ -76,21 +76,21 @@ def _lstm_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
     return layers.lstm(layer, x, state, mask)[1]
 
 
-@operation(name="GRU")
+@op(name="GRU")
 def _start_gru(
     layer: rules.Layer, x: AnyTensor, state: AnyTensor | None, mask: AnyTensor | None, *rest: Any
 ) -> Annotated[States, _gru_state]:
     return _initial(layer, x, () if state is None else (state,), mask, *rest)[:1]
 
 
-@operation(name="LSTM")
+@op(name="LSTM")
 def _start_lstm(
     layer: rules.Layer, x: AnyTensor, state: States | None, mask: AnyTensor | None, *rest: Any
 ) -> Annotated[States, _lstm_state]:
     return _initial(layer, x, state or (), mask, *rest)
 
 
-@operation(name="recurrent steps")
+@op(name="recurrent steps")
 def _steps(
     layer: rules.Layer,
     x: AnyTensor,
@@ -238,7 +238,7 @@ class GRU(_Recurrent[In, Hidden, Seq]):
     def __call__(
         self, x: AnyTensor, state: AnyTensor | None = None, mask: AnyTensor | None = None
     ) -> Annotated[tuple[AnyTensor, AnyTensor], layers.gru]:
-        """The last layer's output at each step, and the final state of each `layers.Cell`.
+        """The last layer's output at each step, and the final state of each `nn.Cell`.
 
         The state starts at zero unless one is given, which is spread over any dims that it lacks.
         Where the Bool `mask` is False, a step keeps the state and outputs zeros.
@@ -258,6 +258,6 @@ class LSTM(_Recurrent[In, Hidden, Seq]):
         state: tuple[AnyTensor, AnyTensor] | None = None,
         mask: AnyTensor | None = None,
     ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], layers.lstm]:
-        """The last layer's output at each step, and the final `(h, c)` of each `layers.Cell`."""
+        """The last layer's output at each step, and the final `(h, c)` of each `nn.Cell`."""
         y, (h, c) = self._run(_start_lstm, formulas.lstm, x, state, mask)
         return y, (h, c)

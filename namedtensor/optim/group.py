@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from ..cache import BoundedCache
 from ..compiler.eager import ENGINE
 from ..core.autograd.tape import next_position
 from ..core.function import Function
@@ -137,7 +138,7 @@ class Group:
         self._unfrozen = self._trainable()
         """The positions of the parameters that were not frozen at the start."""
         self._leaves: list[Any] = []
-        self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell], int]] = {}
+        self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell], int]] = BoundedCache(64)
         self.lr = lr
 
     @property
@@ -188,7 +189,7 @@ class Group:
                 if name not in self._state[position]:  # Another thread may be doing this too.
                     self._state[position].setdefault(name, self._blank(position))
         if leaves != self._leaves:
-            self._leaves, self._calls = leaves, {}
+            self._leaves, self._calls = leaves, BoundedCache(64)
 
     def _zero_grad(self) -> None:
         clear_gradients(self._parameters)
@@ -202,8 +203,6 @@ class Group:
         if call is None:
             if not any(present):
                 return
-            if len(self._calls) >= 64:
-                self._calls.clear()
             call = self._calls[present] = self._call(present)
         run_replacing(*call)
         now = next_position()
@@ -234,6 +233,15 @@ class Group:
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         slots = {name: getattr(self, name) for name in self.__slots__}
         return None, slots | {"_leaves": [], "_calls": {}}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        slots = state[1]
+        if "_unfrozen" not in slots:  # The first release kept state by position, and froze nothing.
+            names = slots["_formula"].state
+            slots["_state"] = [dict(zip(names, each, strict=True)) for each in slots["_state"]]
+            slots["_unfrozen"] = list(range(len(slots["_state"])))
+        for name, value in slots.items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         settings = repr(self._formula).partition("(")[2]

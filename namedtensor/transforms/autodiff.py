@@ -24,7 +24,7 @@ from ..dtypes import Floating
 from ..errors import GradientError, NamedTensorError
 from ..named.base import AnyTensor, Named, tensor_of
 from ..named.checks import check
-from ..named.dispatch import operation
+from ..named.dispatch import op
 from ..named.ops.gradients import as_gradient, grad
 from ..named.ops.joining import stack
 from ..named.pytree import map_tensors, tensors_in
@@ -165,13 +165,13 @@ def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, transforms
     return result
 
 
-@operation(name="jacobian")
+@op(name="jacobian")
 def _one_hots(dims: rules.Dims, spec: ArraySpec) -> AnyTensor:
     shape, dtype, device = spec
     rows = iota((math.prod(shape), *[1] * len(shape)), device)
     return labelled(cast(equal(rows, iota(shape, device)), dtype), (_Element, *dims))
 
 
-@operation(name="jacobian")
+@op(name="jacobian")
 def _unflattened(rows: Named, dims: rules.Dims, shape: tuple[int, ...]) -> AnyTensor:
     return labelled(reshape(expr(rows), shape), dims)

@@ -12,6 +12,7 @@ from ..errors import DimError, DTypeError
 from ..hints import Scope
 from ..named.base import Named
 from ..named.ops.shape import reordered
+from ..named.pytree import with_children
 from ..named.signature import Signature, rule_of
 from ..named.tracing import aval_of
 from .checked import require_function
@@ -105,4 +106,4 @@ def _held(result: Any, expected: object) -> Any:
     if not (several and isinstance(expected, tuple) and len(result) == len(expected)):
         found = f"{len(result)} results" if several else rules.describe(aval_of(result))
         raise _Broken(DimError, found, len(expected) if isinstance(expected, tuple) else "several")
-    return getattr(type(result), "_make", type(result))(map(_held, result, expected))
+    return with_children(result, dict(enumerate(map(_held, result, expected))))

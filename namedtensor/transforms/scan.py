@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
-from .. import rules
 from ..dims import Dim, listed, name_of
 from ..errors import DimError, SizeError
 from ..named.base import AnyTensor, DimLike, Named
 from ..named.checks import naming_the_call
 from ..named.ops.creation import zeros
-from ..named.ops.joining import concat, stack
+from ..named.ops.joining import stack
 from ..named.ops.shape import reordered
 from ..named.pytree import map_tensors, outline, tensors_in
 from ..rules import transforms
@@ -52,14 +51,9 @@ def scan(
         model = model if outputs else y
         outputs.append(_outputs(y, model, over))
     with naming_the_call("scan", over=over):
-        stacked = iter([_stacked(ys, dim) for ys in zip(*outputs[::direction], strict=True)])
+        stacked = iter([stack(ys, dim) for ys in zip(*outputs[::direction], strict=True)])
     ys = map_tensors(lambda _: next(stacked), model)
     return (carry, ys) if size else (first, map_tensors(lambda y: y[dim, :0], ys))
-
-
-def _stacked(ys: Sequence[AnyTensor], dim: rules.Name) -> AnyTensor:
-    runs = [stack(ys[start : start + _RUN], dim) for start in range(0, len(ys), _RUN)]
-    return concat(runs, dim) if len(runs) > 1 else runs[0]
 
 
 def _forms(tensors: Sequence[AnyTensor]) -> list[object]:

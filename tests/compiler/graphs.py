@@ -163,8 +163,12 @@ class RandomGraph:
         if not x.rank:
             return None
         axes = self.random.sample(range(x.rank), self.random.randint(1, x.rank))
-        op = self.random.choice([r.total, r.largest, r.smallest]) if x.size else r.total
-        if x.dtype is Bool and op is r.total:
+        op = (
+            self.random.choice([r.reduce_sum, r.reduce_max, r.reduce_min])
+            if x.size
+            else r.reduce_sum
+        )
+        if x.dtype is Bool and op is r.reduce_sum:
             return None
         if self.random.random() < 0.5:
             return self.small(op(x, axes))

@@ -91,7 +91,7 @@ def test_convolution_and_its_gradients(seed, device):
 
     def body(image, weight):
         result = convolve(image, weight, geometry)
-        return [result, *CONVOLVE.gradient(p.sin(result), result, image, weight)]
+        return [result, *CONVOLVE.vjp(p.sin(result), result, image, weight)]
 
     assert_agrees(
         graph_of(body, image, weight, device=device), [image, weight], 3e-5, device=device

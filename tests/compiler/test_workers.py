@@ -27,8 +27,8 @@ def digest():
     parts = y, y.sum(Batch), y.sum(), nt.dot(x, y, over=Batch)
     return hashlib.sha1(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()
 def threads():
-    from namedtensor.compiler.cpu.workers import team
-    return team().threads
+    from namedtensor.compiler.cpu.thread_pool import pool
+    return pool().threads
 """
 
 

@@ -112,7 +112,7 @@ def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch:
 
 
 def _may_sweep(kernel: FusedKernel) -> bool:
-    """Narrow micropanels down a large array would defeat the prefetcher."""
+    """Narrow strips down a large array would defeat the prefetcher."""
     dtypes = [x.dtype for x in kernel.terms if isinstance(x.op, Reduction)]
     large = sum(x.params.at.reach for x in kernel.loads) >= 1 << 18 and kernel.row_length >= 16
     return large and not kernel.revisits and len(dtypes) <= MOST_SWEPT and Bool not in dtypes

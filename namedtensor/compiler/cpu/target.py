@@ -122,7 +122,7 @@ class CpuTarget(Target):
             for indices in ((), epilogue.indices)
         )
         in_order = all(index.stride(1) in (0, 1) for index in epilogue.indices)
-        # A micropanel's short runs through many large arrays defeat the prefetcher.
+        # A strip's short runs through many large arrays defeat the prefetcher.
         streams = len(epilogue.stores) + sum(
             x.params.at.reach == epilogue.size for x in epilogue.loads
         )

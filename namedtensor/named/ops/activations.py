@@ -9,7 +9,7 @@ from ...core.ir import Expr
 from ...core.primitives.casts import widen
 from ...core.primitives.pointwise import where
 from ..base import AnyTensor, DimLike, Named, Number, Operand
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import aligned, axis, expr, floats, labelled, requiring, scalar
 
 
@@ -39,7 +39,7 @@ class Activations(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def relu(self) -> Annotated[AnyTensor, rules.numeric]:
         """`max(x, 0)`.
 
@@ -48,35 +48,35 @@ class Activations(Named):
         """
         return labelled(activations.relu(expr(self)), self.dims)
 
-    @operation
+    @op
     def leaky_relu(self, negative_slope: Number = 0.01) -> Annotated[AnyTensor, rules.activation]:
         """`x` above 0, and `negative_slope * x` elsewhere."""
         return _activated(self, activations.leaky_relu, negative_slope)
 
-    @operation
+    @op
     def elu(self, alpha: Number = 1.0) -> Annotated[AnyTensor, rules.activation]:
         """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
         return _activated(self, activations.elu, alpha)
 
     @requiring("alpha", lambda alpha: alpha != 0, "other than 0")
-    @operation
+    @op
     def celu(self, alpha: Number = 1.0) -> Annotated[AnyTensor, rules.activation]:
         """`x` above 0, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
         return _activated(self, _celu, alpha)
 
-    @operation
+    @op
     def selu(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
         return _activated(self, activations.selu)
 
-    @operation
+    @op
     def gelu(
         self, approximate: Literal["none", "tanh"] = "none"
     ) -> Annotated[AnyTensor, rules.to_floating]:
         """`x` times the normal distribution function, exact or in GPT-2's `"tanh"` form."""
         return labelled(activations.gelu(floats(self), approximate), self.dims)
 
-    @operation
+    @op
     def sigmoid(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`1 / (1 + exp(-x))`.
 
@@ -85,34 +85,34 @@ class Activations(Named):
         """
         return _activated(self, activations.sigmoid)
 
-    @operation
+    @op
     def log_sigmoid(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The logarithm of `sigmoid`, computed without underflow."""
         return _activated(self, activations.log_sigmoid)
 
-    @operation
+    @op
     def hard_sigmoid(self, slope: Number = 1 / 6) -> Annotated[AnyTensor, rules.activation]:
         """`slope * x + 0.5`, held between 0 and 1."""
         return _activated(self, _hard_sigmoid, slope, 0, 1)
 
-    @operation
+    @op
     def hard_tanh(
         self, min_val: Number = -1.0, max_val: Number = 1.0
     ) -> Annotated[AnyTensor, rules.activation]:
         """`clip`, except that the gradient on a bound is 0."""
         return _activated(self, activations.hard_tanh, min_val, max_val)
 
-    @operation
+    @op
     def mish(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`x * tanh(softplus(x))`."""
         return _activated(self, activations.mish)
 
-    @operation
+    @op
     def silu(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`x * sigmoid(x)`."""
         return _activated(self, activations.silu)
 
-    @operation
+    @op
     def swish(self, beta: Operand = 1.0) -> Annotated[AnyTensor, rules.swish]:
         """`x * sigmoid(beta * x)`. A tensor `beta` is aligned by name, and can be learnt."""
         if not isinstance(beta, Named):
@@ -121,7 +121,7 @@ class Activations(Named):
         return labelled(x * activations.sigmoid(x * gain), dims)
 
     @requiring("beta", lambda beta: beta != 0, "other than 0")
-    @operation
+    @op
     def softplus(
         self, beta: Number = 1.0, threshold: Number = 20.0
     ) -> Annotated[AnyTensor, rules.activation]:
@@ -129,22 +129,22 @@ class Activations(Named):
         return _activated(self, _softplus, beta, threshold)
 
     @requiring("lambd", lambda lambd: lambd >= 0, "that is 0 or more")
-    @operation
+    @op
     def softshrink(self, lambd: Number = 0.5) -> Annotated[AnyTensor, rules.activation]:
         """`x` moved `lambd` towards 0, and no further."""
         return _activated(self, activations.softshrink, lambd)
 
-    @operation
+    @op
     def softsign(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`x / (1 + abs(x))`."""
         return _activated(self, activations.softsign)
 
-    @operation
+    @op
     def threshold(self, threshold: Number, value: Number) -> Annotated[AnyTensor, rules.activation]:
         """`x` above `threshold`, and `value` elsewhere."""
         return _activated(self, _threshold, threshold, value)
 
-    @operation
+    @op
     def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
         """Probabilities along `dim`. A row that is all `-inf` gives zeros.
 
@@ -153,12 +153,12 @@ class Activations(Named):
         """
         return labelled(activations.softmax(floats(self), axis(self, dim)), self.dims)
 
-    @operation
+    @op
     def log_softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
         """The logarithm of `softmax`, computed without underflow."""
         return labelled(activations.log_softmax(floats(self), axis(self, dim)), self.dims)
 
-    @operation
+    @op
     def sparsemax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
         """The nearest probabilities along `dim`, of which many may be exactly 0.
 

@@ -12,7 +12,7 @@ from ...core.primitives.pointwise import equal, refuse, where
 from ...core.primitives.views import expand
 from ...dtypes import Bool, Integer
 from ..base import AnyTensor, Named, Number, Operand
-from ..dispatch import in_place, operation
+from ..dispatch import in_place, op
 from ..tracing import aligned, arranged, aval_of, expr, labelled
 from .indexing import fitted
 
@@ -91,7 +91,7 @@ def _general_power(x: AnyTensor, exponent: Operand) -> Annotated[AnyTensor, rule
 
 def _raising(name: str) -> Callable[[Any, Any], AnyTensor]:
     """A power whose errors say `name`. Common exponents have their own plans."""
-    simple, general = operation(name=name)(_simple_power), operation(name=name)(_general_power)
+    simple, general = op(name=name)(_simple_power), op(name=name)(_general_power)
 
     def power(x: Any, exponent: Any) -> AnyTensor:
         is_simple = type(exponent) in (int, float) and exponent in _SIMPLE_POWERS
@@ -108,70 +108,70 @@ class Arithmetic(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def __add__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.add, self, other)
 
-    @operation
+    @op
     def __radd__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.add, other, self)
 
-    @operation
+    @op
     def __sub__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.sub, self, other)
 
-    @operation
+    @op
     def __rsub__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.sub, other, self)
 
-    @operation
+    @op
     def __mul__(self, other: Operand) -> Annotated[AnyTensor, rules.multiply]:
         return _product(self, other)
 
-    @operation
+    @op
     def __rmul__(self, other: Number) -> Annotated[AnyTensor, rules.multiply]:
         return _product(other, self)
 
-    @operation
+    @op
     def __truediv__(self, other: Operand) -> Annotated[AnyTensor, rules.divide]:
         return _quotient(self, other)
 
-    @operation
+    @op
     def __rtruediv__(self, other: Number) -> Annotated[AnyTensor, rules.divide]:
         return _quotient(other, self)
 
-    @operation
+    @op
     def __floordiv__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(dividing(pointwise.floor_div), self, other)
 
-    @operation
+    @op
     def __rfloordiv__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(dividing(pointwise.floor_div), other, self)
 
-    @operation
+    @op
     def __mod__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(dividing(pointwise.remainder), self, other)
 
-    @operation
+    @op
     def __rmod__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(dividing(pointwise.remainder), other, self)
 
     def __pow__(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         return _power_operator(self, other)
 
-    @operation
+    @op
     def __rpow__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(_power, other, self)
 
-    @operation
+    @op
     def __neg__(self) -> Annotated[AnyTensor, rules.numeric]:
         return labelled(-expr(self), self.dims)
 
-    @operation
+    @op
     def __pos__(self) -> Annotated[AnyTensor, rules.numeric]:
         return labelled(expr(self), self.dims)
 
-    @operation
+    @op
     def __abs__(self) -> Annotated[AnyTensor, rules.numeric]:
         return labelled(abs(expr(self)), self.dims)
 
@@ -191,22 +191,22 @@ class Arithmetic(Named):
     def __itruediv__(self, other: Operand) -> Annotated[AnyTensor, rules.divide_in_place]:
         return _quotient(self, other)
 
-    @operation
+    @op
     def add(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         """`x + other`."""
         return combined(operator.add, self, other)
 
-    @operation
+    @op
     def sub(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         """`x - other`."""
         return combined(operator.sub, self, other)
 
-    @operation
+    @op
     def mul(self, other: Operand) -> Annotated[AnyTensor, rules.multiply]:
         """`x * other`. A Bool operand is a mask: False gives 0, even against NaN."""
         return _product(self, other)
 
-    @operation
+    @op
     def div(self, other: Operand) -> Annotated[AnyTensor, rules.divide]:
         """`x / other`. Integers give Float32."""
         return _quotient(self, other)
@@ -215,12 +215,12 @@ class Arithmetic(Named):
         """`x ** other`."""
         return _power_method(self, other)
 
-    @operation
+    @op
     def neg(self) -> Annotated[AnyTensor, rules.numeric]:
         """`-x`."""
         return labelled(-expr(self), self.dims)
 
-    @operation
+    @op
     def fmod(self, other: Operand) -> Annotated[AnyTensor, rules.arithmetic]:
         """The remainder with the sign of `x`, where `%` has the sign of `other`."""
         return combined(dividing(pointwise.fmod), self, other)

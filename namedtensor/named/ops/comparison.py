@@ -16,7 +16,7 @@ from ...dtypes import Bool, Float64, Floating, Int64, Integer, UInt64
 from ...rules.promotion import averaged
 from ..base import AnyTensor, Named, Number, Operand
 from ..checks import check
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import aligned, arranged, aval_of, expr, floats, labelled, scalar, sizes_of
 from .arithmetic import combined
 from .conversion import on_host
@@ -44,126 +44,126 @@ class Comparison(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def __eq__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
         return compared(pointwise.equal, self, other)
 
-    @operation
+    @op
     def __ne__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:  # type: ignore[override]
         return compared(not_equal, self, other)
 
     __hash__ = object.__hash__
 
-    @operation
+    @op
     def __lt__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         return compared(operator.lt, self, other)
 
-    @operation
+    @op
     def __le__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         return compared(operator.le, self, other)
 
-    @operation
+    @op
     def __gt__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         return compared(operator.gt, self, other)
 
-    @operation
+    @op
     def __ge__(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         return compared(operator.ge, self, other)
 
-    @operation
+    @op
     def __and__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.and_, self, other)
 
-    @operation
+    @op
     def __rand__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.and_, other, self)
 
-    @operation
+    @op
     def __or__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.or_, self, other)
 
-    @operation
+    @op
     def __ror__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.or_, other, self)
 
-    @operation
+    @op
     def __xor__(self, other: Operand) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.xor, self, other)
 
-    @operation
+    @op
     def __rxor__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.xor, other, self)
 
-    @operation
+    @op
     def __invert__(self) -> Annotated[AnyTensor, rules.bitwise_not]:
         return labelled(~expr(self), self.dims)
 
-    @operation
+    @op
     def eq(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x == other`."""
         return compared(pointwise.equal, self, other)
 
-    @operation
+    @op
     def ne(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x != other`."""
         return compared(not_equal, self, other)
 
-    @operation
+    @op
     def lt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x < other`."""
         return compared(operator.lt, self, other)
 
-    @operation
+    @op
     def le(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x <= other`."""
         return compared(operator.le, self, other)
 
-    @operation
+    @op
     def gt(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x > other`."""
         return compared(operator.gt, self, other)
 
-    @operation
+    @op
     def ge(self, other: Operand) -> Annotated[AnyTensor, rules.compare]:
         """`x >= other`."""
         return compared(operator.ge, self, other)
 
-    @operation
+    @op
     def logical_and(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
         """Whether both are true, in any dtype: only zero is false."""
         return _logical(operator.and_, self, other)
 
-    @operation
+    @op
     def logical_or(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
         """Whether either is true, in any dtype."""
         return _logical(operator.or_, self, other)
 
-    @operation
+    @op
     def logical_xor(self, other: Operand) -> Annotated[AnyTensor, rules.logical]:
         """Whether just one is true, in any dtype."""
         return _logical(operator.xor, self, other)
 
-    @operation
+    @op
     def logical_not(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is zero or False."""
         return labelled(~truth(expr(self)), self.dims)
 
-    @operation
+    @op
     def isnan(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is NaN."""
         return labelled(not_equal(expr(self), expr(self)), self.dims)
 
-    @operation
+    @op
     def isinf(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is infinite, of either sign."""
         return labelled(pointwise.equal(abs(floats(self)), math.inf), self.dims)
 
-    @operation
+    @op
     def isfinite(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is neither NaN nor infinite."""
         return labelled(abs(floats(self)) < math.inf, self.dims)
 
-    @operation
+    @op
     def mask_fill(self, mask: AnyTensor, value: Operand) -> Annotated[AnyTensor, rules.mask_fill]:
         """A copy with `value` wherever `mask` is True.
 
@@ -173,7 +173,7 @@ class Comparison(Named):
         """
         return _chosen(mask, value, self, aval_of(self))
 
-    @operation
+    @op
     def clip(
         self, min: Operand | None = None, max: Operand | None = None
     ) -> Annotated[AnyTensor, rules.clip]:
@@ -191,7 +191,7 @@ class Comparison(Named):
         return labelled(values, dims)
 
 
-@operation(name="allclose")
+@op(name="allclose")
 def _all_close(a: Named, b: Operand, rtol: Number, atol: Number, equal_nan: bool) -> AnyTensor:
     (x, y), _ = aligned(a, b, dtype=Float64)
     gap = abs(x - y)
@@ -215,7 +215,7 @@ def allclose(
     return bool(on_host(_all_close(a, b, float(rtol), float(atol), equal_nan)))
 
 
-@operation(name="equal")
+@op(name="equal")
 def _all_equal(a: Named, b: Named) -> AnyTensor:
     same = expr(compared(pointwise.equal, a, b))
     return labelled(all_of(same, range(same.rank)), ())
@@ -235,7 +235,7 @@ def _chosen(mask: Named, a: object, b: object, result: rules.TensorType) -> AnyT
     return labelled(pointwise.where(arranged(mask, result.dims), *choices), result.dims)
 
 
-@operation
+@op
 def where(mask: AnyTensor, a: Operand, b: Operand) -> Annotated[AnyTensor, rules.where]:
     """`a` where `mask` is True and `b` elsewhere. One of the three holds the dims of the others.
 
@@ -246,13 +246,13 @@ def where(mask: AnyTensor, a: Operand, b: Operand) -> Annotated[AnyTensor, rules
     return _chosen(mask, a, b, rules.where(*aval_of((mask, a, b))))
 
 
-@operation
+@op
 def maximum(a: Operand, b: Operand) -> Annotated[AnyTensor, rules.aligned]:
     """The larger of each pair. NaN wins, and a tie splits the gradient evenly."""
     return combined(pointwise.maximum, a, b)
 
 
-@operation
+@op
 def minimum(a: Operand, b: Operand) -> Annotated[AnyTensor, rules.aligned]:
     """The smaller of each pair. NaN wins, and a tie splits the gradient evenly."""
     return combined(pointwise.minimum, a, b)

@@ -17,7 +17,7 @@ from ...rules.contraction import as_input
 from ...rules.promotion import averaged
 from ..base import AnyTensor, DimsLike, Named
 from ..checks import check
-from ..dispatch import in_place, operation
+from ..dispatch import in_place, op
 from ..tracing import aligned, aval_of, axes, expr, labelled, sizes_of
 from .arithmetic import combined
 from .shape import broadcast
@@ -52,7 +52,7 @@ def _require_one_size(a: Named, b: Named, own: type[Dim], theirs: type[Dim]) -> 
         )
 
 
-@operation(name="matmul")
+@op(name="matmul")
 def _matmul(a: Named, b: Named) -> Annotated[AnyTensor, rules.matmul]:
     return _matrix_product(a, b)
 
@@ -69,7 +69,7 @@ class Contraction(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def __matmul__(self, other: AnyTensor) -> Annotated[AnyTensor, rules.matmul]:
         """Contract the last dim with the second to last, or only, dim of `other`.
 
@@ -101,7 +101,7 @@ class Contraction(Named):
             return self @ other
 
 
-@operation
+@op
 def dot(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor, rules.dot]:
     """Multiply and sum over `over`, wherever it sits. Other shared dims are batched.
 
@@ -113,7 +113,7 @@ def dot(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor, r
     return contracted(a, b, rules.without(rules.merge(a.dims, b.dims), *summed))
 
 
-@operation
+@op
 def einsum(*xs: AnyTensor, to: DimsLike) -> Annotated[AnyTensor, rules.einsum]:
     """Multiply, and sum over every dim that is not in `to`, in the cheapest order.
 
@@ -153,7 +153,7 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
     return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
 
 
-@operation
+@op
 def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     """Every product of an element of `a` with one of `b`.
 
@@ -166,7 +166,7 @@ def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     return broadcast(a, b)[0] * b
 
 
-@operation
+@op
 def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor, rules.cdist]:
     """The Euclidean distance over `over` between each pair of points, with the dims of `dot`.
 
@@ -190,7 +190,7 @@ def cdist(a: AnyTensor, b: AnyTensor, *, over: DimsLike) -> Annotated[AnyTensor,
     return labelled(root(where(squares < noise, 0, squares)), dims)
 
 
-@operation
+@op
 def affine(
     bias: AnyTensor, *pairs: tuple[AnyTensor, AnyTensor]
 ) -> Annotated[AnyTensor, rules.affine]:

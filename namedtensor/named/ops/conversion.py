@@ -23,7 +23,7 @@ from ...dtypes import DType, Floating, Integer
 from ...errors import DimError, SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, new_leaf
 from ..checks import check, naming_the_call
-from ..dispatch import operation
+from ..dispatch import op
 from ..importing import as_array, named_array
 from ..limits import bounds_of
 from ..signature import OWN_KEYS
@@ -51,7 +51,7 @@ class Conversion(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def astype(self, dtype: type[DType]) -> Annotated[AnyTensor, rules.astype]:
         """The values in another dtype. Floats are truncated towards zero on the way to integers.
 
@@ -65,17 +65,17 @@ class Conversion(Named):
             x = _held_by(widen(x), dtype)
         return labelled(cast(x, dtype), self.dims)
 
-    @operation
+    @op
     def to(self, device: str) -> Annotated[AnyTensor, rules.same]:
         """The tensor on `device`. Gradients flow back across."""
         return labelled(transfer(expr(self), backend_for(device).device), self.dims)
 
-    @operation
+    @op
     def clone(self) -> Annotated[AnyTensor, rules.same]:
         """An independent tensor, which may be written to. Gradients flow through it."""
         return labelled(copied(expr(self)), self.dims)
 
-    @operation
+    @op
     def contiguous(self) -> Annotated[AnyTensor, rules.same]:
         """The same values, stored row-major in the order of the dims. Only speed depends on it."""
         return labelled(contiguous(expr(self)), self.dims)

@@ -17,7 +17,7 @@ from ...dtypes import HALVES, DType, Float32, Float64, Floating, Int64, Integer
 from ...errors import DTypeError
 from ..base import AnyTensor, DimLike, Named, Number
 from ..checks import check, naming_the_call
-from ..dispatch import operation
+from ..dispatch import op
 from ..limits import bounds_of, require_representable, spacing
 from ..tracing import aval_of, labelled, scalar
 
@@ -29,7 +29,7 @@ def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> A
     )
 
 
-@operation
+@op
 def zeros(
     *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
 ) -> Annotated[AnyTensor, rules.create]:
@@ -41,7 +41,7 @@ def zeros(
     return labelled(creation.full(0, spec_of(dims, dtype, device)), rules.spread(dims))
 
 
-@operation
+@op
 def ones(
     *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
 ) -> Annotated[AnyTensor, rules.create]:
@@ -49,7 +49,7 @@ def ones(
     return labelled(creation.full(1, spec_of(dims, dtype, device)), rules.spread(dims))
 
 
-@operation
+@op
 def empty(
     *dims: Dim, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
 ) -> Annotated[AnyTensor, rules.create]:
@@ -61,7 +61,7 @@ def _filled(value: object, spec: ArraySpec) -> Expr:
     return contiguous(expand(scalar(value, spec), spec.shape))
 
 
-@operation
+@op
 def full(
     value: Number,
     *dims: Dim,
@@ -84,7 +84,7 @@ def spec_like(x: Named, dtype: type[DType] | None, device: str | None) -> ArrayS
     return spec_of(spec.shape, dtype or spec.dtype, spec.device if device is None else device)
 
 
-@operation
+@op
 def zeros_like(
     x: AnyTensor,
     *,
@@ -96,7 +96,7 @@ def zeros_like(
     return labelled(creation.full(0, spec_like(x, dtype, device)), x.dims)
 
 
-@operation
+@op
 def ones_like(
     x: AnyTensor,
     *,
@@ -108,7 +108,7 @@ def ones_like(
     return labelled(creation.full(1, spec_like(x, dtype, device)), x.dims)
 
 
-@operation
+@op
 def empty_like(
     x: AnyTensor,
     *,
@@ -120,7 +120,7 @@ def empty_like(
     return labelled(creation.full(0, spec_like(x, dtype, device)), x.dims)
 
 
-@operation
+@op
 def full_like(
     x: AnyTensor,
     value: Number,
@@ -133,7 +133,7 @@ def full_like(
     return labelled(_filled(value, spec_like(x, dtype, device)), x.dims)
 
 
-@operation(name="arange")
+@op(name="arange")
 def _arange(
     dim: Dim, start: Number, step: Number, *, dtype: type[DType], device: str, requires_grad: bool
 ) -> AnyTensor:
@@ -223,7 +223,7 @@ def _between(
     return where(equal(steps, 0), first, where(equal(steps, gaps), last, inner))
 
 
-@operation(name="linspace")
+@op(name="linspace")
 def _linspace(
     start: Number,
     stop: Number,
@@ -264,7 +264,7 @@ def linspace(
     )
 
 
-@operation(name="logspace")
+@op(name="logspace")
 def _logspace(
     start: Number,
     stop: Number,
@@ -317,7 +317,7 @@ def logspace(
     )
 
 
-@operation(name="geomspace")
+@op(name="geomspace")
 def _geomspace(
     start: Number,
     stop: Number,

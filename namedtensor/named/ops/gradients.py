@@ -13,7 +13,7 @@ from ...core.writing import write
 from ...errors import GradientError
 from ..base import AnyTensor, Named, new_leaf, tensor_of
 from ..checks import check, naming_the_call
-from ..dispatch import operation
+from ..dispatch import op
 from ..spec import tensor_spec
 from ..state import is_registered
 from ..tracing import expr, labelled, sizes_of
@@ -76,7 +76,7 @@ class Gradients(Named):
             with naming_the_call("backward"):
                 raise
 
-    @operation(view=True)
+    @op(view=True)
     def detach(self) -> Annotated[AnyTensor, rules.same]:
         """The same values, through which no gradient flows."""
         return labelled(detach(expr(self)), self.dims)
@@ -106,7 +106,7 @@ def _like(x: rules.TensorType, gradient: object) -> rules.TensorType:
     return x
 
 
-@operation(name="backward")
+@op(name="backward")
 def as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
     """`gradient` in the order and dtype of `x`, whose dims and sizes it must have."""
     sizes_of(x, gradient)

@@ -16,7 +16,7 @@ from ...errors import DimError, SizeError
 from ...rules import Dims
 from ..base import INDEXED, AnyTensor, Named, Operand
 from ..checks import check, naming_the_call
-from ..dispatch import in_place, operation
+from ..dispatch import in_place, op
 from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 
 
@@ -198,7 +198,7 @@ def _is_view(x: Named, key: Sequence[Operand]) -> bool:
     return not any(isinstance(index, Named) and index.dims for index in key)
 
 
-@operation(name="__getitem__", view=_is_view)
+@op(name="__getitem__", view=_is_view)
 def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]:
     parsed = _Key(x, key, "__getitem__")
     if not parsed.tensors:

@@ -13,7 +13,7 @@ from ...core.primitives.views import reshape
 from ...dims import Dim, is_dim, listed, name_of
 from ...errors import NamedTensorError, SizeError
 from ..base import AnyTensor, DimLike, Named
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 from .indexing import shaped_like
 
@@ -68,7 +68,7 @@ def _require_size(dim: DimLike, size: int) -> None:
 
 
 @_joining_in_runs
-@operation
+@op
 def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.concat]:
     """Tensors with the same dims, in any order, end to end along `dim`.
 
@@ -82,7 +82,7 @@ def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.
 
 
 @_joining_in_runs
-@operation
+@op
 def stack(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.stack]:
     """Tensors with the same dims, in any order, along a new dim in front.
 
@@ -117,7 +117,7 @@ class Splitting(Named):
 
     __slots__ = ()
 
-    @operation(view=True)
+    @op(view=True)
     def split(
         self, dim: DimLike, parts: int | Sequence[int]
     ) -> Annotated[tuple[AnyTensor, ...], rules.split]:
@@ -133,7 +133,7 @@ class Splitting(Named):
         return tuple(labelled(x, self.dims) for x in joining.split(expr(self), position, sizes))
 
     @_unbinding_in_runs
-    @operation(view=True)
+    @op(view=True)
     def unbind(self, dim: DimLike) -> Annotated[tuple[AnyTensor, ...], rules.unbind]:
         """The slices along `dim`, each without it. This is how to loop over a tensor.
 

@@ -8,7 +8,7 @@ from ...core.ir import Expr
 from ...core.primitives import pointwise
 from ...dtypes import Floating
 from ..base import AnyTensor, Named
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import expr, floats, labelled
 
 
@@ -22,22 +22,22 @@ class Math(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def abs(self) -> Annotated[AnyTensor, rules.numeric]:
         """The magnitude, whose gradient at 0 is 0."""
         return labelled(abs(expr(self)), self.dims)
 
-    @operation
+    @op
     def sign(self) -> Annotated[AnyTensor, rules.numeric]:
         """-1, 0 or 1. NaN stays NaN."""
         return labelled(pointwise.sign(expr(self)), self.dims)
 
-    @operation
+    @op
     def square(self) -> Annotated[AnyTensor, rules.numeric]:
         """`x * x`."""
         return labelled(expr(self) * expr(self), self.dims)
 
-    @operation
+    @op
     def sqrt(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The square root.
 
@@ -46,72 +46,72 @@ class Math(Named):
         """
         return labelled(pointwise.sqrt(floats(self)), self.dims)
 
-    @operation
+    @op
     def rsqrt(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`1 / sqrt(x)`."""
         return labelled(1 / pointwise.sqrt(floats(self)), self.dims)
 
-    @operation
+    @op
     def reciprocal(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`1 / x`."""
         return labelled(1 / floats(self), self.dims)
 
-    @operation
+    @op
     def exp(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`e ** x`."""
         return labelled(pointwise.exp(floats(self)), self.dims)
 
-    @operation
+    @op
     def expm1(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`exp(x) - 1`, accurate near 0."""
         return labelled(pointwise.expm1(floats(self)), self.dims)
 
-    @operation
+    @op
     def log(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The natural logarithm."""
         return labelled(pointwise.log(floats(self)), self.dims)
 
-    @operation
+    @op
     def log1p(self) -> Annotated[AnyTensor, rules.to_floating]:
         """`log(1 + x)`, accurate near 0."""
         return labelled(pointwise.log1p(floats(self)), self.dims)
 
-    @operation
+    @op
     def sin(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The sine of an angle in radians."""
         return labelled(pointwise.sin(floats(self)), self.dims)
 
-    @operation
+    @op
     def cos(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The cosine of an angle in radians."""
         return labelled(pointwise.cos(floats(self)), self.dims)
 
-    @operation
+    @op
     def tan(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The tangent of an angle in radians."""
         return labelled(pointwise.tan(floats(self)), self.dims)
 
-    @operation
+    @op
     def tanh(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The hyperbolic tangent."""
         return labelled(pointwise.tanh(floats(self)), self.dims)
 
-    @operation
+    @op
     def erf(self) -> Annotated[AnyTensor, rules.to_floating]:
         """The error function."""
         return labelled(pointwise.erf(floats(self)), self.dims)
 
-    @operation
+    @op
     def floor(self) -> Annotated[AnyTensor, rules.numeric]:
         """The whole number at or below, in the same dtype."""
         return _rounded(self, pointwise.floor)
 
-    @operation
+    @op
     def ceil(self) -> Annotated[AnyTensor, rules.numeric]:
         """The whole number at or above, in the same dtype."""
         return _rounded(self, pointwise.ceil)
 
-    @operation
+    @op
     def round(self) -> Annotated[AnyTensor, rules.numeric]:
         """The nearest whole number, in the same dtype. Halves go to the even one."""
         return _rounded(self, pointwise.rint)

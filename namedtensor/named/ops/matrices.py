@@ -12,7 +12,7 @@ from ...core.primitives.pointwise import equal, maximum, where
 from ...dims import Dim, name_of, twin
 from ...dtypes import DType, Float32, Int64
 from ..base import AnyTensor, DimLike, Named, Number
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import arranged, axes, expr, labelled, scalar
 from .creation import spec_of
 
@@ -33,7 +33,7 @@ class Triangles(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def tril(
         self, row: DimLike, col: DimLike, k: Number = 0
     ) -> Annotated[AnyTensor, rules.triangle]:
@@ -46,7 +46,7 @@ class Triangles(Named):
         kept = banded(operator.le, x.shape, axes(self, (row, col)), k, x.device)
         return labelled(where(kept, x, 0), self.dims)
 
-    @operation
+    @op
     def triu(
         self, row: DimLike, col: DimLike, k: Number = 0
     ) -> Annotated[AnyTensor, rules.triangle]:
@@ -55,7 +55,7 @@ class Triangles(Named):
         kept = banded(operator.ge, x.shape, axes(self, (row, col)), k, x.device)
         return labelled(where(kept, x, 0), self.dims)
 
-    @operation(view=True)
+    @op(view=True)
     def diagonal(self, row: DimLike, col: DimLike) -> Annotated[AnyTensor, rules.diagonal]:
         """The elements at equal positions on both dims, along `row`.
 
@@ -75,7 +75,7 @@ def _pattern(
     return labelled(banded(relation, spec.shape, (0, 1), k, spec.device), dims)
 
 
-@operation
+@op
 def eye(
     row: Dim,
     col: Dim,
@@ -93,7 +93,7 @@ def eye(
     return _pattern(equal, (row, col), k, device)
 
 
-@operation
+@op
 def identity(
     dim: Dim, *, dtype: type[DType] = Float32, device: str = "cpu", requires_grad: bool = False
 ) -> Annotated[AnyTensor, rules.identity]:
@@ -105,7 +105,7 @@ def identity(
     return _pattern(equal, (dim, twin(dim)), 0, device)
 
 
-@operation
+@op
 def tri(
     row: Dim,
     col: Dim,

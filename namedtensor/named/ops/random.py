@@ -14,7 +14,7 @@ from ...distributions import Distribution, Integers, Poisson
 from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64, Integer
 from ..base import AnyTensor, DimLike, Named, Number
 from ..checks import check, naming_the_call
-from ..dispatch import operation
+from ..dispatch import op
 from ..generator import Generator, default_generator
 from ..limits import require_representable
 from ..tracing import axis, expr, floats, labelled
@@ -31,7 +31,7 @@ def _stream(generator: object) -> Generator:
     return generator
 
 
-@operation(name="rand")
+@op(name="rand")
 def _rand(
     *dims: Dim, key: AnyTensor, dtype: type[DType], requires_grad: bool
 ) -> Annotated[AnyTensor, rules.random_floats]:
@@ -39,7 +39,7 @@ def _rand(
     return labelled(formulas.uniform(expr(key), spec), rules.spread(dims))
 
 
-@operation(name="randn")
+@op(name="randn")
 def _randn(
     *dims: Dim, key: AnyTensor, dtype: type[DType], requires_grad: bool
 ) -> Annotated[AnyTensor, rules.random_floats]:
@@ -109,7 +109,7 @@ def randn_like(
     )
 
 
-@operation(name="random")
+@op(name="random")
 def _sample(
     *dims: Dim,
     formula: Callable[..., Expr],
@@ -227,7 +227,7 @@ def randint(
     return _drawn("randint", distribution, dims, stored, device, False, generator)
 
 
-@operation(name="randperm")
+@op(name="randperm")
 def _randperm(dim: Dim, *, key: Named) -> Annotated[AnyTensor, rules.random_integers]:
     return labelled(formulas.permutation(expr(key), int(dim)), (dim,))
 
@@ -239,7 +239,7 @@ def randperm(
     return _stream(generator).draw(device, lambda key: _randperm(dim, key=key))
 
 
-@operation(name="categorical")
+@op(name="categorical")
 def _categorical(
     logits: Named, dim: DimLike, *, key: Named
 ) -> Annotated[AnyTensor, rules.categorical]:

@@ -14,7 +14,7 @@ from ...dtypes import Int64, UInt64
 from ...errors import SizeError
 from ...rules.promotion import averaged
 from ..base import AnyTensor, DimLike, DimsLike, Named
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import axes, axis, expr, labelled
 
 
@@ -51,7 +51,7 @@ class Reductions(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def sum(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
         """Add up over `dims`. Bool and integers give Int64.
 
@@ -61,7 +61,7 @@ class Reductions(Named):
         over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
         return remaining(self, over, reductions.reduce_sum(x, over))
 
-    @operation
+    @op
     def mean(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.average]:
         """Average over `dims`. Integers of 32 or 64 bits give Float64, and others and Bool Float32.
 
@@ -71,13 +71,13 @@ class Reductions(Named):
         over = axes(self, dims)
         return remaining(self, over, statistics.mean(_averaged(self), over))
 
-    @operation
+    @op
     def prod(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
         """Multiply over `dims`. Bool and integers give Int64."""
         over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
         return remaining(self, over, statistics.product(x, over))
 
-    @operation
+    @op
     def var(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
         """The variance over `dims`: the sum of squared deviations over `n - correction`.
 
@@ -88,14 +88,14 @@ class Reductions(Named):
         over = axes(self, dims)
         return remaining(self, over, statistics.variance(_spread(self, over), over, correction))
 
-    @operation
+    @op
     def std(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
         """The square root of `var`. Where that is 0, so is the gradient."""
         over = axes(self, dims)
         deviation = statistics.standard_deviation(_spread(self, over), over, correction)
         return remaining(self, over, deviation)
 
-    @operation
+    @op
     def norm(self, *dims: DimsLike, p: float = 2) -> Annotated[AnyTensor, rules.statistic]:
         """The `p`-norm over `dims`, for any `p` above 0, `math.inf` too. At 0 its gradient is 0.
 
@@ -107,25 +107,25 @@ class Reductions(Named):
         over = axes(self, dims)
         return remaining(self, over, statistics.norm(_averaged(self), over, p))
 
-    @operation
+    @op
     def logsumexp(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.statistic]:
         """`log(sum(exp(x)))` over `dims`, computed without overflow."""
         over = axes(self, dims)
         return remaining(self, over, activations.logsumexp(_averaged(self), over))
 
-    @operation
+    @op
     def any(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:
         """Whether any element over `dims` is true, or not zero."""
         over = axes(self, dims)
         return remaining(self, over, statistics.any_of(expr(self), over))
 
-    @operation
+    @op
     def all(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:
         """Whether every element over `dims` is true, or not zero."""
         over = axes(self, dims)
         return remaining(self, over, statistics.all_of(expr(self), over))
 
-    @operation
+    @op
     def sum_to(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.sum_to]:
         """Add up over every dim but `dims`, which stay in the order given.
 
@@ -137,19 +137,19 @@ class Reductions(Named):
         x = expr(self, rules.accumulated(expr(self).dtype))
         return remaining(self, over, reductions.reduce_sum(x, over))
 
-    @operation
+    @op
     def max(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
         """The largest value over `dims`. Tied values share the gradient evenly."""
         over = axes(self, dims)
         return remaining(self, over, reductions.reduce_max(not_empty(self, over), over))
 
-    @operation
+    @op
     def min(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
         """The smallest value over `dims`. Tied values share the gradient evenly."""
         over = axes(self, dims)
         return remaining(self, over, reductions.reduce_min(not_empty(self, over), over))
 
-    @operation
+    @op
     def argmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.arg_extreme]:
         """The position of the largest value along `dim`, the first if several tie.
 
@@ -159,24 +159,24 @@ class Reductions(Named):
         over = [axis(self, dim)]
         return remaining(self, over, reductions.argmax(not_empty(self, over), *over))
 
-    @operation
+    @op
     def argmin(self, dim: DimLike) -> Annotated[AnyTensor, rules.arg_extreme]:
         """The position of the smallest value along `dim`, the first if several tie."""
         over = [axis(self, dim)]
         return remaining(self, over, reductions.argmin(not_empty(self, over), *over))
 
-    @operation
+    @op
     def cumsum(self, dim: DimLike) -> Annotated[AnyTensor, rules.running_total]:
         """The running sum along `dim`. Bool and integers give Int64."""
         x = expr(self, rules.accumulated(expr(self).dtype))
         return labelled(reductions.cumsum(x, axis(self, dim)), self.dims)
 
-    @operation
+    @op
     def sort(self, dim: DimLike, descending: bool = False) -> Annotated[AnyTensor, rules.along]:
         """The values in order along `dim`. NaN counts as the largest."""
         return labelled(sorting.sort(expr(self), axis(self, dim), descending), self.dims)
 
-    @operation
+    @op
     def argsort(
         self, dim: DimLike, descending: bool = False
     ) -> Annotated[AnyTensor, rules.argsort]:
@@ -187,7 +187,7 @@ class Reductions(Named):
         """
         return labelled(sorting.argsort(expr(self), axis(self, dim), descending), self.dims)
 
-    @operation
+    @op
     def topk(
         self, dim: DimLike, k: Dim, largest: bool = True, sorted: bool = True
     ) -> Annotated[tuple[AnyTensor, AnyTensor], rules.topk]:

@@ -14,7 +14,7 @@ from ...dims import Dim, name_of
 from ...dtypes import DType, Int64
 from ..base import AnyTensor, DimLike, Named, Number, Operand
 from ..checks import check, naming_the_call
-from ..dispatch import operation
+from ..dispatch import op
 from ..importing import as_array, named_array
 from ..tracing import aval_of, axis, expr, labelled, scalar
 from .conversion import on_host
@@ -34,7 +34,7 @@ class Scatter(Named):
 
     __slots__ = ()
 
-    @operation
+    @op
     def index_add(
         self, dim: DimLike, index: AnyTensor, values: Operand
     ) -> Annotated[AnyTensor, rules.index_add]:
@@ -45,14 +45,14 @@ class Scatter(Named):
         """
         return _picks(self, dim, index, "index_add").written(self, values, add=True)
 
-    @operation
+    @op
     def scatter(
         self, dim: DimLike, index: AnyTensor, values: Operand
     ) -> Annotated[AnyTensor, rules.scatter]:
         """A copy with `values` written to `x[dim, index]`. The last repeat wins."""
         return _picks(self, dim, index, "scatter").written(self, values)
 
-    @operation
+    @op
     def one_hot(
         self, dim: Dim, on: Number = 1, off: Number = 0, *, dtype: type[DType] | None = None
     ) -> Annotated[AnyTensor, rules.one_hot]:
@@ -66,7 +66,7 @@ class Scatter(Named):
         like = ArraySpec((), dtype or rules.promote(*aval_of((on, off))), self.device)
         return labelled(where(hot, scalar(on, like), scalar(off, like)), (*self.dims, dim))
 
-    @operation
+    @op
     def bincount(self, dim: Dim) -> Annotated[AnyTensor, rules.bincount]:
         """How often each position on `dim` occurs in the tensor.
 

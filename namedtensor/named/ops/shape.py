@@ -12,7 +12,7 @@ from ...dims import Dim, listed, name_of
 from ...dtypes import Int64
 from ...errors import SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, Number
-from ..dispatch import operation
+from ..dispatch import op
 from ..tracing import arranged, aval_of, axes, axis, expr, labelled, scalar, sizes_of
 from .reductions import remaining
 
@@ -28,7 +28,7 @@ def _count(name: str, count: int) -> int:
     return int(count)
 
 
-@operation(view=True)
+@op(view=True)
 def broadcast(
     a: AnyTensor, b: AnyTensor
 ) -> Annotated[tuple[AnyTensor, AnyTensor], rules.broadcast]:
@@ -62,7 +62,7 @@ class Reshaping(Named):
 
     __slots__ = ()
 
-    @operation(view=True)
+    @op(view=True)
     def swap_dims(self, a: DimLike, b: DimLike) -> Annotated[AnyTensor, rules.swap_dims]:
         """Put two dims in each other's places. Each value keeps its position on each name.
 
@@ -72,7 +72,7 @@ class Reshaping(Named):
         axes(self, (a, b))
         return labelled(expr(self), self.dims)
 
-    @operation(view=True)
+    @op(view=True)
     def permute(self, *dims: DimsLike | EllipsisType) -> Annotated[AnyTensor, rules.permute]:
         """Put the dims in this order. One `...` stands for the rest.
 
@@ -83,18 +83,18 @@ class Reshaping(Named):
         return labelled(expr(self), self.dims)
 
     @property
-    @operation(view=True)
+    @op(view=True)
     def T(self) -> Annotated[AnyTensor, rules.reverse_dims]:
         """The tensor with all its dims in reverse order. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
 
     @property
-    @operation(view=True)
+    @op(view=True)
     def mT(self) -> Annotated[AnyTensor, rules.swap_last]:
         """The tensor with its last two dims swapped. A square matrix needs `transpose()`."""
         return labelled(expr(self), self.dims)
 
-    @operation(view=True)
+    @op(view=True)
     def transpose(self) -> Annotated[AnyTensor, rules.transpose]:
         """The matrix transpose, over the last two dims.
 
@@ -112,7 +112,7 @@ class Reshaping(Named):
             arranged(self, (*leading, column, row)), rules.transpose(aval_of(self)).dims
         )
 
-    @operation(view=True)
+    @op(view=True)
     def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:
         """Give a dim another name.
 
@@ -121,7 +121,7 @@ class Reshaping(Named):
         """
         return _replaced(self, [old], [new])
 
-    @operation(view=True)
+    @op(view=True)
     def flatten(self, *dims: DimsLike, into: DimLike) -> Annotated[AnyTensor, rules.flatten]:
         """Merge `dims`, wherever they sit, into one. The last named varies fastest.
 
@@ -130,7 +130,7 @@ class Reshaping(Named):
         """
         return _replaced(self, rules.spread(dims), [into])
 
-    @operation(view=True)
+    @op(view=True)
     def unflatten(self, dim: DimLike, *, into: DimsLike) -> Annotated[AnyTensor, rules.unflatten]:
         """Split `dim` into several, of which one may be bare. The last named varies fastest.
 
@@ -139,7 +139,7 @@ class Reshaping(Named):
         """
         return _replaced(self, [dim], rules.spread(into))
 
-    @operation(view=True)
+    @op(view=True)
     def reshape(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.reshape]:
         """Between the dims that stay, split one or merge several, row-major.
 
@@ -155,7 +155,7 @@ class Reshaping(Named):
             i_done, j_done = i + 1, j + 1
         return labelled(views.reshape(expr(self), shape), new)
 
-    @operation(view=True)
+    @op(view=True)
     def squeeze(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.squeeze]:
         """Drop `dims`, each of which has size 1."""
         x, dropped = expr(self), axes(self, dims)
@@ -168,14 +168,14 @@ class Reshaping(Named):
         shape = (size for i, size in enumerate(x.shape) if i not in dropped)
         return remaining(self, dropped, views.reshape(x, shape))
 
-    @operation(view=True)
+    @op(view=True)
     def unsqueeze(self, dim: DimLike) -> Annotated[AnyTensor, rules.unsqueeze]:
         """Add `dim` in front, with size 1."""
         if isinstance(dim, Dim) and dim != 1:
             raise SizeError(f"the new dim has size 1. For {dim!r}, use expand({dim!r}).")
         return labelled(views.reshape(expr(self), (1, *expr(self).shape)), (dim, *self.dims))
 
-    @operation(view=True)
+    @op(view=True)
     def expand(self, *dims: Dim | tuple[Dim, ...]) -> Annotated[AnyTensor, rules.expand]:
         """Repeat the tensor along new dims in front. It takes no memory.
 
@@ -184,13 +184,13 @@ class Reshaping(Named):
         """
         return _spread(self, (*rules.spread(dims), *self._spec.shape))
 
-    @operation(view=True)
+    @op(view=True)
     def expand_as(self, other: AnyTensor) -> Annotated[AnyTensor, rules.expand_as]:
         """Repeat the tensor along the dims that only `other` has, and take its order."""
         sizes_of(self, other)
         return _spread(self, other._spec.shape)
 
-    @operation
+    @op
     def tile(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
         """Repeat the whole of `dim`.
 
@@ -199,7 +199,7 @@ class Reshaping(Named):
         """
         return labelled(joining.repeated(expr(self), axis(self, dim), _count("n", n), 1), self.dims)
 
-    @operation
+    @op
     def repeat_interleave(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
         """Repeat each element along `dim`.
 
@@ -208,7 +208,7 @@ class Reshaping(Named):
         """
         return labelled(joining.repeated(expr(self), axis(self, dim), 1, _count("n", n)), self.dims)
 
-    @operation
+    @op
     def pad(
         self, dim: DimLike, before: int, after: int, value: Number = 0
     ) -> Annotated[AnyTensor, rules.pad]:
@@ -220,7 +220,7 @@ class Reshaping(Named):
         x, ends = expr(self), (_count("before", before), _count("after", after))
         return labelled(joining.pad(x, axis(self, dim), *ends, scalar(value, x)), self.dims)
 
-    @operation
+    @op
     def roll(self, dim: DimLike, shift: Number) -> Annotated[AnyTensor, rules.counted_along]:
         """Move each element `shift` places on along `dim`, wrapping round at the end.
 
@@ -230,7 +230,7 @@ class Reshaping(Named):
         places = expr(shift, Int64, self.device)
         return labelled(indexing.roll(expr(self), axis(self, dim), places), self.dims)
 
-    @operation
+    @op
     def flip(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.flip]:
         """Reverse the order along `dims`, or along all if none is given."""
         return labelled(joining.flip(expr(self), axes(self, dims)), self.dims)
@@ -248,7 +248,7 @@ def _replaced(x: Named, old: Sequence[DimLike], new: Sequence[DimLike]) -> AnyTe
     return labelled(views.reshape(ordered, shape), (*before, *new, *after))
 
 
-@operation(name="permute")
+@op(name="permute")
 def _reordered(self: Named, *dims: rules.Name) -> AnyTensor:
     return labelled(arranged(self, dims), dims)
 

@@ -13,21 +13,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
 from ... import hints, rules
+from ...cache import BoundedCache
 from ...errors import DimError
 from ...hints import Scope, Unresolved
 from ...named.base import AnyTensor, Named
 from ...named.ops.shape import reordered
+from ...named.pytree import with_children
 from ...rules import Dims
 from .annotations import Pattern, Reader, TensorPattern, is_unresolved, leaves
-from .binding import PLAIN, Binding, Found, Path, holds_tensor, items_of
+from .binding import PLAIN, Binding, Found, Path, contents, holds_tensor
 from .instances import class_dims, class_key, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _Annotated: TypeAlias = tuple[inspect.Signature, dict[str, tuple[Scope, Any]]]
 """The parameters, and each annotation beside the scope that it was written in."""
-
-_MOST_VERDICTS = 1024
 
 
 class AnyCallable(Protocol):
@@ -167,7 +167,7 @@ def _summary(value: Any) -> object:
         return type, value
     if kind is tuple or kind is list:
         return kind, *map(_summary, value)
-    return kind, *[(key, _summary(item)) for key, item in items_of(value)]
+    return kind, *[(key, _summary(item)) for key, item in contents(value)]
 
 
 def _view(x: AnyTensor, dims: Dims) -> AnyTensor:
@@ -185,9 +185,9 @@ def _moved(value: Any, moves: Sequence[tuple[Path, Dims]], move: Callable[..., A
 def _replaced(value: Any, path: Path, dims: Dims, move: Callable[..., Any]) -> Any:
     if not path:
         return move(value, dims)
-    items: Any = dict(value) if isinstance(value, Mapping) else list(value)
+    items = dict(contents(value))
     items[path[0]] = _replaced(items[path[0]], path[1:], dims, move)
-    return getattr(value, "_make", tuple)(items) if isinstance(value, tuple) else items
+    return with_children(value, items)
 
 
 def _annotated_dims(pattern: Pattern, alternatives: bool = True) -> list[Dims]:
@@ -209,7 +209,7 @@ class _Contract:
     ) -> None:
         self.function, self.name, self.read = function, name, read
         self.any_order, self.strict = any_order, strict
-        self.calls: dict[object, _CheckedCall] = {}
+        self.calls: dict[object, _CheckedCall] = BoundedCache()
         self.key: Callable[[Sequence[Any], Mapping[str, Any]], object] = self._first_key
 
     def _first_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
@@ -277,8 +277,6 @@ class _Contract:
         except rules.Mismatch as error:
             raise DimError(*error.args) from None
         binding.match.require_distinct(_annotated_dims(self.returns))
-        if len(self.calls) >= _MOST_VERDICTS:
-            self.calls.clear()
         call = self.calls[key] = _CheckedCall(binding, self.returns, moves)
         return call
 
@@ -317,7 +315,7 @@ class _CheckedCall:
     def __init__(self, binding: Binding, returns: Pattern, moves: list[tuple[Path, Dims]]) -> None:
         self.binding, self.returns, self.moves = binding, returns, moves
         self.minds_result = returns is not None
-        self.results: dict[object, list[tuple[Path, Dims]]] = {}
+        self.results: dict[object, list[tuple[Path, Dims]]] = BoundedCache()
 
     def check(self, result: Any) -> list[tuple[Path, Dims]]:
         """Check a result, and list the tensors in it that go back to the caller's order."""
@@ -331,8 +329,6 @@ class _CheckedCall:
             if self.moves and isinstance(each.value, Named) and _in_tuples(result, each.path)
             if (dims := self.binding.match.restore(each.value.dims)) != each.value.dims
         ]
-        if len(self.results) >= _MOST_VERDICTS:
-            self.results.clear()
         self.results[_summary(result)] = moves
         return moves
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ... import rules
@@ -12,6 +11,7 @@ from ...dtypes import DType
 from ...errors import DimError, DTypeError, NamedTensorError, SizeError
 from ...hints import Unresolved
 from ...named.base import Named
+from ...named.pytree import children
 from ...named.tracing import aval_of
 from ...rules import Dims, Name
 from .annotations import (
@@ -60,7 +60,7 @@ class Binding:
         elif isinstance(pattern, TensorPattern | NamePattern):
             yield Found(label, path, pattern, value)
         elif isinstance(pattern, Items):
-            for key, item in items_of(value):
+            for key, item in contents(value):
                 inner = pattern.patterns[0 if pattern.repeats else key]
                 yield from self.find(inner, item, f"{label}[{key!r}]", (*path, key))
 
@@ -171,11 +171,11 @@ class Binding:
                 )
 
 
-def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
-    """The keys and items of a container. Lazy ones are left alone: looking might use them up."""
-    if isinstance(container, Mapping):
-        return container.items()
-    return enumerate(container) if isinstance(container, list | tuple | deque) else ()
+def contents(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The children that a pattern can describe. A dataclass has annotations of its own."""
+    if isinstance(value, Mapping):
+        return value.items()
+    return children(value) or () if isinstance(value, Sequence) else ()
 
 
 def holds_tensor(value: Any) -> bool:
@@ -185,10 +185,9 @@ def holds_tensor(value: Any) -> bool:
         value = waiting.pop()
         if isinstance(value, Named):
             return True
-        if isinstance(value, Mapping | list | tuple | deque) and id(value) not in seen:
+        if (items := contents(value)) and id(value) not in seen:
             seen.add(id(value))
-            items = value.values() if isinstance(value, Mapping) else value
-            waiting += [item for item in items if type(item) not in PLAIN]
+            waiting += [item for _, item in items if type(item) not in PLAIN]
     return False
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
 
 from ... import rules
+from ...cache import BoundedCache
 from ...dims import Dim, is_dim, name_of
 from ...hints import Scope
 from ...named.base import Named
@@ -17,7 +18,6 @@ from ...rules import Dims, Name
 from ...rules.abstract import is_generic
 from .annotations import Either, NamePattern, Reader, TensorPattern, type_arguments
 
-_MOST_KEPT = 1024
 _Solution: TypeAlias = dict[type, dict[object, Dims | None]]
 
 
@@ -77,7 +77,7 @@ class _Hierarchy:
         # Dims come first, so that tensors are matched by name. A parameter is the weakest clue.
         clues = dict.fromkeys(annotated + passed)
         self.clues = sorted(clues, key=lambda clue: clue.kind is not Dim)
-        self._solutions: dict[object, _Solution] = {}
+        self._solutions: dict[object, _Solution] = BoundedCache()
 
     def _stand_in(self, variable: Any) -> Dims:
         role = "variadic" if isinstance(variable, TypeVarTuple) else "variable"
@@ -107,8 +107,6 @@ class _Hierarchy:
         key = self.key(instance, holders)
         solution = self._solutions.get(key)
         if solution is None:
-            if len(self._solutions) >= _MOST_KEPT:
-                self._solutions.clear()
             solution = self._solutions[key] = self._solved(*key)
         return solution
 
@@ -129,7 +127,7 @@ class _Hierarchy:
         }
 
 
-_hierarchy: Callable[[type], _Hierarchy] = functools.lru_cache(_MOST_KEPT)(_Hierarchy)
+_hierarchy: Callable[[type], _Hierarchy] = functools.lru_cache(1024)(_Hierarchy)
 
 
 def _parameters(cls: type) -> tuple[Any, ...]:
