@@ -13,8 +13,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import nn, optim
-
-from .dims import Batch, Embed, Hidden
+from tests.dims import Batch, Embed, Hidden
 
 MODES = {"eager": lambda step: step, "compiled": nt.compile, "frozen": nt.compile(frozen=True)}
 

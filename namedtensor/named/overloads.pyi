@@ -13,29 +13,29 @@ from namedtensor.named.tensor import NamedTensor
 from namedtensor.named.base import AnyTensor
 from namedtensor.named.base import DimLike
 from namedtensor.named.base import Operand
-from .ops.creation import empty as _empty
-from .ops.creation import empty_like as _empty_like
-from .ops.creation import full as _full
-from .ops.creation import full_like as _full_like
-from .ops.creation import ones as _ones
-from .ops.creation import ones_like as _ones_like
-from .ops.creation import zeros as _zeros
-from .ops.creation import zeros_like as _zeros_like
 from namedtensor.named.generator import Generator
 from namedtensor.named.importing import tensor as _tensor
-from .ops.matrices import eye as _eye
-from .ops.matrices import identity as _identity
-from .ops.matrices import tri as _tri
-from .ops.random import rand as _rand
-from .ops.random import rand_like as _rand_like
-from .ops.random import randint as _randint
-from .ops.random import randn as _randn
-from .ops.random import randn_like as _randn_like
-from .ops.random import randperm as _randperm
-from .ops.creation import arange as _arange
-from .ops.creation import geomspace as _geomspace
-from .ops.creation import linspace as _linspace
-from .ops.creation import logspace as _logspace
+from namedtensor.named.ops.creation import arange as _arange
+from namedtensor.named.ops.creation import empty as _empty
+from namedtensor.named.ops.creation import empty_like as _empty_like
+from namedtensor.named.ops.creation import full as _full
+from namedtensor.named.ops.creation import full_like as _full_like
+from namedtensor.named.ops.creation import geomspace as _geomspace
+from namedtensor.named.ops.creation import linspace as _linspace
+from namedtensor.named.ops.creation import logspace as _logspace
+from namedtensor.named.ops.creation import ones as _ones
+from namedtensor.named.ops.creation import ones_like as _ones_like
+from namedtensor.named.ops.creation import zeros as _zeros
+from namedtensor.named.ops.creation import zeros_like as _zeros_like
+from namedtensor.named.ops.matrices import eye as _eye
+from namedtensor.named.ops.matrices import identity as _identity
+from namedtensor.named.ops.matrices import tri as _tri
+from namedtensor.named.ops.random import rand as _rand
+from namedtensor.named.ops.random import rand_like as _rand_like
+from namedtensor.named.ops.random import randint as _randint
+from namedtensor.named.ops.random import randn as _randn
+from namedtensor.named.ops.random import randn_like as _randn_like
+from namedtensor.named.ops.random import randperm as _randperm
 from typing import Literal
 
 T = TypeVar("T", bound=DType)

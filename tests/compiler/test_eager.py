@@ -17,10 +17,9 @@ from namedtensor.compiler.eager import is_exact, warming
 from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.primitives.pointwise import sqrt
 from namedtensor.core.primitives.reductions import cumsum
+from tests.compiler.graphs import RandomGraph, assert_agrees, graph_of, results
+from tests.compiler.test_pipeline import normal, seeds
 from tests.dims import Batch, Embed, Hidden
-
-from .graphs import RandomGraph, assert_agrees, graph_of, results
-from .test_programs import normal, seeds
 
 
 def test_small_operations_never_load_llvm():

@@ -1,0 +1,39 @@
+import collections
+import dataclasses
+
+import pytest
+
+import namedtensor as nt
+from tests.dims import Batch, Seq
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Boxed:
+    held: object
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda x: Pair(1, [x]), lambda tree: tree.second[0]),
+        (lambda x: collections.OrderedDict(key=x), lambda tree: tree["key"]),
+        (lambda x: collections.deque([x], maxlen=1), lambda tree: tree[tree.maxlen - 1]),
+        (Boxed, lambda tree: tree.held),
+    ],
+)
+def test_every_transform_sees_into_the_same_containers(pack, unpack):
+    x = nt.randn(Batch(2), Seq(3))
+
+    def double(tree):
+        return pack(unpack(tree) * 2)
+
+    def step(carry, tree):
+        return carry, double(tree)
+
+    frozen = nt.compile(double, frozen=True)
+    frozen(pack(-x))
+    scanned = nt.scan(step, nt.zeros(), pack(x), over=Batch)[1]
+    for result in (frozen(pack(x)), nt.vmap(double, pack(x), over=Batch), scanned):
+        assert type(result) is type(pack(x)) and nt.equal(unpack(result), x * 2)

@@ -1,0 +1,381 @@
+"""Every layer and loss beside its PyTorch twin. Dims are listed in PyTorch's order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from namedtensor import Twin, nn
+from tests.dims import (
+    Batch,
+    Channel,
+    Embed,
+    Head,
+    Heads,
+    Height,
+    Hidden,
+    Key,
+    Sample,
+    Seq,
+    Vocab,
+    Width,
+)
+
+
+@dataclass
+class Data:
+    """An input that is not drawn from a normal distribution."""
+
+    draw: Callable
+    dims: tuple
+
+
+def labels(high, *dims, ignored=None):
+    def draw(rng, shape):
+        values = rng.integers(0, high, shape)
+        values.flat[0] = values.flat[0] if ignored is None else ignored
+        return values
+
+    return Data(draw, dims)
+
+
+def mask(*dims):
+    """Random, but for the first position along the last dim."""
+    return Data(lambda rng, shape: (rng.random(shape) < 0.6) | (np.arange(shape[-1]) == 0), dims)
+
+
+def lengths(*steps, over):
+    return Data(lambda *_: np.arange(over) < np.array(steps)[:, None], (Batch(len(steps)), over))
+
+
+@dataclass
+class Case:
+    """`ours()` and `theirs(torch)` build the two. `adapt` calls theirs, if it takes some work."""
+
+    name: str
+    ours: Callable
+    theirs: Callable
+    inputs: list
+    results: list
+    adapt: Callable = lambda torch, layer, *inputs: layer(*inputs)
+    smooth: bool = True
+
+    def arrays(self):
+        """Each input's values and dims."""
+        rng = np.random.default_rng(0)
+        normal = [x if isinstance(x, Data) else Data(_normal, x) for x in self.inputs]
+        return [(x.draw(rng, tuple(map(int, x.dims))), tuple(map(type, x.dims))) for x in normal]
+
+
+def _normal(rng, shape):
+    return rng.standard_normal(shape)
+
+
+def function(name, ours, theirs, inputs, results, **options):
+    """A case with no weights of its own. `theirs` takes `torch.nn.functional` first."""
+
+    def twin(torch):
+        return lambda *inputs: theirs(torch.nn.functional, *inputs)
+
+    return Case(name, lambda: ours, twin, inputs, results, **options)
+
+
+def layer(
+    ours, arguments, theirs, their_arguments, inputs, results, *, note="", adapt=None, **both
+):
+    """A case whose two layers have the same state keys, and take the keywords in `both`."""
+    settings = "".join(f" {key}={value}" for key, value in both.items())
+    renamed = {{"kernel": "kernel_size", "layers": "num_layers"}.get(k, k): both[k] for k in both}
+    return Case(
+        f"{ours.__name__}{note}{settings}",
+        lambda: ours(*arguments, **both),
+        lambda torch: getattr(torch.nn, theirs)(*their_arguments, **renamed),
+        inputs,
+        results,
+        adapt or Case.adapt,
+    )
+
+
+PLANE = Height, Width
+TOKENS, TOKEN_DIMS = (Batch(2), Seq(3), Embed(4)), (Batch, Seq, Embed)
+IMAGES, IMAGE_DIMS = (Batch(2), Channel(4), Height(7), Width(6)), (Batch, Channel, Height, Width)
+
+
+def linear(outputs, result, **both):
+    note = f" to {outputs!r}"
+    return layer(
+        nn.Linear,
+        (Embed(4), outputs),
+        "Linear",
+        (4, outputs),
+        [TOKENS],
+        [result],
+        note=note,
+        **both,
+    )
+
+
+def conv2d(outputs, **both):
+    result = (Batch, type(outputs), Height, Width)
+    ours, note = (Channel(4), outputs, PLANE), f" to {outputs!r}"
+    return layer(
+        nn.Conv2d, ours, "Conv2d", (4, int(outputs)), [IMAGES], [result], note=note, **both
+    )
+
+
+def pools(**both):
+    ties = Data(lambda rng, shape: rng.integers(-2, 1, shape).astype(float), IMAGES)
+    tied = layer(
+        nn.MaxPool2d, (PLANE,), "MaxPool2d", (), [ties], [IMAGE_DIMS], note=" tied", **both
+    )
+    tied.smooth = False
+    kinds = nn.MaxPool2d, nn.AvgPool2d
+    return [tied] + [
+        layer(x, (PLANE,), x.__name__, (), [IMAGES], [IMAGE_DIMS], **both) for x in kinds
+    ]
+
+
+def _multi_head(causal, masks):
+    def adapt(torch, attend, x, memory=None, allowed=None):
+        x, memory = x.transpose(0, 1), (x if memory is None else memory).transpose(0, 1)
+        hidden = {masks: ~allowed} if masks else {}
+        if causal:
+            hidden["attn_mask"] = torch.ones(len(x), len(x), dtype=torch.bool).triu(1)
+        return attend(x, memory, memory, **hidden)[0].transpose(0, 1)
+
+    return adapt
+
+
+def multi_head(note, *inputs, causal=False, masks=None, **both):
+    ours, inputs = (Embed(4), Heads(2), Seq, causal), [TOKENS, *inputs]
+    options = {"note": note, "adapt": _multi_head(causal, masks), **both}
+    return layer(
+        nn.MultiHeadAttention, ours, "MultiheadAttention", (4, 2), inputs, [TOKEN_DIMS], **options
+    )
+
+
+def _recurrent(torch, rnn, x, *rest):
+    states = [each for each in rest if each.is_floating_point()]
+    state = tuple(states) if len(states) == 2 else states[0] if states else None
+    x, steps = x.transpose(0, 1), x.shape[1]
+    if len(states) == len(rest):
+        y, state = rnn(x, state)
+    else:
+        packing = torch.nn.utils.rnn
+        y, state = rnn(
+            packing.pack_padded_sequence(x, rest[-1].sum(1), enforce_sorted=False), state
+        )
+        y = packing.pad_packed_sequence(y, total_length=steps)[0]
+    return y.transpose(0, 1), state
+
+
+class PairedLSTM(nn.LSTM):
+    """Takes `h` and `c` one by one, as the table lists inputs."""
+
+    def __call__(self, x, h=None, c=None, mask=None):
+        return super().__call__(x, None if h is None else (h, c), mask)
+
+
+def recurrent(kind, steps, masked=False, **both):
+    parts, name = (1, "GRU") if kind is nn.GRU else (2, "LSTM")
+    cells = nn.Cell(both.get("layers", 1) * (1 + both.get("bidirectional", False)))
+    inputs = [(Batch(2), Seq(steps), Embed(4))]
+    if masked:
+        inputs += [(cells, Batch(2), Hidden(3))] * parts + [lengths(2, steps - 1, over=Seq(steps))]
+    results = [(Batch, Seq, Hidden)] + [(nn.Cell, Batch, Hidden)] * parts
+    options = {"note": f" {steps} steps{' masked' * masked}", "adapt": _recurrent, **both}
+    return layer(kind, (Embed(4), Hidden(3), Seq), name, (4, 3), inputs, results, **options)
+
+
+def attention(note, keys, theirs, *extra, **options):
+    """`extra` are the mask and the bias."""
+
+    def ours(q, k, v, mask=None, bias=None):
+        return nn.attention(q, k, v, query=Seq, key=Key, over=Head, mask=mask, bias=bias, **options)
+
+    def twin(functional, *inputs):
+        return theirs(functional.scaled_dot_product_attention, *inputs)
+
+    inputs = [(Batch(2), Heads(2), Seq(3), Head(4)), (*keys, Head(4)), (*keys, Head(5)), *extra]
+    return function(f"attention {note}", ours, twin, inputs, [(Batch, Heads, Seq, Head)])
+
+
+def losses(ours, theirs, inputs, each, over=None, **options):
+    def case(reduction):
+        settings = {**options, "reduction": reduction}
+        return function(
+            f"{ours.__name__} {settings}",
+            lambda *inputs: ours(*inputs, **settings, **({"over": over} if over else {})),
+            lambda functional, *inputs: theirs(functional)(*inputs, **settings),
+            inputs,
+            [each if reduction == "none" else ()],
+        )
+
+    return [case(reduction) for reduction in ("mean", "sum", "none")]
+
+
+def _sparsemax_loss(logits, labels, reduction):
+    """Equation 20 of Martins and Astudillo (2016), with the threshold found by sorting."""
+    ranked = logits.sort(1, descending=True).values
+    counts = logits.new_ones(logits.shape).cumsum(1)
+    size = (1 + counts * ranked > ranked.cumsum(1)).sum(1, keepdim=True)
+    level = (ranked.cumsum(1).gather(1, size - 1) - 1) / size
+    each = ((logits > level) * (logits**2 - level**2)).sum(1) / 2 + 0.5
+    each = each - logits.gather(1, labels[:, None])[:, 0]
+    return each if reduction == "none" else getattr(each, reduction)()
+
+
+ROWS, KEYS = (Batch(3), Seq(4)), (Batch(2), Heads(2), Key(5))
+LOGITS, LABELS = (Batch(3), Vocab(5), Seq(4)), labels(5, *ROWS)
+PROBABILITIES = Data(lambda rng, shape: rng.random(shape), ROWS)
+
+CASES = [
+    linear(Hidden(5), (Batch, Seq, Hidden)),
+    linear(Embed(4), TOKEN_DIMS, bias=False),
+    Case(
+        "Linear between tuples",
+        lambda: nn.Linear((Seq(3), Embed(4)), (Embed(2), Head(3))),
+        lambda torch: torch.nn.Linear(12, 6),
+        [TOKENS],
+        [(Batch, Embed, Head)],
+        lambda torch, linear, x: linear(x.flatten(1)).unflatten(1, (2, 3)),
+    ),
+    layer(nn.Embedding, (Vocab(5), Embed(4)), "Embedding", (5, 4), [LABELS], [TOKEN_DIMS]),
+    *(
+        layer(x, (), x.__name__, (), [TOKENS], [TOKEN_DIMS])
+        for x in (nn.ReLU, nn.GELU, nn.Sigmoid, nn.Tanh)
+    ),
+    layer(nn.GELU, (), "GELU", (), [TOKENS], [TOKEN_DIMS], approximate="tanh"),
+    Case(
+        "Sequential",
+        lambda: nn.Sequential(
+            nn.Linear(Embed(4), Hidden(5)), nn.Tanh(), nn.Linear(Hidden(5), Embed(2))
+        ),
+        lambda t: t.nn.Sequential(t.nn.Linear(4, 5), t.nn.Tanh(), t.nn.Linear(5, 2)),
+        [TOKENS],
+        [TOKEN_DIMS],
+    ),
+    conv2d(Hidden(3), kernel=3),
+    conv2d(Channel(3), kernel=1, stride=2, bias=False),
+    conv2d(Channel(6), kernel=(3, 2), stride=(3, 2), padding=(2, 1), dilation=(1, 2), groups=2),
+    conv2d(Channel(4), kernel=3, padding=1, groups=4),
+    layer(
+        nn.Conv1d,
+        (Embed(4), Hidden(6), Seq),
+        "Conv1d",
+        (4, 6),
+        [(Batch(2), Embed(4), Seq(9))],
+        [(Batch, Hidden, Seq)],
+        kernel=3,
+        stride=2,
+        padding=1,
+        dilation=2,
+    ),
+    function(
+        "conv2d with two batch dims",
+        lambda x, weight, bias: nn.conv2d(x, weight, bias, over=PLANE, padding=1),
+        lambda f, x, w, b: f.conv2d(x.flatten(0, 1), w, b, padding=1).unflatten(0, (2, 2)),
+        [(Sample(2), *IMAGES), (Channel(2), Twin[Channel](4), Height(2), Width(3)), (Channel(2),)],
+        [(Sample, *IMAGE_DIMS)],
+    ),
+    *pools(kernel=2),
+    *pools(kernel=3, stride=2, padding=1),
+    *pools(kernel=(5, 4), stride=(1, 2), padding=(2, 0)),
+    *pools(kernel=(7, 6)),
+    *pools(kernel=1, stride=2),
+    function(
+        "max_pool2d",
+        lambda x: nn.max_pool2d(x, over=PLANE, kernel=(2, 3)),
+        lambda f, x: f.max_pool2d(x, (2, 3)),
+        [IMAGES],
+        [IMAGE_DIMS],
+    ),
+    layer(nn.LayerNorm, (Embed(4),), "LayerNorm", (4,), [TOKENS], [TOKEN_DIMS]),
+    layer(
+        nn.LayerNorm,
+        (TOKENS[1:],),
+        "LayerNorm",
+        ((3, 4),),
+        [TOKENS],
+        [TOKEN_DIMS],
+        eps=0.1,
+        bias=False,
+    ),
+    layer(nn.RMSNorm, (Embed(4),), "RMSNorm", (4,), [TOKENS], [TOKEN_DIMS]),
+    layer(nn.RMSNorm, (Embed(4),), "RMSNorm", (4,), [TOKENS], [TOKEN_DIMS], eps=0.1),
+    layer(nn.BatchNorm, (Channel(4),), "BatchNorm2d", (4,), [IMAGES], [IMAGE_DIMS], momentum=0.3),
+    Case(
+        "BatchNorm evaluating",
+        lambda: nn.BatchNorm(Channel(4)).eval(),
+        lambda torch: torch.nn.BatchNorm2d(4).eval(),
+        [IMAGES],
+        [IMAGE_DIMS],
+    ),
+    function(
+        "layer_norm",
+        lambda x, weight: nn.layer_norm(x, Embed, weight),
+        lambda f, x, weight: f.layer_norm(x, (4,), weight),
+        [TOKENS, (Embed(4),)],
+        [TOKEN_DIMS],
+    ),
+    attention("plain", KEYS, lambda attend, q, k, v: attend(q, k, v)),
+    attention(
+        "causal with a cache",
+        KEYS,
+        lambda attend, q, k, v: attend(q, k, v, q.new_ones(3, 5).tril(2).bool(), scale=0.3),
+        causal=True,
+        scale=0.3,
+    ),
+    attention(
+        "grouped",
+        (Batch(2), Key(5)),
+        lambda attend, q, k, v: attend(q, k[:, None], v[:, None], enable_gqa=True),
+    ),
+    attention(
+        "with a mask and a bias",
+        KEYS,
+        lambda attend, q, k, v, m, b: attend(q, k, v, b.where(m[:, None, None], -np.inf)),
+        mask(Batch(2), Key(5)),
+        (Heads(2), Seq(3), Key(5)),
+    ),
+    multi_head(""),
+    multi_head(" causal", causal=True, bias=False),
+    multi_head(
+        " padded", (Batch(2), Seq(5), Embed(4)), mask(Batch(2), Seq(5)), masks="key_padding_mask"
+    ),
+    multi_head(
+        " twinned", (Batch(2), Seq(5), Embed(4)), mask(Seq(3), Twin[Seq](5)), masks="attn_mask"
+    ),
+    multi_head(" across", (Batch(2), Key(5), Embed(4)), mask(Seq(3), Key(5)), masks="attn_mask"),
+    *(recurrent(kind, 3) for kind in (nn.GRU, PairedLSTM)),
+    *(recurrent(kind, 4, True, layers=2, bidirectional=True) for kind in (nn.GRU, PairedLSTM)),
+    *losses(nn.mse_loss, lambda f: f.mse_loss, [ROWS, ROWS], (Batch, Seq)),
+    *losses(nn.mae_loss, lambda f: f.l1_loss, [ROWS, ROWS], (Batch, Seq)),
+    *losses(nn.huber_loss, lambda f: f.huber_loss, [ROWS, ROWS], (Batch, Seq), delta=0.7),
+    *losses(
+        nn.binary_cross_entropy_with_logits,
+        lambda f: f.binary_cross_entropy_with_logits,
+        [ROWS, PROBABILITIES],
+        (Batch, Seq),
+    ),
+    *losses(
+        nn.cross_entropy,
+        lambda f: f.cross_entropy,
+        [LOGITS, labels(5, *ROWS, ignored=-100)],
+        (Batch, Seq),
+        Vocab,
+    ),
+    *losses(
+        nn.cross_entropy,
+        lambda f: f.cross_entropy,
+        [LOGITS, LABELS],
+        (Batch, Seq),
+        Vocab,
+        ignore_index=2,
+        label_smoothing=0.2,
+    ),
+    *losses(nn.sparsemax_loss, lambda f: _sparsemax_loss, [LOGITS, LABELS], (Batch, Seq), Vocab),
+]
+
+LONG = [recurrent(kind, 35, True, bidirectional=True) for kind in (nn.GRU, PairedLSTM)]
+"""Sequences that take more than one operation."""
