@@ -221,7 +221,8 @@ class Translator:
             of = self.dim(typ.args[0])
             return ANY_DIMS if of is ANY_DIMS else twin(of)
         if isinstance(typ, Instance) and typ.type.has_base(DIM) and typ.type.fullname != DIM:
-            info = typ.type
+            # dmypy leaves the last run's class in an expression such as `Twin[Seq](2)`.
+            info = self._lookup(typ.type.fullname) or typ.type
             qualname = info.fullname.removeprefix(f"{info.module_name}.")
             namespace = {"__module__": info.module_name, "__qualname__": qualname}
             dim = cast(Name, DimMeta(info.name.partition("@")[0], (Dim,), namespace))

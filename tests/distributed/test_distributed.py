@@ -11,8 +11,8 @@ import pytest
 import namedtensor as nt
 from namedtensor import distributed, nn
 from namedtensor.distributed import collectives
-from tests import distributed_jobs as jobs
 from tests.dims import Batch, Embed, Seq
+from tests.distributed import jobs
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,6 @@ from namedtensor.core import primitives
 from namedtensor.core.ir import Primitive
 from namedtensor.named.pytree import tensors_in
 from namedtensor.transforms.vmap import OneForEachExample
-from tests import layer_cases
 from tests.cases import CASES
 from tests.dims import (
     Batch,
@@ -29,6 +28,7 @@ from tests.dims import (
     Time,
     Width,
 )
+from tests.nn import cases as layer_cases
 
 
 def close(a, b):

@@ -1,6 +1,6 @@
 """Plan the case table and the benchmark models for a GPU that is not there, and list the kernels.
 
-It patches the library, so it runs as a process of its own: `python -m tests.compiler.cuda.dry cases`.
+It patches the library, so it needs its own process: `python -m tests.compiler.cuda.dry cases`.
 Nothing is computed. Each program gives arrays that are only laid out as its results would be.
 """
 
