@@ -2,11 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import (
-    display as display,
-    distributions as distributions,
-    rules as rules,
-)
+from . import display as display, distributions as distributions, rules as rules
 from .backends import cuda_available as cuda_available
 from .backends.base import allow_tf32 as allow_tf32
 from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save

@@ -22,7 +22,7 @@ _MOST_TAPS = 16
 """A kernel with more positions is applied one axis at a time, to keep the graph small."""
 
 
-class _Windows:
+class _Pooling:
     """The windows of one pooling over one input."""
 
     def __init__(self, x: Expr, axes: Shape, kernel: Shape, geometry: Geometry) -> None:
@@ -72,12 +72,12 @@ class _Windows:
 def _max_vjp(
     grad: Expr, out: Expr, x: Expr, axes: Shape, kernel: Shape, geometry: Geometry
 ) -> Expr:
-    windows = _Windows(x, axes, kernel, geometry)
+    windows = _Pooling(x, axes, kernel, geometry)
     wins = [equal(tap, out) | not_equal(tap, tap) for tap in windows.read(-math.inf)]
     if any(geometry.padding):
         # Padding ties with a window that is all minus infinity, and must not take its gradient.
         plane = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
-        real = _Windows(full(True, ArraySpec(plane, Bool, x.device)), axes, kernel, geometry).read(
+        real = _Pooling(full(True, ArraySpec(plane, Bool, x.device)), axes, kernel, geometry).read(
             False
         )
         wins = list(map(operator.and_, wins, real))
@@ -90,12 +90,12 @@ def _max_vjp(
 
 @custom_vjp(_max_vjp)
 def _largest(x: Expr, axes: Shape, kernel: Shape, geometry: Geometry) -> Expr:
-    return functools.reduce(maximum, _Windows(x, axes, kernel, geometry).read(-math.inf))
+    return functools.reduce(maximum, _Pooling(x, axes, kernel, geometry).read(-math.inf))
 
 
-@custom_vjp(lambda grad, out, x, *pooling: _Windows(x, *pooling).spread(grad))
+@custom_vjp(lambda grad, out, x, *pooling: _Pooling(x, *pooling).spread(grad))
 def _summed(x: Expr, axes: Shape, kernel: Shape, geometry: Geometry) -> Expr:
-    return functools.reduce(operator.add, _Windows(x, axes, kernel, geometry).read(0))
+    return functools.reduce(operator.add, _Pooling(x, axes, kernel, geometry).read(0))
 
 
 def _pooled(

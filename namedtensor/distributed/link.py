@@ -14,14 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ..backends import Array, backend_for
-from ..errors import (
-    DeviceError,
-    DimError,
-    DTypeError,
-    GradientError,
-    NamedTensorError,
-    SizeError,
-)
+from ..errors import DeviceError, DimError, DTypeError, GradientError, NamedTensorError, SizeError
 
 Kind: TypeAlias = Literal["sum", "gather", "broadcast", "check"]
 

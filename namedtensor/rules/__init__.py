@@ -147,6 +147,7 @@ from .creation import (
     spaced as spaced,
     tensor as tensor,
 )
+from .gradients import backward as backward
 from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
 from .joining import concat as concat, split as split, stack as stack, unbind as unbind
 from .math import numeric as numeric, same as same, to_floating as to_floating
@@ -233,4 +234,4 @@ from .shape import (
     unsqueeze as unsqueeze,
 )
 from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
-from .transforms import backward as backward, chain as chain
+from .transforms import chain as chain

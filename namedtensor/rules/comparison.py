@@ -3,23 +3,10 @@
 from ..dtypes import Bool, DType, Integer
 from ..errors import DTypeError
 from .abstract import TensorType
-from .arguments import (
-    as_operand,
-    as_tensor,
-    dims_of,
-)
+from .arguments import as_operand, as_tensor, dims_of
 from .arithmetic import aligned, copy_in_place
-from .names import (
-    broadcast_dims,
-    require_same,
-    require_within,
-)
-from .promotion import (
-    may_be,
-    promote,
-    require_mask,
-    require_numeric,
-)
+from .names import broadcast_dims, require_same, require_within
+from .promotion import may_be, promote, require_mask, require_numeric
 
 
 def to_bool(x: object) -> TensorType:

@@ -5,17 +5,7 @@ from typing import cast
 from ..dims import listed
 from ..dtypes import CONCRETE, Bool, DType, DTypeMeta, Floating, Integer
 from ..errors import DimError, DTypeError
-from .abstract import (
-    ANY_DTYPE,
-    BOOL,
-    FLOAT,
-    INT,
-    Many,
-    Scalar,
-    TensorType,
-    is_generic,
-    is_variadic,
-)
+from .abstract import ANY_DTYPE, BOOL, FLOAT, INT, Many, Scalar, TensorType, is_generic, is_variadic
 from .arguments import as_dims, as_dtype
 from .names import spelled
 from .promotion import candidates

@@ -20,13 +20,7 @@ from ..dtypes import (
     UInt8,
 )
 from ..errors import DTypeError
-from .abstract import (
-    ANY_DTYPE,
-    INT_OR_FLOAT,
-    Scalar,
-    TensorType,
-    describe,
-)
+from .abstract import ANY_DTYPE, INT_OR_FLOAT, Scalar, TensorType, describe
 from .arguments import as_number, as_operand
 
 _ABSTRACT = (Floating, Integer, DType)

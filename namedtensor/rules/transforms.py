@@ -1,10 +1,8 @@
-"""Rules for gradients, and for functions that are mapped, scanned or chained."""
+"""Rules for functions that are mapped, scanned or chained."""
 
 from collections.abc import Callable
 from typing import Any
 
-from ..dims import listed
-from ..dtypes import Floating
 from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DIMS,
@@ -19,10 +17,8 @@ from .abstract import (
     describe,
     is_variadic,
 )
-from .arguments import as_dim, as_tensor
-from .contraction import is_backward
-from .names import beside, require, require_same, unknown, without
-from .promotion import require_dtype
+from .arguments import as_dim
+from .names import require, require_same, unknown, without
 
 
 def _each(change: Callable[[TensorType], Any], aval: Any) -> Any:
@@ -108,22 +104,6 @@ def _counted(aval: object) -> str:
     return f"{len(aval)} items" if isinstance(aval, tuple) else describe(aval)
 
 
-def jacobian(y: object, *, wrt: object) -> TensorType:
-    """The dims of `y`, then those of `wrt`, each of which becomes a twin if it is taken."""
-    out, x = as_tensor(y), as_tensor(wrt)
-    for subject, each in (("`y`", out), ("`wrt`", x)):
-        require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
-    if out.dims and x.dims and any(map(is_variadic, out.dims + x.dims)):
-        return TensorType(x.dtype, (ANY_DIMS,))
-    dims = beside(out.dims, x.dims)
-    if len(x.dims) == 1 and is_backward(dims):
-        raise DimError(
-            f"the result would have {listed(dims)}, which + would align as the transpose. "
-            f"Use nt.jacobian(y.rename({dims[-2]}, {dims[-1]}), wrt=x)."
-        )
-    return TensorType(x.dtype, dims)
-
-
 def chain(layers: Layer, x: object) -> Any:
     """What comes of passing `x` through each of the receiver's type arguments in turn."""
     for layer in layers.args:
@@ -133,16 +113,3 @@ def chain(layers: Layer, x: object) -> Any:
         elif not isinstance(layer, Many) or layer.item(x) != x:
             raise Undecidable
     return x
-
-
-def backward(x: TensorType, gradient: object = None) -> None:
-    """`x` is floating, and either has no dims or comes with a gradient that has the same."""
-    way_out = "Only floating tensors have gradients."
-    require_dtype(x, Floating, subject="the tensor", way_out=way_out)
-    if gradient is not None:
-        require_same(as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
-    elif x.dims and not unknown(x.dims):
-        raise DimError(
-            f"the tensor has {x}, but a loss has no dims. "
-            "Reduce it with sum() or mean(), or pass a gradient with those dims."
-        )

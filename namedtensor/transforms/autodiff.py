@@ -30,7 +30,7 @@ from ..named.ops.joining import stack
 from ..named.pytree import map_tensors, tensors_in
 from ..named.spec import TensorSpec, tensor_spec
 from ..named.tracing import aval_of, expr, labelled
-from ..rules import transforms
+from ..rules import gradients
 from .checked import require_function
 from .vmap import OneForEachExample, vmap
 
@@ -140,7 +140,7 @@ class _Element(Dim):
     """The elements of `y`, row-major."""
 
 
-def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, transforms.jacobian]:
+def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, gradients.jacobian]:
     """The derivative of each element of `y` with respect to each of `wrt`.
 
     It has the dims of `y` and then those of `wrt`, where a dim that both have becomes its `Twin`.
@@ -151,7 +151,7 @@ def jacobian(y: AnyTensor, *, wrt: AnyTensor) -> Annotated[AnyTensor, transforms
     >>> slopes.dims, slopes.tolist()
     ((Embed, Twin[Embed]), [[2.0, 0.0], [0.0, 4.0]])
     """
-    dims = check(transforms.jacobian, "jacobian", y, wrt=wrt).dims
+    dims = check(gradients.jacobian, "jacobian", y, wrt=wrt).dims
     seeds = _one_hots(y.dims, y._spec.array)
     try:
         try:

@@ -204,13 +204,13 @@ def _aligned(count: int) -> np.ndarray[Any, Any]:
     return words[-words.ctypes.data // 8 % _LINE :][:count]
 
 
-class _Thread(threading.local):
+class _Scratch(threading.local):
     def __init__(self) -> None:
         memory = _aligned(SCRATCH_BYTES // 8)
         self.scratch = memory.ctypes.data, memory
 
 
-this_thread = _Thread()
+this_thread = _Scratch()
 """Its `scratch` is the address of the calling thread's scratch memory, and that memory."""
 
 

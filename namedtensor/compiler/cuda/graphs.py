@@ -80,7 +80,7 @@ class Replayer(Runner):
             *(Place(Area.RESULT, i) for i in range(len(results))),
         ]
         self.staged: set[int] = set()
-        self._graph: _Graph | None = None
+        self._graph: _CudaGraph | None = None
         self._runs = 0
         self._last_moved: dict[int, int] = {}
         self._addresses: list[int] | None = None
@@ -148,7 +148,7 @@ class Replayer(Runner):
                 roots = super().run(arrays, words)
                 self._results = self._watched(roots[len(arrays) :])
                 return roots
-            self._graph = _Graph(self, addresses)
+            self._graph = _CudaGraph(self, addresses)
         self._addresses = addresses
         return self._graph.run(arrays, addresses, words)
 
@@ -186,7 +186,7 @@ def _batches(copies: int, words: int) -> list[tuple[slice, slice]]:
     ]
 
 
-class _Graph:
+class _CudaGraph:
     """A capture, and the memory of the results that it writes directly."""
 
     def __init__(self, runner: Replayer, addresses: list[int]) -> None:

@@ -56,25 +56,25 @@ def is_copy(step: Step) -> bool:
     return whole and address.at == source.at == identity(step.size)
 
 
-class _Group:
+class _Cluster:
     """Tasks that have become one step, and its place in the line."""
 
-    def __init__(self, step: Step, needs: Iterable[_Group], position: int) -> None:
+    def __init__(self, step: Step, needs: Iterable[_Cluster], position: int) -> None:
         self.step = step
         self.needs = set(needs)
-        self.users: set[_Group] = set()
+        self.users: set[_Cluster] = set()
         self.position = position
-        self.merged_into: _Group | None = None
+        self.merged_into: _Cluster | None = None
         for need in self.needs:
             need.users.add(self)
 
-    def current(self) -> _Group:
+    def current(self) -> _Cluster:
         group = self
         while group.merged_into is not None:
             group = group.merged_into
         return group
 
-    def absorb(self, earlier: _Group, step: Step) -> None:
+    def absorb(self, earlier: _Cluster, step: Step) -> None:
         self.step, earlier.merged_into = step, self
         for need in earlier.needs:
             need.users = need.users - {earlier} | {self}
@@ -108,11 +108,11 @@ def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> li
 
 def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None]) -> list[Task]:
     """Merge tasks, by sinking one that nothing has used yet, or hoisting one that is ready."""
-    groups: dict[Task, _Group] = {}
-    line: list[_Group] = []
+    groups: dict[Task, _Cluster] = {}
+    line: list[_Cluster] = []
     for position, task in enumerate(tasks):
         needs = (groups[x].current() for x in task.needs)
-        group = groups[task] = _Group(task.step, needs, position)
+        group = groups[task] = _Cluster(task.step, needs, position)
         candidates = {*group.needs, *(x for x in line[-_NEARBY:] if _share_a_load(x, group))}
         for other in sorted(candidates, key=lambda x: -x.position):
             if other.merged_into is not None:
@@ -127,7 +127,7 @@ def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None])
                     group.position = other.position
                     break
         line.append(group)
-    found: dict[_Group, Task] = {}
+    found: dict[_Cluster, Task] = {}
     for group in sorted((x for x in line if x.merged_into is None), key=lambda x: x.position):
         found[group] = Task(group.step, (found[need] for need in group.needs))
     return list(found.values())
@@ -146,7 +146,7 @@ def _patched(tasks: Sequence[Task]) -> dict[Buffer, bool]:
     return found
 
 
-def _share_a_load(a: _Group, b: _Group) -> bool:
+def _share_a_load(a: _Cluster, b: _Cluster) -> bool:
     first, second = a.step, b.step
     if not isinstance(first, FusedKernel) or not isinstance(second, FusedKernel):
         return False

@@ -91,7 +91,7 @@ class Task:
         self.needs = dict.fromkeys(needs)
 
 
-class _Formula(NamedTuple):
+class _Inlined(NamedTuple):
     """The kernel that fills a buffer, for readers to use in place of the buffer."""
 
     kernel: FusedKernel
@@ -105,8 +105,8 @@ class Tasks:
         self.tasks: list[Task] = []
         self._demands = demands
         self._writers: dict[Buffer, list[Task]] = {}
-        self._formulas: dict[Buffer, _Formula] = {}
-        self._for_copies: dict[Buffer, _Formula] = {}
+        self._formulas: dict[Buffer, _Inlined] = {}
+        self._for_copies: dict[Buffer, _Inlined] = {}
         """Cheap formulas of buffers that a call may want in another order, and so never read."""
         self._copies: dict[tuple[View, Shape], View] = {}
         self._called: set[Buffer] = set()
@@ -179,7 +179,7 @@ class Tasks:
         elif node in self._demands.stored:
             inline = False
             if len(streams) <= 1 and work <= _FREE:
-                self._for_copies[view.buffer] = _Formula(kernel, False)
+                self._for_copies[view.buffer] = _Inlined(kernel, False)
         elif self._demands.uses[node] > 1:
             inline = len(streams) <= 1 and work <= _WORTH_REPEATING
         else:
@@ -187,7 +187,7 @@ class Tasks:
             inline = len(streams) <= 1 or self._called.isdisjoint(x.buffer for x in streams)
         if not value.operands or (inline and len(kernel.terms) <= _MOST_TERMS):
             cheap = work <= _FREE and not any(x.operands for x in kernel.loads)
-            self._formulas[view.buffer] = _Formula(kernel, cheap or node.size == 1)
+            self._formulas[view.buffer] = _Inlined(kernel, cheap or node.size == 1)
         return view
 
     def _copy(self, view: View, order: Shape) -> View:

@@ -52,7 +52,7 @@ class Geometry(NamedTuple):
         )
 
 
-class _Lowering:
+class _Im2col:
     """The three primitives as matrix products, with one row for each output position."""
 
     def __init__(self, backend: Backend, geometry: Geometry, image: Shape, weight: Shape) -> None:
@@ -137,7 +137,7 @@ class _Lowering:
 
 
 def _kernel(
-    method: Callable[[_Lowering, Array, Array], Array], position: int
+    method: Callable[[_Im2col, Array, Array], Array], position: int
 ) -> Callable[[Backend, Expr], Kernel]:
     """The kernel of the primitive that gives (image, weight, result)[position]."""
 
@@ -146,10 +146,10 @@ def _kernel(
         dtype = numpy_dtype(expr.dtype)
         if not all(array.size for array in arrays):
             return lambda a, b: backend.xp.zeros(expr.shape, dtype)
-        lowering = _Lowering(backend, expr.params, arrays[0].shape, arrays[1].shape)
+        im2col = _Im2col(backend, expr.params, arrays[0].shape, arrays[1].shape)
         if expr.dtype in HALVES:
-            return lambda a, b: method(lowering, a.astype("f4"), b.astype("f4")).astype(dtype)
-        return lambda a, b: method(lowering, a, b)
+            return lambda a, b: method(im2col, a.astype("f4"), b.astype("f4")).astype(dtype)
+        return lambda a, b: method(im2col, a, b)
 
     return build
 
@@ -170,7 +170,7 @@ def _batch(images: int) -> BatchRule:
 
 CONVOLVE = Primitive(
     "convolve",
-    _kernel(_Lowering.result, 2),
+    _kernel(_Im2col.result, 2),
     lambda grad, out, image, weight: (
         _applied(IMAGE_GRADIENT, weight, grad, out.params, image.shape),
         _applied(WEIGHT_GRADIENT, image, grad, out.params, weight.shape),
@@ -181,7 +181,7 @@ CONVOLVE = Primitive(
 
 IMAGE_GRADIENT: Primitive = Primitive(
     "convolve_image_gradient",
-    _kernel(_Lowering.image, 0),
+    _kernel(_Im2col.image, 0),
     lambda grad, out, weight, result: (
         _applied(WEIGHT_GRADIENT, grad, result, out.params, weight.shape),
         convolve(grad, weight, out.params),
@@ -192,7 +192,7 @@ IMAGE_GRADIENT: Primitive = Primitive(
 
 WEIGHT_GRADIENT: Primitive = Primitive(
     "convolve_weight_gradient",
-    _kernel(_Lowering.weight, 1),
+    _kernel(_Im2col.weight, 1),
     lambda grad, out, image, result: (
         _applied(IMAGE_GRADIENT, grad, result, out.params, image.shape),
         convolve(image, grad, out.params),

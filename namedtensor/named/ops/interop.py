@@ -105,7 +105,7 @@ class Interop(Named):
         return html
 
 
-class _Relay:
+class _Capsule:
     """Hands on another library's capsule, with BFloat16 passing as UInt16."""
 
     def __init__(self, source: Any) -> None:
@@ -140,7 +140,7 @@ def from_dlpack(
                 "Pass the array itself, or use nt.tensor(data, *dims)."
             )
         require_unmasked(data)
-        relay = _Relay(data)
+        relay = _Capsule(data)
         kind, index = relay.__dlpack_device__()
         if kind not in (_CPU, _PINNED, _CUDA):
             raise DeviceError("the data is on neither the CPU nor an NVIDIA GPU. Move it first.")

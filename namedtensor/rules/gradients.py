@@ -1,0 +1,39 @@
+"""Rules for asking for gradients."""
+
+from ..dims import listed
+from ..dtypes import Floating
+from ..errors import DimError
+from .abstract import ANY_DIMS, TensorType, is_variadic
+from .arguments import as_tensor
+from .contraction import is_backward
+from .names import beside, require_same, unknown
+from .promotion import require_dtype
+
+
+def jacobian(y: object, *, wrt: object) -> TensorType:
+    """The dims of `y`, then those of `wrt`, each of which becomes a twin if it is taken."""
+    out, x = as_tensor(y), as_tensor(wrt)
+    for subject, each in (("`y`", out), ("`wrt`", x)):
+        require_dtype(each, Floating, subject=subject, way_out="Only those have gradients.")
+    if out.dims and x.dims and any(map(is_variadic, out.dims + x.dims)):
+        return TensorType(x.dtype, (ANY_DIMS,))
+    dims = beside(out.dims, x.dims)
+    if len(x.dims) == 1 and is_backward(dims):
+        raise DimError(
+            f"the result would have {listed(dims)}, which + would align as the transpose. "
+            f"Use nt.jacobian(y.rename({dims[-2]}, {dims[-1]}), wrt=x)."
+        )
+    return TensorType(x.dtype, dims)
+
+
+def backward(x: TensorType, gradient: object = None) -> None:
+    """`x` is floating, and either has no dims or comes with a gradient that has the same."""
+    way_out = "Only floating tensors have gradients."
+    require_dtype(x, Floating, subject="the tensor", way_out=way_out)
+    if gradient is not None:
+        require_same(as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
+    elif x.dims and not unknown(x.dims):
+        raise DimError(
+            f"the tensor has {x}, but a loss has no dims. "
+            "Reduce it with sum() or mean(), or pass a gradient with those dims."
+        )
