@@ -23,6 +23,13 @@ def pytest_ignore_collect(collection_path):
     return True if is_source and collection_path.name.startswith("cuda") else None
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_code_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NAMEDTENSOR_CACHE", str(tmp_path_factory.mktemp("code")))
+        yield
+
+
 @pytest.fixture
 def device(request):
     return request.config.getoption("--device")

@@ -1,20 +1,15 @@
 """From CUDA C++ to machine code, which is kept on disk. It needs no GPU."""
 
-import contextlib
 import ctypes
 import functools
-import hashlib
-import os
-import tempfile
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any
 
+from . import disk_cache
 from .cuda_driver import library
 
 # With fused multiply-adds, one value computed in two kernels could differ from itself.
 _OPTIONS = ("--std=c++17", "--fmad=false")
-_DIGEST_BYTES = 32
 
 
 def _nvrtc() -> Any:
@@ -54,26 +49,9 @@ def compiled(source: str, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(byref(program))
 
 
-def cache_folder() -> Path:
-    """Where compiled kernels are kept. It is safe to delete."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("NAMEDTENSOR_CACHE") or caches / "namedtensor") / "cuda"
-
-
 def cached(source: str, architecture: int) -> bytes:
-    """`compiled`, through files. One that is damaged, or cannot be written, only costs time."""
+    """`compiled`, through the disk cache."""
     major, minor = c_int(), c_int()
     _nvrtc().nvrtcVersion(byref(major), byref(minor))
-    key = repr((major.value, minor.value, _options(architecture), source))
-    path = cache_folder() / hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
-            return content[_DIGEST_BYTES:]
-    code = compiled(source, architecture)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(file.name, path)
-    return code
+    key = major.value, minor.value, _options(architecture), source
+    return disk_cache.cached("cuda", key, lambda: compiled(source, architecture))

@@ -187,6 +187,11 @@ class Code:
             return Register(self, f"0x{struct.pack('>d', rounded).hex()}", kind)
         return Register(self, str(int(number) % (1 << int(kind[1:]))), kind)
 
+    def imported(self, symbol: str) -> Register:
+        """An address that is filled in on loading, so that the code serves every process."""
+        self._declarations[f"@{symbol} = external global i8"] = None
+        return Register(self, f"@{symbol}", "ptr")
+
     def vector(self, values: Sequence[Register], lanes: int) -> Register:
         """A vector that begins with these scalars."""
         vector = Register(self, "poison", values[0].kind, lanes)

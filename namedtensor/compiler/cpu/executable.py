@@ -21,11 +21,12 @@ from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
 from . import cumsum, kernels, transpose
 from .builder import Local
 from .codegen import step_function
+from .cores import thread_count
 from .gemm import blocking
 from .kernels import Launch, interleaved
-from .llvm import Machine, compiled
+from .llvm import Machine, NativeFunction, compiled
 from .templates import Locator
-from .thread_pool import MISMATCH, STEP_WORDS, pool, this_thread, thread_count
+from .thread_pool import MISMATCH, STEP_WORDS, pool, this_thread
 
 _CYCLES_TO_SHARE = 30_000
 """The least work that repays moving a step's operands between the caches of cores."""
@@ -51,9 +52,10 @@ class Executable:
             if isinstance(step, Check)
         }
         launches = [_launch(step, machine, items.locate, threads) for step in steps]
-        self._table = _tabulated(items.slots(), launches, threads)
+        functions = [compiled(launch.source) for launch in launches]
+        self._table = _tabulated(items.slots(), launches, functions, threads)
         self._address = self._table.ctypes.data
-        self._kept = [launch.keeps for launch in launches]
+        self._kept = functions, [launch.keeps for launch in launches]
 
     def __call__(self, *inputs: Any) -> Any:
         """The outputs, or None if the inputs' strides are not the schedule's."""
@@ -142,15 +144,17 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
     return transpose.launch(step, machine, locate) or kernels.launch(step, machine, locate)
 
 
-def _tabulated(slots: list[int], launches: list[Launch], threads: int) -> np.ndarray[Any, Any]:
+def _tabulated(
+    slots: list[int], launches: list[Launch], functions: list[NativeFunction], threads: int
+) -> np.ndarray[Any, Any]:
     """The table that `run_source` describes, followed by each step's arguments."""
     head = [*slots, len(launches)]
     start = len(head) + STEP_WORDS * len(launches)
     arguments = [number for launch in launches for number in launch.arguments]
     table = np.empty(start + len(arguments), np.int64)
     address = table.ctypes.data + 8 * start
-    for launch in launches:
-        head += [compiled(launch.source), address, launch.work_items, _tasks(launch, threads)]
+    for launch, function in zip(launches, functions, strict=True):
+        head += [function.address, address, launch.work_items, _tasks(launch, threads)]
         address += 8 * len(launch.arguments)
     table[:] = head + arguments
     return table

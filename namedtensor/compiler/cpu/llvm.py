@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import weakref
+from collections.abc import Callable
 from typing import NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from ...backends import disk_cache
 from ...core.signals import uninterrupted
 from ...fork import no_fork
+
+_RECIPE = 1
+"""A part of the disk cache's keys. Raise it on changing `code_generator` or `parsed`."""
 
 
 class Machine(NamedTuple):
@@ -65,23 +72,55 @@ def parsed(source: str, generator: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
+class NativeFunction:
+    """Machine code, which stays at its address for as long as this object lives."""
+
+    __slots__ = ("__weakref__", "address")
+    address: int
+
+
+_MOST_UNUSED = 32
+"""Functions that nothing refers to are unloaded after so many others have been loaded."""
+
+
 class _Jit:
-    """Holds machine code for good, as worker threads may be inside it when Python exits."""
+    """Loads machine code. It is never freed, as worker threads may be running when Python exits."""
 
     def __init__(self) -> None:
         self.generator = code_generator(host())
-        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.generator)
-        self.addresses: dict[str, int] = {}
+        self.linker = llvm.create_lljit_compiler(self.generator)
+        self.libraries: dict[str, llvm.ResourceTracker] = {}
+        self.functions: dict[str, Callable[[], NativeFunction | None]] = {}
+        """For each library, a weak reference to what keeps it loaded."""
+        self.loads = 0
         keep_forever(self)
 
-    def address(self, source: str) -> int:
-        if source not in self.addresses:
-            name = f"kernel{len(self.addresses)}_{hash(source) & 0xFFFFFFFF:x}"
-            module = parsed(source.replace("@main(", f"@{name}("), self.generator)
-            self.engine.add_module(module)
-            self.addresses[source] = self.engine.get_function_address(name)
-            self.engine.remove_module(module)
-        return self.addresses[source]
+    def function(self, source: str, imports: dict[str, int]) -> NativeFunction:
+        if source not in self.libraries:
+            self._load(source, imports)
+        if (function := self.functions[source]()) is None:
+            function = NativeFunction()
+            function.address = self.libraries[source]["entry"]
+            self.functions[source] = weakref.ref(function)
+        return function
+
+    def _load(self, source: str, imports: dict[str, int]) -> None:
+        self.loads += 1
+        if self.loads % _MOST_UNUSED == 0:
+            for unused in [x for x, function in self.functions.items() if function() is None]:
+                del self.functions[unused]
+                self.libraries.pop(unused).close()
+
+        def build() -> bytes:
+            module = parsed(source.replace("@main(", "@entry("), self.generator)
+            return self.generator.emit_object(module)
+
+        code = disk_cache.cached("cpu", (_RECIPE, llvmlite.__version__, host(), source), build)
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in imports.items():
+            library.import_symbol(symbol, address)
+        self.libraries[source] = library.export_symbol("entry").link(self.linker, str(self.loads))
+        self.functions[source] = lambda: None
 
 
 def keep_forever(thing: object) -> None:
@@ -92,8 +131,8 @@ def keep_forever(thing: object) -> None:
 _jit = functools.cache(_Jit)
 
 
-def compiled(source: str) -> int:
-    """The address of the function `@main` in `source`."""
+def compiled(source: str, **imports: int) -> NativeFunction:
+    """The function `@main` in `source`. `imports` are addresses that never change, by symbol."""
     with no_fork:
         # Ctrl-C would be dropped in llvmlite's finalizers, or leave a module half added.
-        return uninterrupted(lambda: _jit().address(source))
+        return uninterrupted(lambda: _jit().function(source, imports))

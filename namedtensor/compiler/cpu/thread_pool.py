@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .builder import Code, Local, Register, RegisterLike
+from .cores import thread_count
 from .llvm import Machine, compiled, host, keep_forever
 
 SCRATCH_BYTES = 1 << 20
@@ -46,15 +47,6 @@ _SPINS_BEFORE_SLEEPING = 1 << 15
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def thread_count() -> int:
-    """The cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(asked)) if asked.isdecimal() and int(asked) else cores
-
-
 def _read(place: Register) -> Register:
     return place.code.emit(f"load atomic i64, {place} acquire, align 8", "i64")
 
@@ -65,12 +57,6 @@ def _write(place: Register, value: RegisterLike) -> None:
 
 def _change(how: str, place: Register, value: int) -> Register:
     return place.code.emit(f"atomicrmw {how} {place}, i64 {value} acq_rel", "i64")
-
-
-def _python(code: Code, name: str) -> Register:
-    """One of the interpreter's portable thread functions."""
-    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    return code.constant(address or 0).to("ptr", "inttoptr")
 
 
 def _wait(code: Code, machine: Machine, spins: Local) -> None:
@@ -125,7 +111,7 @@ def worker_source(machine: Machine) -> str:
         with code.when(spins.get() > _SPINS_BEFORE_SLEEPING):
             _write(member.at(_ASLEEP), 1)
             lock, wait = member.at(_LOCK).load("ptr"), code.constant(1, "i32")
-            code.call(_python(code, "PyThread_acquire_lock"), [lock, wait], "i32")
+            code.call(code.imported("PyThread_acquire_lock"), [lock, wait], "i32")
             spins.set(0)
     return code.source()
 
@@ -141,7 +127,7 @@ def _share(code: Code, machine: Machine, pool: Register, step: Register, scratch
         _write(member.at(_QUEUE), count)
         with code.when((count > 0) & _read(member.at(_ASLEEP)).differs(0)):
             _write(member.at(_ASLEEP), 0)
-            code.call(_python(code, "PyThread_release_lock"), [member.at(_LOCK).load("ptr")])
+            code.call(code.imported("PyThread_release_lock"), [member.at(_LOCK).load("ptr")])
     _take_tasks(code, pool, code.constant(0), scratch)
     spins = Local(code.constant(0))
     with code.forever() as finished:
@@ -159,7 +145,8 @@ def _find_slots(code: Code, table: Register, arrays: Register, slots: Register) 
     with code.loop(0, table.load()) as slot:
         entry = cursor.get()
         array, axes = items.at(entry.load()).load("ptr"), entry.at(1).load()
-        code.leave(MISMATCH, array.at(data - 8, "i8").load().differs(id(np.ndarray)))
+        ndarray = code.imported("ndarray").to("i64", "ptrtoint")
+        code.leave(MISMATCH, array.at(data - 8, "i8").load().differs(ndarray))
         slots.at(slot).store(array.at(data, "i8").load("ptr"))
         with code.loop(0, axes) as i:
             axis, stride = (entry.at(i * 2 + word).load() for word in (2, 3))
@@ -214,13 +201,21 @@ this_thread = _Scratch()
 """Its `scratch` is the address of the calling thread's scratch memory, and that memory."""
 
 
+def _loaded_for_good(source: str) -> int:
+    imports = {"ndarray": id(np.ndarray)}
+    for name in ("PyThread_acquire_lock", "PyThread_release_lock"):  # They are portable.
+        imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    keep_forever(function := compiled(source, **imports))
+    return function.address
+
+
 class ThreadPool:
     """The process's workers. A forked child has none of its parent's, and starts its own."""
 
     def __init__(self) -> None:
         pointer = ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, ctypes.py_object, pointer)
-        self.run = signature(compiled(run_source(host())))
+        self.run = signature(_loaded_for_good(run_source(host())))
         self.threads = thread_count()
         words = _aligned(_MEMBERS + self.threads * _MEMBER)
         self.address, words[_THREADS] = words.ctypes.data, self.threads
@@ -238,7 +233,7 @@ class ThreadPool:
         keep_forever(scratch)
         member[[_LOCK, _SCRATCH, _POOL, _RANK]] = lock, scratch.ctypes.data, self.address, rank
         start = ctypes.PYFUNCTYPE(pointer, pointer, pointer)(("PyThread_start_new_thread", api))
-        start(compiled(worker_source(host())), member.ctypes.data)
+        start(_loaded_for_good(worker_source(host())), member.ctypes.data)
 
 
 pool = functools.cache(ThreadPool)

@@ -1,5 +1,6 @@
 """Threads, forks and the settings that limit workers. Each script has a process of its own."""
 
+import math
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from namedtensor.compiler.cpu.cores import cpu_quota
 from namedtensor.compiler.pipeline import compile_graph
 from tests.compiler.cpu.test_llvm import attention
 from tests.compiler.graphs import graph_of
@@ -52,14 +54,18 @@ def test_limits_are_honoured_and_change_no_bit():
     script, cores = "print(digest(), threads())", len(os.sched_getaffinity(0))
     pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     # Seven threads on any machine: they lose their cores in the middle of tasks.
-    crowded = "import os; os.sched_getaffinity = lambda _: range(7)"
+    crowded = (
+        "import os; os.sched_getaffinity = lambda _: range(7)\n"
+        "from namedtensor.compiler.cpu import cores; cores.cpu_quota = lambda: {}"
+    ).format
     runs = [
         output_of(script),
         output_of(script, OMP_NUM_THREADS="1"),
         output_of(script, pinned),
-        output_of(script, crowded),
+        output_of(script, crowded(8)),
+        output_of(script, crowded(2.5)),
     ]
-    assert [int(threads) for _, threads in runs] == [cores, 1, 1, 7]
+    assert [int(threads) for _, threads in runs] == [math.ceil(min(cores, cpu_quota())), 1, 1, 7, 3]
     assert len({digest for digest, _ in runs}) == 1
 
 

@@ -131,7 +131,8 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
         "packed_offsets": _packed_offsets(size),
     }
     gemm = {name: value for name, value in vars(blocking).items() if name in GemmArguments._fields}
-    gemm |= {name: compiled(source) if source else 0 for name, source in functions.items()}
+    native = {name: compiled(source) for name, source in functions.items() if source}
+    gemm |= {name: native[name].address if name in native else 0 for name in functions}
     gemm |= {name: table.ctypes.data for name, table in tables.items()}
     result = call.result._replace(buffer=epilogue.writes[0])
     for name, view in (("left", shape.left), ("right", shape.right), ("result", result)):
@@ -147,7 +148,11 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     vectors = blocking.batch * blocking.rows * -(-blocking.columns // blocking.lanes)
     cycles = vectors * (blocking.k_size + 8 + cost(epilogue.terms)) // 2
     return Launch(
-        microkernel.gemm_loops(kind), [*GemmArguments(**gemm), *own], work_items, cycles, tables
+        microkernel.gemm_loops(kind),
+        [*GemmArguments(**gemm), *own],
+        work_items,
+        cycles,
+        (tables, native),
     )
 
 
