@@ -121,6 +121,11 @@ def measure(name, contenders, device, bursts):
             for _ in range(bursts):
                 for child in children:
                     child.burst()
+            for child in children:
+                if child.contender in ("compiled", "torch.compile") and not child.tuned:
+                    later = Child(name, child.contender, device, {}, cache)
+                    later.close()
+                    child.report["again"] = later.report["first"]
         finally:
             for child in children:
                 child.close()
@@ -142,14 +147,14 @@ def show(name, found):
     peers = [found[peer]["seconds"] for peer in PEERS if peer in found]
     eager, fastest = found.get("torch", {}).get("seconds", math.nan), min(peers, default=math.nan)
     print(
-        f"\n{name:16}{'ms':>9}{'x torch':>9}{'x fastest':>11}{'first call, s':>15}{'peak MB':>9}"
-        "  rise after the first burst"
+        f"\n{name:16}{'ms':>9}{'x torch':>9}{'x fastest':>11}{'first call, s':>15}"
+        f"{'with code on disk':>19}{'peak MB':>9}  rise after the first burst"
     )
     for contender, report in found.items():
         seconds = report["seconds"]
         print(
             f"  {contender:14}{seconds * 1e3:9.3f}{eager / seconds:9.2f}{fastest / seconds:11.2f}"
-            f"{report['first']:15.2f}{report['memory']:9.0f}"
+            f"{report['first']:15.2f}{report.get('again', math.nan):19.2f}{report['memory']:9.0f}"
             f"  {report['memory'] - report['early memory']:.1f} MB in {report['steps']} steps"
         )
     print(
