@@ -28,6 +28,9 @@ class BoundedCache(dict[K, T]):
     def __init__(self, most: int = 1024) -> None:
         self.most = most
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.most,)  # A copy starts empty.
+
     def __setitem__(self, key: K, value: T) -> None:
         if len(self) >= self.most and key not in self:
             # A quarter at a time, from a copy of the keys, since other threads may be writing.

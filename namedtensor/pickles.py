@@ -12,7 +12,7 @@ _MOVED = {
     "exchange expecting gradients indexing joining patterns placing pointwise random ranges "
     "rearranging reductions showing spreading",
     "nn": "attending dropping",
-    "rules": "sequences tokens",
+    "rules": "tokens",
     "transforms": "checking compile differentiating mapping operations",
 }
 _HOMES = ("public", "nn", "rules", "named.ops.conversion")

@@ -29,6 +29,7 @@ def new_run():
         "schedule": optim.Cosine(optimizer, steps=10),
         "x": nt.randn(Batch(2), Seq(3), Embed(4)),
         "others": [nn.GRU(Embed(4), Hidden(2), over=Seq), nt.Generator(3), nt.concat, nt.vmap],
+        "state": nt.zeros(nn.Cell(1), Hidden(2)),
     }
 
 
@@ -49,4 +50,5 @@ def test_a_run_goes_on_as_it_did_in_the_release_that_pickled_it():
     gru, generator, *functions = run["others"]
     assert gru(run["x"])[0].dims == (Batch, Seq, Hidden)
     assert nt.rand(generator=generator).item() == nt.rand(generator=nt.Generator(3)).item()
+    assert run["state"].dims == (nn.Cell, Hidden)
     assert functions == [nt.concat, nt.vmap]

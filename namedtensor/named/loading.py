@@ -105,7 +105,7 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
 
 
 def _value(source: Source, target: AnyTensor, by_position: bool) -> Value:
-    """The source's values in the target's spec, row-major."""
+    """The source's values with the target's dims, dtype and device, row-major."""
     data, order = source.read(), order_of(source, target.dims, by_position)
     if isinstance(data, np.ndarray):
         array = np.asarray(data.transpose(order), numpy_dtype(target._spec.array.dtype), order="C")

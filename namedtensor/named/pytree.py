@@ -1,8 +1,9 @@
 """Pytrees: the tensors in nested containers and dataclasses, and putting others in their place."""
 
 import copy
+import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .base import Named
@@ -29,21 +30,19 @@ def fields(instance: Any) -> list[tuple[str, Any]]:
 
 
 def with_children(tree: Any, items: dict[Any, Any]) -> Any:
-    """A copy of `tree` with other values under all of the keys that `children` gives."""
-    if isinstance(tree, deque):
-        return type(tree)(items.values(), tree.maxlen)
-    if isinstance(tree, (tuple, list)):
-        return getattr(type(tree), "_make", type(tree))(items.values())
-    if isinstance(tree, dict):
-        (tree := copy.copy(tree)).update(items)
-        return tree
-    if isinstance(tree, Mapping):
+    """`tree` with other values under all of the keys that `children` gives. It is not changed."""
+    if type(tree) is tuple or type(tree) is list:
+        return type(tree)(items.values())
+    if type(tree) is dict:
         return items
-    if all(items[name] is item for name, item in fields(tree)):
-        return tree  # It may be known by its identity.
+    if all(items[key] is item for key, item in children(tree) or ()):
+        return tree  # It may be known by its identity, or be hard to copy.
+    if isinstance(tree, tuple):
+        return getattr(type(tree), "_make", type(tree))(items.values())
     tree = copy.copy(tree)
-    for name, item in items.items():
-        object.__setattr__(tree, name, item)
+    assign: Any = operator.setitem if isinstance(tree, list | deque | dict) else object.__setattr__
+    for key, item in items.items():
+        assign(tree, key, item)
     return tree
 
 

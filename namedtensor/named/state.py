@@ -60,7 +60,7 @@ Change = tuple[AnyTensor, type[DType], str]
 def convert(changes: Iterable[Change]) -> None:
     """Give each tensor, and its gradient, a dtype and a device: all at once, or on an error none.
 
-    It is never a part of a compiled program, since a spec cannot be staged.
+    It is never a part of a compiled program, since a new dtype or device cannot be staged.
     """
     due = [
         (x, dtype, device) for x, dtype, device in changes if (x.dtype, x.device) != (dtype, device)

@@ -1,6 +1,6 @@
 """Modules, layers and losses."""
 
-from ..rules.layers import Cell as Cell
+from ..rules.sequences import Cell as Cell
 from .activations import GELU as GELU, ReLU as ReLU, Sigmoid as Sigmoid, Tanh as Tanh
 from .attention import MultiHeadAttention as MultiHeadAttention, attention as attention
 from .convolution import Conv1d as Conv1d, Conv2d as Conv2d, conv2d as conv2d

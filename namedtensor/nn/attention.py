@@ -19,7 +19,7 @@ from ..named.dispatch import op
 from ..named.generator import Generator, default_generator
 from ..named.ops.creation import zeros
 from ..named.tracing import arranged, aval_of, axis, expr, labelled, sizes_of
-from ..rules import layers
+from ..rules import sequences
 from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, within
 from .linear import Linear, projected
 from .module import Module, parameter
@@ -60,10 +60,10 @@ def _attention(
     bias: AnyTensor | None,
     scale: Number | None,
     dropping: Dropping,
-) -> Annotated[AnyTensor, layers.attention]:
+) -> Annotated[AnyTensor, sequences.attention]:
     row, column, width = q.dims[axis(q, query)], k.dims[axis(k, key)], q.dims[axis(q, over)]
     mask, bias = (
-        None if x is None else labelled(expr(x), layers.over_scores(x.dims, row, column))
+        None if x is None else labelled(expr(x), sequences.over_scores(x.dims, row, column))
         for x in (mask, bias)
     )
     if row is column:
@@ -115,7 +115,7 @@ def attention(
     scale: float | None = None,
     dropout: float = 0.0,
     generator: Generator | None = None,
-) -> Annotated[AnyTensor, layers.attention]:
+) -> Annotated[AnyTensor, sequences.attention]:
     """`dot((dot(q, k, over=over) * scale + bias).softmax(key), v, over=key)`, in `q`'s order.
 
     `mask` is Bool, and True attends. `causal` aligns the last query with the last key, as a KV
@@ -149,7 +149,7 @@ def _multi_head(
     causal: bool,
     *,
     dropping: Dropping,
-) -> Annotated[AnyTensor, layers.multi_head]:
+) -> Annotated[AnyTensor, sequences.multi_head]:
     (embed, heads, over), (in_weight, in_bias, out_weight, out_bias) = layer.args, weights
     source = x if memory is None else memory
     stacked = stored(in_weight, (embed, twin(embed)), x)
@@ -163,7 +163,7 @@ def _multi_head(
         projected(square, *each).unflatten(embed, into=split_heads)
         for each in zip((x, source, source), matrices, biases, strict=True)
     )
-    key = layers.key_of(aval_of(x), aval_of(source), over)
+    key = sequences.key_of(aval_of(x), aval_of(source), over)
     mixed = _attention(
         q,
         k,
@@ -213,8 +213,8 @@ class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
 
     def __call__(
         self, x: AnyTensor, memory: AnyTensor | None = None, mask: AnyTensor | None = None
-    ) -> Annotated[AnyTensor, layers.multi_head]:
-        """Attend from `x` to `memory`, or to itself. `mask` is as in `layers.attention`.
+    ) -> Annotated[AnyTensor, sequences.multi_head]:
+        """Attend from `x` to `memory`, or to itself. `mask` is as in `nn.attention`.
 
         The memory's positions are `over`, of any size, or one dim of its own.
         """

@@ -19,8 +19,8 @@ from ..named.checks import naming_the_call
 from ..named.dispatch import op
 from ..named.ops.joining import concat
 from ..named.tracing import arranged, expr, labelled, sizes_of
-from ..rules import layers
-from ..rules.layers import Cell
+from ..rules import sequences
+from ..rules.sequences import Cell
 from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, whole
 from .linear import projected
 from .module import Module
@@ -69,11 +69,11 @@ def _initial(
 
 
 def _gru_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
-    return layers.gru(layer, x, state, mask)[1:]
+    return sequences.gru(layer, x, state, mask)[1:]
 
 
 def _lstm_state(layer: Any, x: Any, state: Any, mask: Any) -> Any:
-    return layers.lstm(layer, x, state, mask)[1]
+    return sequences.lstm(layer, x, state, mask)[1]
 
 
 @op(name="GRU")
@@ -237,7 +237,7 @@ class GRU(_Recurrent[In, Hidden, Seq]):
 
     def __call__(
         self, x: AnyTensor, state: AnyTensor | None = None, mask: AnyTensor | None = None
-    ) -> Annotated[tuple[AnyTensor, AnyTensor], layers.gru]:
+    ) -> Annotated[tuple[AnyTensor, AnyTensor], sequences.gru]:
         """The last layer's output at each step, and the final state of each `nn.Cell`.
 
         The state starts at zero unless one is given, which is spread over any dims that it lacks.
@@ -257,7 +257,7 @@ class LSTM(_Recurrent[In, Hidden, Seq]):
         x: AnyTensor,
         state: tuple[AnyTensor, AnyTensor] | None = None,
         mask: AnyTensor | None = None,
-    ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], layers.lstm]:
+    ) -> Annotated[tuple[AnyTensor, tuple[AnyTensor, AnyTensor]], sequences.lstm]:
         """The last layer's output at each step, and the final `(h, c)` of each `nn.Cell`."""
         y, (h, c) = self._run(_start_lstm, formulas.lstm, x, state, mask)
         return y, (h, c)

@@ -20,6 +20,7 @@ class Boxed:
         (lambda x: Pair(1, [x]), lambda tree: tree.second[0]),
         (lambda x: collections.OrderedDict(key=x), lambda tree: tree["key"]),
         (lambda x: collections.deque([x], maxlen=1), lambda tree: tree[tree.maxlen - 1]),
+        (lambda x: collections.Counter(key=x), lambda tree: tree["key"]),
         (Boxed, lambda tree: tree.held),
     ],
 )
@@ -37,3 +38,13 @@ def test_every_transform_sees_into_the_same_containers(pack, unpack):
     scanned = nt.scan(step, nt.zeros(), pack(x), over=Batch)[1]
     for result in (frozen(pack(x)), nt.vmap(double, pack(x), over=Batch), scanned):
         assert type(result) is type(pack(x)) and nt.equal(unpack(result), x * 2)
+
+
+def test_a_container_without_tensors_is_handed_on_as_it_is():
+    class History(collections.deque):
+        def __init__(self):
+            super().__init__(maxlen=3)
+
+    log = History()
+    nt.vmap(lambda x, log: log.append(x.dims) or x, nt.ones(Batch(2), Seq(3)), log, over=Batch)
+    assert list(log) == [(Seq,)]

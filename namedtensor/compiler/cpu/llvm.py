@@ -89,7 +89,7 @@ class _Jit:
     def __init__(self) -> None:
         self.generator = code_generator(host())
         self.linker = llvm.create_lljit_compiler(self.generator)
-        self.libraries: dict[str, llvm.ResourceTracker] = {}
+        self.libraries: dict[str, tuple[llvm.ResourceTracker, llvm.LLJIT]] = {}
         self.functions: dict[str, Callable[[], NativeFunction | None]] = {}
         """For each library, a weak reference to what keeps it loaded."""
         self.loads = 0
@@ -100,7 +100,7 @@ class _Jit:
             self._load(source, imports)
         if (function := self.functions[source]()) is None:
             function = NativeFunction()
-            function.address = self.libraries[source]["entry"]
+            function.address = self.libraries[source][0]["entry"]
             self.functions[source] = weakref.ref(function)
         return function
 
@@ -109,7 +109,9 @@ class _Jit:
         if self.loads % _MOST_UNUSED == 0:
             for unused in [x for x, function in self.functions.items() if function() is None]:
                 del self.functions[unused]
-                self.libraries.pop(unused).close()
+                self.libraries.pop(unused)[0].close()
+            # A linker keeps 10 KB for each library that it ever had, until it goes itself.
+            self.linker = llvm.create_lljit_compiler(self.generator)
 
         def build() -> bytes:
             module = parsed(source.replace("@main(", "@entry("), self.generator)
@@ -119,7 +121,8 @@ class _Jit:
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol, address in imports.items():
             library.import_symbol(symbol, address)
-        self.libraries[source] = library.export_symbol("entry").link(self.linker, str(self.loads))
+        linked = library.export_symbol("entry").link(self.linker, str(self.loads))
+        self.libraries[source] = linked, self.linker
         self.functions[source] = lambda: None
 
 

@@ -18,7 +18,6 @@ from ...errors import DimError
 from ...hints import Scope, Unresolved
 from ...named.base import AnyTensor, Named
 from ...named.ops.shape import reordered
-from ...named.pytree import with_children
 from ...rules import Dims
 from .annotations import Pattern, Reader, TensorPattern, is_unresolved, leaves
 from .binding import PLAIN, Binding, Found, Path, contents, holds_tensor
@@ -187,7 +186,9 @@ def _replaced(value: Any, path: Path, dims: Dims, move: Callable[..., Any]) -> A
         return move(value, dims)
     items = dict(contents(value))
     items[path[0]] = _replaced(items[path[0]], path[1:], dims, move)
-    return with_children(value, items)
+    if isinstance(value, Mapping):  # The annotation promises no more, and its class may be fussy.
+        return items
+    return getattr(value, "_make", tuple if isinstance(value, tuple) else list)(items.values())
 
 
 def _annotated_dims(pattern: Pattern, alternatives: bool = True) -> list[Dims]:

@@ -56,7 +56,7 @@ class GemmArguments(NamedTuple):
     pack_left: int
     """Null where the left operand is read as it is."""
     packed_offsets: int
-    """The offsets of a packed micropanel's rows, and then those of its columns."""
+    """The offsets of a packed micropanel's rows, and then its k offsets."""
     whole_kernel: int
     last_kernel: int
     epilogue: int

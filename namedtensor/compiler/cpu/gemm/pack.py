@@ -19,7 +19,7 @@ MICROPANELS_AT_ONCE = 4
 
 @functools.cache
 def pack_left(kind: str) -> str:
-    """Copies a few micropanels whose rows are adjacent. Their columns lie far apart."""
+    """Copies a few micropanels whose rows are adjacent. Their steps along k lie far apart."""
     code = Code("ptr", "ptr", "ptr", "ptr", "i64", "i64")
     packed, left, rows, k_offsets, k_size, height = code.parameters
     tops = range(0, MICROPANELS_AT_ONCE * MR, MR)
