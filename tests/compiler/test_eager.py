@@ -40,7 +40,7 @@ def test_new_sizes_need_no_new_code():
     def run(rows):
         for count in rows:
             (nt.ones(Batch(count), Embed(64)) @ w).gelu().softmax(Hidden).mean(Batch)
-        return len(llvm._jit().addresses)
+        return llvm._jit().loads
 
     assert run(range(2000, 2012)) == run(range(2012, 2100, 7))
 
