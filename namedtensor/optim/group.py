@@ -232,7 +232,7 @@ class Group:
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         slots = {name: getattr(self, name) for name in self.__slots__}
-        return None, slots | {"_leaves": [], "_calls": {}}
+        return None, slots | {"_leaves": []}  # So that `_follow` starts the calls afresh.
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         slots = state[1]

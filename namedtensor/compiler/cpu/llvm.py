@@ -83,33 +83,39 @@ _MOST_UNUSED = 32
 """Functions that nothing refers to are unloaded after so many others have been loaded."""
 
 
+class _Library:
+    """One function's loaded code, and a weak reference to what keeps it loaded."""
+
+    def __init__(self, tracker: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
+        self.tracker, self.linker = tracker, linker
+        self.function: Callable[[], NativeFunction | None] = lambda: None
+
+
 class _Jit:
     """Loads machine code. It is never freed, as worker threads may be running when Python exits."""
 
     def __init__(self) -> None:
         self.generator = code_generator(host())
         self.linker = llvm.create_lljit_compiler(self.generator)
-        self.libraries: dict[str, tuple[llvm.ResourceTracker, llvm.LLJIT]] = {}
-        self.functions: dict[str, Callable[[], NativeFunction | None]] = {}
-        """For each library, a weak reference to what keeps it loaded."""
+        self.libraries: dict[str, _Library] = {}
         self.loads = 0
         keep_forever(self)
 
     def function(self, source: str, imports: dict[str, int]) -> NativeFunction:
         if source not in self.libraries:
             self._load(source, imports)
-        if (function := self.functions[source]()) is None:
+        library = self.libraries[source]
+        if (function := library.function()) is None:
             function = NativeFunction()
-            function.address = self.libraries[source][0]["entry"]
-            self.functions[source] = weakref.ref(function)
+            function.address = library.tracker["entry"]
+            library.function = weakref.ref(function)
         return function
 
     def _load(self, source: str, imports: dict[str, int]) -> None:
         self.loads += 1
         if self.loads % _MOST_UNUSED == 0:
-            for unused in [x for x, function in self.functions.items() if function() is None]:
-                del self.functions[unused]
-                self.libraries.pop(unused)[0].close()
+            for unused in [x for x, each in self.libraries.items() if each.function() is None]:
+                self.libraries.pop(unused).tracker.close()
             # A linker keeps 10 KB for each library that it ever had, until it goes itself.
             self.linker = llvm.create_lljit_compiler(self.generator)
 
@@ -122,8 +128,7 @@ class _Jit:
         for symbol, address in imports.items():
             library.import_symbol(symbol, address)
         linked = library.export_symbol("entry").link(self.linker, str(self.loads))
-        self.libraries[source] = linked, self.linker
-        self.functions[source] = lambda: None
+        self.libraries[source] = _Library(linked, self.linker)
 
 
 def keep_forever(thing: object) -> None:
