@@ -1,6 +1,7 @@
 """Wherever a signal lands, its handler and the caller see a whole number of steps."""
 
 import contextlib
+import dis
 import gc
 import itertools
 import signal
@@ -37,6 +38,9 @@ def signalled_at(point, number, function):
     left = [point]
 
     def hook(frame, event, argument):
+        # Closing a generator is reported as a call, but Python runs no handler at that point.
+        if event == "call" and frame.f_code.co_code[frame.f_lasti] == dis.opmap["YIELD_VALUE"]:
+            return
         if event in ("call", "c_call", "c_return") and frame.f_globals is not globals():
             left[0] -= 1
             if not left[0]:
