@@ -89,7 +89,7 @@ def _composed(
 
 
 def _by_cudnn(q: Expr, k: Expr, v: Expr, causal: bool, scale: Expr | None) -> Expr | None:
-    from ..compiler.cuda.cudnn import attends
+    from ..compiler.cuda import cudnn, device
 
     shape, batch = (*q.shape[:-1], v.shape[-1]), math.prod(k.shape[:-3])
     if scale is not None:  # cuDNN's own is fixed when it plans.
@@ -97,7 +97,8 @@ def _by_cudnn(q: Expr, k: Expr, v: Expr, causal: bool, scale: Expr | None) -> Ex
     q, k, v = (
         reshape(x, (batch, math.prod(x.shape[:-2]) // batch, *x.shape[-2:])) for x in (q, k, v)
     )
-    if not attends(q, k, v, causal):
+    operations = cudnn.attention_of(q, k, v, causal)
+    if not operations or not device.offers(q.device, *operations):
         return None
     result, kept = attend(q, k, v, causal)
     return reshape(with_vjp(result, _vjp, (q, k, v, kept), causal), shape)

@@ -1,4 +1,4 @@
-"""The connection between the ranks: MPI, with a check before each exchange that they agree."""
+"""The connection between the ranks: MPI and NCCL, with a check before each exchange."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Link:
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
         self._mine, self._all = np.zeros(1, np.int64), np.zeros(self.size, np.int64)
-        self._gpus: Any = None
+        self._gpus: Gpus | None = None
         self._pid = os.getpid()
         sys.excepthook = functools.partial(self._fail, sys.excepthook)
         atexit.register(self._leave)
@@ -137,12 +137,9 @@ class Link:
                 theirs[...] = together
 
     def _on_gpu(self, device: str) -> Callable[[Kind, Array, Array], None]:
-        from .cuda import Gpus
-
         if self._gpus is None:
             self._gpus = Gpus(device, self.rank, self.size, self.comm.bcast)
-        exchange: Callable[[Kind, Array, Array], None] = self._gpus.exchange
-        return exchange
+        return self._gpus.exchange
 
     def _fail(self, report: Callable[..., None], *error: Any) -> None:
         """End the job, since the other ranks would wait for this one for ever."""
@@ -195,3 +192,49 @@ def connect() -> Link | None:
             "or srun --mpi=pmi2."
         )
     return Link(MPI) if MPI.COMM_WORLD.size > 1 else None
+
+
+def bus_ids() -> list[str]:
+    """What tells apart the GPUs that this process sees, whatever numbers it knows them by."""
+    import cupy
+
+    return [cupy.cuda.Device(i).pci_bus_id for i in range(cupy.cuda.runtime.getDeviceCount())]
+
+
+class Gpus:
+    """One GPU of each rank, linked by NCCL. `share` gives every rank what rank 0 has."""
+
+    def __init__(self, device: str, rank: int, size: int, share: Callable[[Any], Any]) -> None:
+        try:
+            from cupy.cuda import nccl
+
+            name = nccl.get_unique_id() if rank == 0 else None
+        except (ImportError, AttributeError) as error:
+            raise DeviceError(
+                f"tensors on {device!r} travel through NCCL, which CuPy could not load ({error}). "
+                "Install nvidia-nccl-cu12 or nvidia-nccl-cu13 to match CuPy."
+            ) from None
+        self._nccl, self._backend = nccl, backend_for(device)
+        self._comm = self._backend.bind(nccl.NcclCommunicator)(size, share(name), rank)
+
+    def exchange(self, kind: Kind, sent: Array, received: Array) -> None:
+        """Queue an exchange of row-major arrays on the current stream."""
+        if backend_for(f"cuda:{sent.device.id}") is not self._backend:
+            raise DeviceError(
+                f"this rank exchanges tensors on {self._backend.device!r}, but one is on "
+                f"'cuda:{sent.device.id}'. Move it to world.device."
+            )
+        self._backend.bind(self._queue)(kind, sent, received)
+
+    def _queue(self, kind: Kind, sent: Array, received: Array) -> None:
+        import cupy
+
+        nccl, stream = self._nccl, cupy.cuda.get_current_stream().ptr
+        buffers = sent.data.ptr, received.data.ptr
+        if kind == "sum":
+            dtype = getattr(nccl, f"NCCL_{sent.dtype.name.upper()}")
+            self._comm.allReduce(*buffers, sent.size, dtype, nccl.NCCL_SUM, stream)
+        elif kind == "gather":
+            self._comm.allGather(*buffers, sent.nbytes, nccl.NCCL_UINT8, stream)
+        else:
+            self._comm.broadcast(*buffers, sent.nbytes, nccl.NCCL_UINT8, 0, stream)

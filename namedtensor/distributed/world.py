@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from typing_extensions import override
 
 from .. import checkpoints
+from ..backends import backend_for, cuda_available
 from ..checkpoints import Flattened
 from ..checkpoints.format import Path
 from ..compiler.eager import ENGINE
@@ -18,7 +20,7 @@ from ..core.values import Variable, read, run, variable_of
 from ..core.writing import write
 from ..dims import Dim, full_name, is_dim, name_of
 from ..dtypes import HALVES, Float32
-from ..errors import NamedTensorError, SizeError
+from ..errors import DeviceError, NamedTensorError, SizeError
 from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
 from ..named.dispatch import op
@@ -26,12 +28,11 @@ from ..named.generator import Generator, default_generator, set_rank
 from ..named.spec import TensorSpec, tensor_spec
 from ..named.state import refuse_if_frozen, with_gradients
 from ..named.tracing import axis, expr, labelled
-from ..optim.arguments import distinct_leaves
+from ..optim.group import distinct_leaves
 from ..rules import interop
 from . import collectives
 from .collectives import agree, claim_of, exchange
-from .link import Claim, Kind, Link, connect
-from .machine import choose_device, share_cores
+from .link import Claim, Kind, Link, bus_ids, connect
 
 T = TypeVar("T", bound=Named)
 S = TypeVar("S")
@@ -248,7 +249,7 @@ def _with_gradient(
 def _join() -> Link | None:
     link = connect()
     if link is not None:
-        share_cores(link)
+        _share_cores(link)
         set_rank(link.rank)
         World(link, "cpu").replicate(default_generator())
     return link
@@ -263,4 +264,36 @@ def init(device: str | None = None) -> World:
     World(rank=0, size=1, device='cpu')
     """
     link = _join()
-    return World(link, choose_device(link, device))
+    return World(link, _choose_device(link, device))
+
+
+def _share_cores(link: Link) -> None:
+    """Limit this rank's threads to its share of the cores, unless the user has set a number."""
+    from threadpoolctl import threadpool_limits
+
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+    rivals = sum(not cores.isdisjoint(other) for other in link.machine.allgather(cores))
+    if rivals > 1 and not os.environ.get("OMP_NUM_THREADS"):
+        threads = max(1, len(cores) // rivals)
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        threadpool_limits(threads)  # BLAS has read the variable already.
+
+
+def _choose_device(link: Link | None, wanted: str | None) -> str:
+    """This rank's device. By default it is a GPU if every rank of the job can have its own."""
+    if wanted not in (None, "cuda"):
+        return backend_for(wanted).device
+    if link is None:
+        return backend_for("cuda").device if wanted or cuda_available() else "cpu"
+    visible = bus_ids() if cuda_available() else []
+    index = link.machine.rank % max(len(visible), 1)
+    taken = link.machine.allgather(visible[index] if visible else None)
+    if all(link.comm.allgather(None not in taken and len(set(taken)) == len(taken))):
+        return backend_for(f"cuda:{index}").device
+    if wanted:
+        raise DeviceError(
+            f"init(device='cuda'): some rank has no GPU of its own. This one sees {len(visible)}, "
+            f"on a machine with {link.machine.size} ranks. Start fewer, or use device='cpu'."
+        )
+    return "cpu"

@@ -10,8 +10,7 @@ from typing_extensions import override
 
 from ..core.ir import Expr
 from ..core.primitives.pointwise import power, sqrt
-from .arguments import amount
-from .group import Formula
+from .group import Formula, amount
 from .optimizer import Optimizer, Parameters
 
 

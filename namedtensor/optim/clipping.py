@@ -23,7 +23,7 @@ from ..named.ops.creation import zeros
 from ..named.spec import TensorSpec, tensor_spec
 from ..named.state import with_gradients
 from ..named.tensor import NamedTensor
-from .arguments import amount, distinct_leaves, one_device
+from .group import amount, distinct_leaves, one_device
 
 _CALL = "clip_grad_norm()"
 

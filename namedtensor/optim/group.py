@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..cache import BoundedCache
@@ -23,12 +25,12 @@ from ..core.values import Cell, Leaf
 from ..core.writing import run_replacing
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
-from ..named.base import AnyTensor, Number
+from ..errors import DeviceError, GradientError
+from ..named.base import AnyTensor, Named, Number
 from ..named.dispatch import in_place
 from ..named.ops.creation import zeros
-from ..named.state import clear_gradients, convert, refuse_if_frozen, with_gradients
+from ..named.state import clear_gradients, convert, is_parameter, refuse_if_frozen, with_gradients
 from ..named.tracing import expr, labelled
-from .arguments import amount, one_device
 
 
 class Parameter(Dim):
@@ -246,3 +248,55 @@ class Group:
     def __repr__(self) -> str:
         settings = repr(self._formula).partition("(")[2]
         return f"Group({len(self._parameters)} parameters, lr={self.lr}, {settings}"
+
+
+def amount(call: str, name: str, value: object, below: float = math.inf) -> float:
+    """`value` as a float that is zero or more, and under `below`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{call}: {name} is a {type(value).__name__}. Pass a Python number.")
+    if not 0 <= float(value) < below:
+        limit = "finite" if below == math.inf else f"under {below}"
+        raise ValueError(f"{call}: {name} is {value}, but must be zero or more, and {limit}.")
+    return float(value)
+
+
+def as_list(call: str, parameters: object) -> list[Any]:
+    """The items of an ordered collection of parameters, which must have some."""
+    if isinstance(parameters, Named | set | dict) or not isinstance(parameters, Iterable):
+        raise TypeError(
+            f"{call}: expected a list of parameters, but got a {type(parameters).__name__}. "
+            "Pass model.parameters(), or [weight]."
+        )
+    items = list(parameters)
+    if not items:
+        raise ValueError(
+            f"{call}: there are no parameters. Check that the model's weights were made "
+            "with nn.parameter."
+        )
+    return items
+
+
+def distinct_leaves(call: str, parameters: object) -> list[AnyTensor]:
+    """Each parameter once, frozen or not. A tensor that could never get a gradient is refused."""
+    tensors = as_list(call, parameters)
+    for position, tensor in enumerate(tensors):
+        if not isinstance(tensor, Named):
+            raise TypeError(
+                f"{call}: parameter {position} is a {type(tensor).__name__}, not a tensor. "
+                "Pass model.parameters()."
+            )
+        if not is_parameter(tensor):
+            why = "was computed from others" if tensor.requires_grad else "requires no gradient"
+            raise GradientError(
+                f"{call}: parameter {position}, {tensor._spec.aval}, is not a leaf that "
+                f"collects a gradient, as it {why}. Make it with nn.parameter(t)."
+            )
+    return list({id(tensor): tensor for tensor in tensors}.values())
+
+
+def one_device(call: str, devices: Iterable[str], way_out: str) -> str:
+    """The device that some parameters share."""
+    first, *others = dict.fromkeys(devices)
+    if others:
+        raise DeviceError(f"{call}: the parameters are on {first!r} and {others[0]!r}. {way_out}")
+    return first

@@ -15,8 +15,7 @@ from ..dtypes import Int64
 from ..errors import CheckpointError
 from ..named.base import AnyTensor
 from ..named.loading import Loading, Source, Stateful, offered
-from .arguments import amount, as_list, distinct_leaves
-from .group import MASTER, Formula, Group
+from .group import MASTER, Formula, Group, amount, as_list, distinct_leaves
 
 Parameters: TypeAlias = Iterable[object]
 """Tensors, or groups: dicts of `"params"` and of the settings that differ for those.

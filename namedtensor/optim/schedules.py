@@ -21,8 +21,7 @@ from ..named.ops.creation import zeros
 from ..named.state import convert
 from ..named.tracing import expr, labelled
 from ..nn.arguments import whole
-from .arguments import amount
-from .group import Group
+from .group import Group, amount
 from .optimizer import Optimizer
 
 

@@ -131,7 +131,7 @@ def test_nccl_with_one_rank(device, dtype):
         pytest.skip("needs --device cuda")
     import cupy
 
-    from namedtensor.distributed.cuda import Gpus, bus_ids
+    from namedtensor.distributed.link import Gpus, bus_ids
 
     gpus = Gpus(device, 0, 1, lambda name: name)
     sent = nt.tensor(np.arange(6, dtype=dtype), Batch, device=device)._value.data

@@ -1,9 +1,10 @@
-"""Convolution and attention, as cuDNN wants them described."""
+"""Convolution and attention through cuDNN's frontend, using only its reproducible engines."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ...backends.cuda_dnn import Operation, Strided, attention, convolution
 from ...core.ir import Expr, Shape
 from ...core.primitives.attention import (
     ATTEND,
@@ -13,11 +14,120 @@ from ...core.primitives.attention import (
     statistics_shape,
 )
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
-from ...dtypes import Float64
+from ...dtypes import BFloat16, DType, Float16, Float32, Float64
+from ...errors import DeviceError
 from ..ir.index import dense_strides, identity, row_major
 from ..ir.scalar import Buffer
 from ..ir.schedule import Call, View
-from . import device
+from .driver import Routine, library
+
+_TYPES: dict[type[DType], str] = {Float32: "FLOAT", Float16: "HALF", BFloat16: "BFLOAT16"}
+
+
+class Strided(NamedTuple):
+    """An array's layout, in elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Operation(NamedTuple):
+    """A method of the frontend's graphs. The arrays are the `operands`, and then the results."""
+
+    method: str
+    operands: tuple[str, ...]
+    arrays: tuple[tuple[Strided, type[DType]], ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+def _convolution(
+    dtype: type[DType], given: int, arrays: Sequence[Strided], *steps: tuple[int, ...]
+) -> Operation:
+    """What gives (image, weight, result)[given], with this stride, padding and dilation."""
+    method, *operands = (
+        ("conv_dgrad", "filter", "loss"),
+        ("conv_wgrad", "image", "loss"),
+        ("conv_fprop", "image", "weight"),
+    )[given]
+    ordered = (*arrays[:given], *arrays[given + 1 :], arrays[given])
+    options = tuple(zip(("stride", "padding", "dilation"), steps, strict=True))
+    return Operation(method, tuple(operands), tuple((x, dtype) for x in ordered), options)
+
+
+def _attention(dtype: type[DType], arrays: Sequence[Strided], causal: bool) -> Operation:
+    """For q, k, v, the result and its statistics, or the gradient if the four of that follow."""
+    typed = tuple((x, Float32 if i == 4 else dtype) for i, x in enumerate(arrays))
+    options = ("attn_scale", arrays[0].shape[-1] ** -0.5), ("use_causal_mask", causal)
+    if len(arrays) == 5:
+        return Operation("sdpa", ("q", "k", "v"), typed, (*options, ("generate_stats", True)))
+    operands, exactly = ("q", "k", "v", "o", "stats", "dO"), ("use_deterministic_algorithm", True)
+    return Operation("sdpa_backward", operands, typed, (*options, exactly))
+
+
+class Dnn:
+    """cuDNN on the current device. Making one raises `DeviceError` if it is not installed."""
+
+    def __init__(self) -> None:
+        library("cudnn", "nvidia-cudnn")
+        try:
+            import cudnn
+
+            self._handle = cudnn.create_handle()
+        except (ImportError, RuntimeError) as error:
+            raise DeviceError(f"nvidia-cudnn-frontend could not be loaded ({error}).") from None
+        self._cudnn = cudnn
+        self.graph = functools.lru_cache(1024)(self._graph)
+
+    def _graph(self, operation: Operation, tf32: bool) -> tuple[Any, list[int]] | None:
+        """A graph that some engine supports, and the ids of its arrays."""
+        cudnn, (method, names, arrays, options) = self._cudnn, operation
+        types = [getattr(cudnn.data_type, _TYPES[dtype]) for _, dtype in arrays]
+        graph = cudnn.pygraph(
+            io_data_type=types[0],
+            intermediate_data_type=cudnn.data_type.FLOAT,
+            compute_data_type=cudnn.data_type.FLOAT,
+            handle=self._handle,
+        )
+        layouts = [(list(x.shape), list(x.strides)) for x, _ in arrays]
+        tensors = [graph.tensor(*layouts[i], data_type=types[i]) for i in range(len(names))]
+        notes = ["NONDETERMINISTIC", "REDUCED_PRECISION_REDUCTION"] * method.startswith("conv")
+        if arrays[0][1] is Float32 and not tf32:
+            notes += ["TENSOR_CORE", "DOWN_CONVERT_INPUTS"]
+        try:
+            results = getattr(graph, method)(
+                **dict(zip(names, tensors, strict=True), **dict(options))
+            )
+            tensors += results if isinstance(results, list | tuple) else [results]
+            for i in range(len(names), len(arrays)):
+                shape, strides = layouts[i]
+                tensors[i].set_output(True).set_dim(shape).set_stride(strides)
+                tensors[i].set_data_type(types[i])
+            graph.validate()
+            graph.build_operation_graph()
+            graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+            graph.deselect_numeric_notes([getattr(cudnn.numerical_note, x) for x in notes])
+            graph.check_support()
+        except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError):
+            return None
+        return graph, [tensor.get_uid() for tensor in tensors]
+
+    def routine(self, operation: Operation, tf32: bool) -> Routine:
+        """The first engine that the library's heuristics suggest."""
+        found = self.graph(operation, tf32) or self.graph(operation, False)
+        if found is None:
+            raise DeviceError(
+                f"cuDNN refuses {operation.method} for arrays stored as these are. "
+                "Call contiguous() on them first."
+            )
+        (graph, ids), handle, set_stream = found, self._handle, self._cudnn.set_stream
+        graph.build_plans()
+
+        def queue(pointers: Sequence[int], stream: int) -> None:
+            set_stream(handle, stream)
+            graph.execute(dict(zip(ids, pointers, strict=False)), pointers[-1], handle=handle)
+
+        return Routine(queue, graph.get_workspace_size())
+
 
 CONVOLUTIONS = (IMAGE_GRADIENT, WEIGHT_GRADIENT, CONVOLVE)
 """By which of the image, the weight and the result each gives."""
@@ -68,13 +178,7 @@ def convolution_of(node: Expr) -> Operation | None:
     shapes = [(*x.shape[:2], *flat, *x.shape[2:]) for x in arrays]
     stored = [Strided(x, dense_strides(x, order_for(node, len(x)))) for x in shapes]
     steps = flat + stride, (0,) * len(flat) + padding, flat + dilation
-    return convolution(node.dtype, given, stored, *steps)
-
-
-def convolves(node: Expr) -> bool:
-    """Whether cuDNN is there, and takes this convolution."""
-    operation = convolution_of(node)
-    return operation is not None and device.offers(node.device, operation)
+    return _convolution(node.dtype, given, stored, *steps)
 
 
 def _attention_arrays(q: Strided, k: Strided, v: Strided, *grad: Strided) -> list[Strided]:
@@ -86,14 +190,14 @@ def _attention_arrays(q: Strided, k: Strided, v: Strided, *grad: Strided) -> lis
     return [q, k, v, out, Strided(rows, row_major(rows)), *grad, *(gradients if grad else ())]
 
 
-def attends(q: Expr, k: Expr, v: Expr, causal: bool) -> bool:
-    """Whether cuDNN is there, and takes `ATTEND` of these arrays and its gradient."""
+def attention_of(q: Expr, k: Expr, v: Expr, causal: bool) -> list[Operation]:
+    """The operations for `ATTEND` of these and its gradient, unless cuDNN surely has none."""
     if q.shape[3] % 8 or v.shape[3] % 8:  # Rows must start at multiples of 16 bytes.
-        return False
+        return []
     arrays = [_dense(x.shape) for x in (q, k, v)]
     forward = _attention_arrays(*arrays)
     both = forward, _attention_arrays(*arrays, forward[3])
-    return device.offers(q.device, *(attention(q.dtype, x, causal) for x in both))
+    return [_attention(q.dtype, x, causal) for x in both]
 
 
 def described(call: Call) -> tuple[Operation, list[tuple[Buffer, int]]]:
@@ -114,4 +218,4 @@ def described(call: Call) -> tuple[Operation, list[tuple[Buffer, int]]]:
         if is_interleaved(*(x.shape for x in arrays[:3])):
             q = k = arrays[0].shape[1] * arrays[0].shape[3]
         places += [(result, 0), (result, q), (result, q + k)]
-    return attention(node.dtype, arrays, node.params.causal), places
+    return _attention(node.dtype, arrays, node.params.causal), places

@@ -12,13 +12,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...backends import backend_for, cuda_nvrtc
-from ...backends.cuda_blas import Blas, Gemm
-from ...backends.cuda_dnn import Dnn, Operation
-from ...backends.cuda_driver import Driver, Queue, Routine
+from ...backends import backend_for
 from ...cache import cached_property
 from ...errors import DeviceError
 from .codegen import Launch
+from .cublas import Blas, Gemm
+from .cudnn import Dnn, Operation
+from .driver import Driver, Queue, Routine, cached_code
 
 PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
 
@@ -85,7 +85,7 @@ class Gpu:
         names = {source: x.name for x in launches if (source := x.source) not in self._kernels}
         with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             sources, architecture = sorted(names, key=len, reverse=True), self.driver.architecture
-            codes = [pool.submit(cuda_nvrtc.cached, PRELUDE + x, architecture) for x in sources]
+            codes = [pool.submit(cached_code, PRELUDE + x, architecture) for x in sources]
             list(meanwhile)
             for source, code in zip(sources, codes, strict=True):
                 self._kernels[source] = self.driver.load(code.result(), names[source])

@@ -5,8 +5,6 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...backends.cuda_blas import Gemm
-from ...backends.cuda_dnn import Operation
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT
 from ...dtypes import DType
@@ -15,6 +13,8 @@ from ..ir.scalar import Address, Buffer, load, rewriter, term
 from ..ir.schedule import Area, Call, Check, FusedKernel, Place, Schedule, Step, Store
 from . import cublas, cudnn
 from .codegen import FAILED, SCRATCH, STATUS, Context, Launch, number_at, side_by_side
+from .cublas import Gemm
+from .cudnn import Operation
 from .kernels import Rows, parts, rounded
 from .scatter import Scatter, may_repeat
 

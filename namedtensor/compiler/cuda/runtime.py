@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ...backends import Array, base, numpy_dtype
-from ...backends.cuda_driver import Queue
 from ...core.function import picker
 from ...core.ir import Shape
 from ...core.primitives.views import inverse
@@ -19,6 +18,7 @@ from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Check, View
 from .codegen import FAILED, SCRATCH, STATUS, Launch
 from .device import gpu_for
+from .driver import Queue
 from .kernels import rounded
 from .launches import LaunchPlan, LibraryCall
 

@@ -12,7 +12,7 @@ from ...core.primitives.contraction import CONTRACT
 from ..ir.scalar import Buffer
 from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
-from . import cublas, cudnn, kernels
+from . import cublas, cudnn, device, kernels
 from .graphs import Replayer
 from .launches import LARGE, plan
 from .ops import has_form
@@ -37,7 +37,8 @@ class CudaTarget(Target):
     @override
     def calls(self, node: Expr) -> bool:
         if node.primitive in cudnn.CONVOLUTIONS:
-            return cudnn.convolves(node)
+            operation = cudnn.convolution_of(node)
+            return operation is not None and device.offers(node.device, operation)
         if node.primitive is CONTRACT:
             return cublas.is_matrix_product(node)
         return node.primitive in cudnn.ATTENTIONS

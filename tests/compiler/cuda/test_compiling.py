@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from namedtensor.backends import cuda_nvrtc
 from namedtensor.compiler.cpu.ops import forms
-from namedtensor.compiler.cuda import ops
+from namedtensor.compiler.cuda import driver, ops
 from namedtensor.compiler.cuda.device import PRELUDE
 from namedtensor.compiler.cuda.graphs import delivery
 from namedtensor.dtypes import Float32, Float64
@@ -33,8 +32,7 @@ def test_every_kernel_compiles(what, architectures, fewest):
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [(PRELUDE + source, number) for source in sources for number in architectures]
         assert all(
-            x.startswith(b"\x7fELF")
-            for x in pool.map(cuda_nvrtc.compiled, *zip(*jobs, strict=True))
+            x.startswith(b"\x7fELF") for x in pool.map(driver.compiled, *zip(*jobs, strict=True))
         )
 
 
@@ -43,27 +41,27 @@ def test_every_floating_form_compiles(dtype):
     operands, kind = ["x[0]", "x[1]", "x[2]"], ops.c_type(dtype)
     lines = [f"x[{i}] = {ops.applied(x, dtype, operands)};" for i, x in enumerate(forms(dtype))]
     source = f"__global__ void f({kind} *x) {{ {' '.join(lines)} }}"
-    assert cuda_nvrtc.compiled(PRELUDE + source, 90).startswith(b"\x7fELF")
+    assert driver.compiled(PRELUDE + source, 90).startswith(b"\x7fELF")
 
 
 def test_an_error_shows_the_log():
     with pytest.raises(RuntimeError, match='identifier "nothing" is undefined'):
-        cuda_nvrtc.compiled("__global__ void f() { nothing(); }", 90)
+        driver.compiled("__global__ void f() { nothing(); }", 90)
 
 
 def test_a_newer_gpu_gets_ptx():
-    assert b".entry nt_deliver" in cuda_nvrtc.compiled(PRELUDE + delivery(1).source, 990)
+    assert b".entry nt_deliver" in driver.compiled(PRELUDE + delivery(1).source, 990)
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("NAMEDTENSOR_CACHE", str(tmp_path))
-    source, compiled, calls = PRELUDE + delivery(1).source, cuda_nvrtc.compiled, []
-    monkeypatch.setattr(cuda_nvrtc, "compiled", lambda *x: calls.append(x) or compiled(*x))
-    code = cuda_nvrtc.cached(source, 90)
-    assert cuda_nvrtc.cached(source, 90) == code and len(calls) == 1
+    source, compiled, calls = PRELUDE + delivery(1).source, driver.compiled, []
+    monkeypatch.setattr(driver, "compiled", lambda *x: calls.append(x) or compiled(*x))
+    code = driver.cached_code(source, 90)
+    assert driver.cached_code(source, 90) == code and len(calls) == 1
     (file,) = (tmp_path / "cuda").iterdir()
     file.write_bytes(file.read_bytes()[:-9])
-    assert cuda_nvrtc.cached(source, 90) == code and len(calls) == 2
-    assert cuda_nvrtc.cached(source, 80) != code
+    assert driver.cached_code(source, 90) == code and len(calls) == 2
+    assert driver.cached_code(source, 80) != code
     monkeypatch.setenv("NAMEDTENSOR_CACHE", str(file))  # No folder can be made there.
-    assert cuda_nvrtc.cached(source, 90) == code
+    assert driver.cached_code(source, 90) == code

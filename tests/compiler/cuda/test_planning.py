@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import namedtensor as nt
-from namedtensor.backends.cuda_driver import library
 from namedtensor.compiler.cuda.codegen import FAILED
+from namedtensor.compiler.cuda.driver import library
 from namedtensor.compiler.cuda.kernels import tiling_of
 from namedtensor.compiler.cuda.launches import (
     Access,

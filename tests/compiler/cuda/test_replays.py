@@ -7,8 +7,8 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import nn, optim
-from namedtensor.backends.cuda_driver import Driver
 from namedtensor.compiler.cuda import device as devices
+from namedtensor.compiler.cuda.driver import Driver
 from tests.dims import Batch, Embed, Hidden, Seq, Vocab
 from tests.training import MODES, compiled, same_state
 
