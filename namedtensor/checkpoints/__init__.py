@@ -21,7 +21,7 @@ from ..named.loading import CheckpointDimError, Loading, Stateful, order_of, sto
 from ..named.ops.conversion import on_host
 from ..named.state import snapshot
 from ..rules import interop
-from .format import File, Lists, Path, write
+from .format import File, FilePath, Lists, write
 
 S = TypeVar("S")
 
@@ -113,7 +113,7 @@ def _call(name: str, path: object) -> str:
     return f"{name}({os.fspath(path)!r})"
 
 
-def save(path: Path, state: object) -> None:
+def save(path: FilePath, state: object) -> None:
     """Write a module, optimizer, schedule, generator or tensor, or a dict of those and of numbers.
 
     The file is safetensors. It replaces an earlier one only once it is whole and on the disk.
@@ -131,7 +131,7 @@ def save(path: Path, state: object) -> None:
     write(path, arrays, dims, flat.parameters())
 
 
-def restore(path: Path, state: S, *, under: str = "", by_position: bool = False) -> S:
+def restore(path: FilePath, state: S, *, under: str = "", by_position: bool = False) -> S:
     """Load a file into a state like the one that was saved, and return that same state.
 
     Tensors keep their identity and device, and numbers are replaced in their dict. If anything
@@ -170,7 +170,7 @@ class Checkpoint:
     overwritten in place meanwhile, reading raises `CheckpointError`.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: FilePath) -> None:
         self._name = f"Checkpoint({os.fspath(path)!r})"
         self._file = File(self._name, path)
         self._sources = self._file.sources

@@ -18,7 +18,7 @@ from ..dtypes import CONCRETE, DType
 from ..errors import CheckpointError
 from ..named.loading import Source
 
-Path: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str]
 Lists: TypeAlias = Mapping[str, Sequence[str | None]]
 
 VERSION = 2
@@ -107,7 +107,7 @@ class _Reader:
 class File:
     """An open file, of which only the header has been read. Errors begin with `call`."""
 
-    def __init__(self, call: str, path: Path) -> None:
+    def __init__(self, call: str, path: FilePath) -> None:
         self._call, path = call, os.path.expanduser(path)
         self._reader = _Reader(call, path)
         # The library opens the path too, and may have found a file that has just replaced ours.
@@ -167,7 +167,7 @@ class File:
 
 
 def write(
-    path: Path, arrays: Mapping[str, np.ndarray[Any, Any]], dims: Lists, parameters: Lists
+    path: FilePath, arrays: Mapping[str, np.ndarray[Any, Any]], dims: Lists, parameters: Lists
 ) -> None:
     """Put a whole new file at `path`, or leave the old one."""
     import json

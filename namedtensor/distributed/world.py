@@ -12,7 +12,7 @@ from typing_extensions import override
 from .. import checkpoints
 from ..backends import backend_for, cuda_available
 from ..checkpoints import Flattened
-from ..checkpoints.format import Path
+from ..checkpoints.format import FilePath
 from ..compiler.eager import ENGINE
 from ..core.autograd.tape import Custom
 from ..core.primitives.views import move_axis, reshape
@@ -164,7 +164,7 @@ class World:
             summed = exchange(self._link, "sum", claim, packed.pop(0), bucket.spec)
             write(members, run(bucket.unpack, (summed,)))
 
-    def save(self, path: Path, state: object) -> None:
+    def save(self, path: FilePath, state: object) -> None:
         """`nt.save`, done once by rank 0. Every rank returns when the file is whole, or raises."""
         refuse_if_frozen("calls save()")
         if self._link is None:

@@ -19,11 +19,11 @@ from ..rules import layers
 from ..rules.promotion import averaged
 from .arguments import whole, within
 
-Reduction: TypeAlias = Literal["mean", "sum", "none"]
+ReductionMode: TypeAlias = Literal["mean", "sum", "none"]
 
 
 def _reduced(
-    each: Expr, dims: rules.Dims, reduction: Reduction, count: Expr | None = None
+    each: Expr, dims: rules.Dims, reduction: ReductionMode, count: Expr | None = None
 ) -> AnyTensor:
     if reduction == "none":
         return labelled(each, dims)
@@ -43,7 +43,7 @@ def _error(prediction: AnyTensor, target: AnyTensor) -> Expr:
 
 @op
 def mse_loss(
-    prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
+    prediction: AnyTensor, target: AnyTensor, *, reduction: ReductionMode = "mean"
 ) -> Annotated[AnyTensor, layers.regression]:
     """The squared error. The two have the same dims, in any order.
 
@@ -56,7 +56,7 @@ def mse_loss(
 
 @op
 def mae_loss(
-    prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
+    prediction: AnyTensor, target: AnyTensor, *, reduction: ReductionMode = "mean"
 ) -> Annotated[AnyTensor, layers.regression]:
     """The absolute error."""
     return _reduced(abs(_error(prediction, target)), prediction.dims, reduction)
@@ -64,7 +64,7 @@ def mae_loss(
 
 @op(name="huber_loss")
 def _huber_loss(
-    prediction: AnyTensor, target: AnyTensor, *, delta: Number, reduction: Reduction
+    prediction: AnyTensor, target: AnyTensor, *, delta: Number, reduction: ReductionMode
 ) -> Annotated[AnyTensor, layers.regression]:
     error = _error(prediction, target)
     each = formulas.huber(error, expr(delta, error.dtype, error.device))
@@ -72,7 +72,11 @@ def _huber_loss(
 
 
 def huber_loss(
-    prediction: AnyTensor, target: AnyTensor, *, delta: float = 1.0, reduction: Reduction = "mean"
+    prediction: AnyTensor,
+    target: AnyTensor,
+    *,
+    delta: float = 1.0,
+    reduction: ReductionMode = "mean",
 ) -> Annotated[AnyTensor, layers.regression]:
     """Half the squared error up to `delta`, and a straight line beyond."""
     delta = within("huber_loss", "delta", delta, math.inf)
@@ -81,14 +85,14 @@ def huber_loss(
 
 @op
 def binary_cross_entropy_with_logits(
-    logits: AnyTensor, targets: AnyTensor, *, reduction: Reduction = "mean"
+    logits: AnyTensor, targets: AnyTensor, *, reduction: ReductionMode = "mean"
 ) -> Annotated[AnyTensor, layers.binary]:
     """The cross-entropy of `logits.sigmoid()` against targets that are Bool, or from 0 to 1."""
     (scores, truth), dims = aligned(logits, targets)
     return _reduced(widen(formulas.binary_cross_entropy(scores, truth)), dims, reduction)
 
 
-class _Rows:
+class _LabelledLogits:
     """Logits and their labels, which keep the classes' axis with size 1."""
 
     def __init__(
@@ -109,7 +113,7 @@ class _Rows:
         )
         self.labels = bounds_checked(where(self.counted, given, 0), int(classes), message)
 
-    def reduced(self, each: Expr, reduction: Reduction) -> AnyTensor:
+    def reduced(self, each: Expr, reduction: ReductionMode) -> AnyTensor:
         """The loss over the rows that count."""
         count = reduce_sum(cast(self.counted, Int64), range(each.rank))
         each = reshape(where(self.counted, each, 0), self.shape)
@@ -124,9 +128,9 @@ def _cross_entropy(
     over: DimLike,
     ignore_index: int,
     smoothing: Number | None,
-    reduction: Reduction,
+    reduction: ReductionMode,
 ) -> Annotated[AnyTensor, layers.classification]:
-    rows = _Rows("cross_entropy", logits, labels, over, ignore_index)
+    rows = _LabelledLogits("cross_entropy", logits, labels, over, ignore_index)
     share = None if smoothing is None else expr(smoothing, rows.logits.dtype, logits.device)
     each = formulas.cross_entropy(rows.logits, rows.labels, share, rows.axis)
     return rows.reduced(each, reduction)
@@ -139,7 +143,7 @@ def cross_entropy(
     over: DimLike,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: Reduction = "mean",
+    reduction: ReductionMode = "mean",
 ) -> Annotated[AnyTensor, layers.classification]:
     """Minus the log-probability that `logits.softmax(over)` gives each label.
 
@@ -168,11 +172,11 @@ def sparsemax_loss(
     *,
     over: DimLike,
     ignore_index: int = -100,
-    reduction: Reduction = "mean",
+    reduction: ReductionMode = "mean",
 ) -> Annotated[AnyTensor, layers.classification]:
     """The loss whose gradient is `logits.sparsemax(over)` less the one-hot label.
 
     It is 0 once the label leads every other class by 1 (Martins and Astudillo, 2016).
     """
-    rows = _Rows("sparsemax_loss", logits, labels, over, ignore_index)
+    rows = _LabelledLogits("sparsemax_loss", logits, labels, over, ignore_index)
     return rows.reduced(formulas.sparsemax_loss(rows.logits, rows.labels, rows.axis), reduction)

@@ -22,9 +22,9 @@ from ..rules import Layer
 Members: TypeAlias = Iterable[tuple[object, Any]]
 Found: TypeAlias = tuple[str, Any, int]
 """The key of a parameter, a buffer or a stateful object, the thing, and its access."""
-_Path: TypeAlias = tuple[int, ...]
+_Ancestors: TypeAlias = tuple[int, ...]
 """The ids of the holders above, to which a member may refer back."""
-_Wrapped: TypeAlias = tuple[int, str, "Holder", int, _Path]
+_Wrapped: TypeAlias = tuple[int, str, "Holder", int, _Ancestors]
 
 PUBLIC, PRIVATE, CACHE = 2, 1, 0
 """The kinds of access. Behind a `_name`, a parameter or a module is private, and so is what that
@@ -131,7 +131,7 @@ class Search:
         self._every_key, self._entries = every_key, dict[int, int]()
         self.found = self._walk(root, "", PUBLIC, ())
 
-    def _walk(self, root: object, prefix: str, access: int, above: _Path) -> list[Found]:
+    def _walk(self, root: object, prefix: str, access: int, above: _Ancestors) -> list[Found]:
         found: list[Found] = []
         wrapped: list[_Wrapped] = []
         self._enter(root, prefix, access, (*above, id(root)), found, wrapped)
@@ -149,7 +149,7 @@ class Search:
         holder: object,
         prefix: str,
         access: int,
-        above: _Path,
+        above: _Ancestors,
         found: list[Found],
         wrapped: list[_Wrapped],
     ) -> None:

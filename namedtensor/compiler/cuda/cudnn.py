@@ -31,7 +31,7 @@ class Strided(NamedTuple):
     strides: tuple[int, ...]
 
 
-class Operation(NamedTuple):
+class DnnRequest(NamedTuple):
     """A method of the frontend's graphs. The arrays are the `operands`, and then the results."""
 
     method: str
@@ -42,7 +42,7 @@ class Operation(NamedTuple):
 
 def _convolution(
     dtype: type[DType], given: int, arrays: Sequence[Strided], *steps: tuple[int, ...]
-) -> Operation:
+) -> DnnRequest:
     """What gives (image, weight, result)[given], with this stride, padding and dilation."""
     method, *operands = (
         ("conv_dgrad", "filter", "loss"),
@@ -51,17 +51,17 @@ def _convolution(
     )[given]
     ordered = (*arrays[:given], *arrays[given + 1 :], arrays[given])
     options = tuple(zip(("stride", "padding", "dilation"), steps, strict=True))
-    return Operation(method, tuple(operands), tuple((x, dtype) for x in ordered), options)
+    return DnnRequest(method, tuple(operands), tuple((x, dtype) for x in ordered), options)
 
 
-def _attention(dtype: type[DType], arrays: Sequence[Strided], causal: bool) -> Operation:
+def _attention(dtype: type[DType], arrays: Sequence[Strided], causal: bool) -> DnnRequest:
     """For q, k, v, the result and its statistics, or the gradient if the four of that follow."""
     typed = tuple((x, Float32 if i == 4 else dtype) for i, x in enumerate(arrays))
     options = ("attn_scale", arrays[0].shape[-1] ** -0.5), ("use_causal_mask", causal)
     if len(arrays) == 5:
-        return Operation("sdpa", ("q", "k", "v"), typed, (*options, ("generate_stats", True)))
+        return DnnRequest("sdpa", ("q", "k", "v"), typed, (*options, ("generate_stats", True)))
     operands, exactly = ("q", "k", "v", "o", "stats", "dO"), ("use_deterministic_algorithm", True)
-    return Operation("sdpa_backward", operands, typed, (*options, exactly))
+    return DnnRequest("sdpa_backward", operands, typed, (*options, exactly))
 
 
 class Dnn:
@@ -78,7 +78,7 @@ class Dnn:
         self._cudnn = cudnn
         self.graph = functools.lru_cache(1024)(self._graph)
 
-    def _graph(self, operation: Operation, tf32: bool) -> tuple[Any, list[int]] | None:
+    def _graph(self, operation: DnnRequest, tf32: bool) -> tuple[Any, list[int]] | None:
         """A graph that some engine supports, and the ids of its arrays."""
         cudnn, (method, names, arrays, options) = self._cudnn, operation
         types = [getattr(cudnn.data_type, _TYPES[dtype]) for _, dtype in arrays]
@@ -111,7 +111,7 @@ class Dnn:
             return None
         return graph, [tensor.get_uid() for tensor in tensors]
 
-    def routine(self, operation: Operation, tf32: bool) -> Routine:
+    def routine(self, operation: DnnRequest, tf32: bool) -> Routine:
         """The first engine that the library's heuristics suggest."""
         found = self.graph(operation, tf32) or self.graph(operation, False)
         if found is None:
@@ -166,7 +166,7 @@ def _strided(view: View) -> Strided:
     return Strided(view.shape, tuple(own if size > 1 else dense for size, own, dense in axes))
 
 
-def convolution_of(node: Expr) -> Operation | None:
+def convolution_of(node: Expr) -> DnnRequest | None:
     """The operation, with its arrays stored channels last, unless cuDNN surely has none."""
     given = CONVOLUTIONS.index(node.primitive)
     arrays = [*node.operands[:given], node, *node.operands[given:]]
@@ -190,7 +190,7 @@ def _attention_arrays(q: Strided, k: Strided, v: Strided, *grad: Strided) -> lis
     return [q, k, v, out, Strided(rows, row_major(rows)), *grad, *(gradients if grad else ())]
 
 
-def attention_of(q: Expr, k: Expr, v: Expr, causal: bool) -> list[Operation]:
+def attention_of(q: Expr, k: Expr, v: Expr, causal: bool) -> list[DnnRequest]:
     """The operations for `ATTEND` of these and its gradient, unless cuDNN surely has none."""
     if q.shape[3] % 8 or v.shape[3] % 8:  # Rows must start at multiples of 16 bytes.
         return []
@@ -200,7 +200,7 @@ def attention_of(q: Expr, k: Expr, v: Expr, causal: bool) -> list[Operation]:
     return [_attention(q.dtype, x, causal) for x in both]
 
 
-def described(call: Call) -> tuple[Operation, list[tuple[Buffer, int]]]:
+def described(call: Call) -> tuple[DnnRequest, list[tuple[Buffer, int]]]:
     """The operation, and each of its arrays as a buffer and an offset in elements."""
     node, places = call.node, [(x.buffer, x.offset) for x in call.operands]
     result = call.result.buffer

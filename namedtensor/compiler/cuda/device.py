@@ -17,7 +17,7 @@ from ...cache import cached_property
 from ...errors import DeviceError
 from .codegen import Launch
 from .cublas import Blas, Gemm
-from .cudnn import Dnn, Operation
+from .cudnn import Dnn, DnnRequest
 from .driver import Driver, Queue, Routine, cached_code
 
 PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
@@ -30,7 +30,7 @@ class Releases(Protocol):
         """Give it up."""
 
 
-class Arena:
+class ScratchArena:
     """Scratch memory for graphs, which need fixed addresses. It goes when the last of them does."""
 
     def __init__(self, gpu: Gpu) -> None:
@@ -68,9 +68,11 @@ class Gpu:
         self.flags = self._failed.data.ptr, ctypes.addressof(self._status)
         """The addresses of `FAILED` and `STATUS`."""
 
-    def arena(self) -> Arena:
+    def arena(self) -> ScratchArena:
         """The one arena."""
-        found = next((x for x in self.keepers if isinstance(x, Arena)), None) or Arena(self)
+        found = next(
+            (x for x in self.keepers if isinstance(x, ScratchArena)), None
+        ) or ScratchArena(self)
         self.keepers.add(found)
         return found
 
@@ -106,13 +108,13 @@ class Gpu:
         except DeviceError:
             return None
 
-    def _routine(self, request: Gemm | Operation, tf32: bool) -> Routine:
+    def _routine(self, request: Gemm | DnnRequest, tf32: bool) -> Routine:
         if isinstance(request, Gemm):
             return self._blas.routine(request, tf32)
         assert self._dnn is not None
         return self._dnn.routine(request, tf32)
 
-    def offers(self, operation: Operation) -> bool:
+    def offers(self, operation: DnnRequest) -> bool:
         """Whether cuDNN is installed, and has an engine for this."""
         with self.lock:
             return self._dnn is not None and self._dnn.graph(operation, False) is not None
@@ -147,7 +149,7 @@ def gpu_for(device: str) -> Gpu:
         return _gpus[device]
 
 
-def offers(device: str, *operations: Operation) -> bool:
+def offers(device: str, *operations: DnnRequest) -> bool:
     """Whether cuDNN is installed, and has an engine for each of these."""
     gpu = gpu_for(device)
     return all(map(gpu.backend.bind(gpu.offers), operations))

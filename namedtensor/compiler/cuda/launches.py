@@ -14,9 +14,9 @@ from ..ir.schedule import Area, Call, Check, FusedKernel, Place, Schedule, Step,
 from . import cublas, cudnn
 from .codegen import FAILED, SCRATCH, STATUS, Context, Launch, number_at, side_by_side
 from .cublas import Gemm
-from .cudnn import Operation
+from .cudnn import DnnRequest
 from .kernels import Rows, parts, rounded
-from .scatter import Scatter, may_repeat
+from .scatter import ScatterKernels, may_repeat
 
 Span: TypeAlias = tuple[Hashable, int, int]
 """Which memory, and the first and past the last of some bytes in it."""
@@ -117,7 +117,7 @@ if (a.k[2] && !threadIdx.x) *(volatile i32 *)a.p[2] = 1 + *failed;"""
 class LibraryCall(NamedTuple):
     """A request to a library. Its last pointer is to scratch memory, of the size that it asks."""
 
-    request: Gemm | Operation
+    request: Gemm | DnnRequest
     pointers: tuple[tuple[Buffer, int], ...]
 
 
@@ -161,7 +161,7 @@ def plan(schedule: Schedule, may_replay: bool) -> LaunchPlan:
         elif isinstance(step, Call):
             work.append(_calling(step, context))
         elif may_repeat(step):
-            scatter = Scatter(step, context)
+            scatter = ScatterKernels(step, context)
             work.append(Work(step, scatter.launches, scatter.aligned, scatter.scratch))
         else:
             rows = Rows(step, context)
@@ -219,7 +219,7 @@ def _checking(check: Check, context: Context, last: bool) -> list[Launch]:
 
 
 def _calling(call: Call, context: Context) -> Work:
-    request: Gemm | Operation
+    request: Gemm | DnnRequest
     dtype, before, scratch = call.node.dtype, [], 0
     if call.node.primitive is not CONTRACT:
         request, places = cudnn.described(call)

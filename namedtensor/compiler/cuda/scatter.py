@@ -49,7 +49,7 @@ def may_repeat(kernel: FusedKernel) -> bool:
     return bool(kernel.stores[0].address.jumps) and kernel.row_length > 1
 
 
-class Scatter:
+class ScatterKernels:
     """The launches of a scatter. Each word of its scratch is a destination above a turn."""
 
     def __init__(self, kernel: FusedKernel, context: Context) -> None:

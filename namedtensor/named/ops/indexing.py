@@ -170,7 +170,7 @@ def fitted(value: object, x: Named, shape: Sequence[Dim]) -> Expr:
     return convert(arranged(value, tuple(map(type, shape))), x._spec.array.dtype, x.device)
 
 
-class _Key:
+class _Subscript:
     """A resolved key inside a body: first a window, and then any index tensors."""
 
     def __init__(self, x: Named, key: Any, name: str) -> None:
@@ -200,7 +200,7 @@ def _is_view(x: Named, key: Sequence[Operand]) -> bool:
 
 @op(name="__getitem__", view=_is_view)
 def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]:
-    parsed = _Key(x, key, "__getitem__")
+    parsed = _Subscript(x, key, "__getitem__")
     if not parsed.tensors:
         return parsed.part
     return Picks(parsed.part, parsed.tensors, parsed.call).read(parsed.part)
@@ -208,7 +208,7 @@ def _read(x: Named, key: Sequence[Operand]) -> Annotated[AnyTensor, rules.index]
 
 @in_place(name="__setitem__")
 def _write(x: Named, key: Sequence[Operand], value: Operand) -> Annotated[AnyTensor, rules.assign]:
-    parsed = _Key(x, key, "__setitem__")
+    parsed = _Subscript(x, key, "__setitem__")
     part = parsed.part
     if parsed.tensors:
         written = Picks(part, parsed.tensors, parsed.call).written(part, value)

@@ -19,8 +19,8 @@ from ...hints import Scope, Unresolved
 from ...named.base import AnyTensor, Named
 from ...named.ops.shape import reordered
 from ...rules import Dims
-from .annotations import Pattern, Reader, TensorPattern, is_unresolved, leaves
-from .binding import PLAIN, Binding, Found, Path, contents, holds_tensor
+from .annotations import AnnotationReader, TensorPattern, TypePattern, is_unresolved, leaves
+from .binding import PLAIN, Binding, KeyPath, Occurrence, contents, holds_tensor
 from .instances import class_dims, class_key, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -174,14 +174,14 @@ def _view(x: AnyTensor, dims: Dims) -> AnyTensor:
     return x.permute(*dims)
 
 
-def _moved(value: Any, moves: Sequence[tuple[Path, Dims]], move: Callable[..., Any]) -> Any:
+def _moved(value: Any, moves: Sequence[tuple[KeyPath, Dims]], move: Callable[..., Any]) -> Any:
     """`value` with some of its tensors reordered. Containers on the way are copied."""
     for path, dims in moves:
         value = _replaced(value, path, dims, move)
     return value
 
 
-def _replaced(value: Any, path: Path, dims: Dims, move: Callable[..., Any]) -> Any:
+def _replaced(value: Any, path: KeyPath, dims: Dims, move: Callable[..., Any]) -> Any:
     if not path:
         return move(value, dims)
     items = dict(contents(value))
@@ -191,7 +191,7 @@ def _replaced(value: Any, path: Path, dims: Dims, move: Callable[..., Any]) -> A
     return getattr(value, "_make", tuple if isinstance(value, tuple) else list)(items.values())
 
 
-def _annotated_dims(pattern: Pattern, alternatives: bool = True) -> list[Dims]:
+def _annotated_dims(pattern: TypePattern, alternatives: bool = True) -> list[Dims]:
     return [x.dims for x in leaves(pattern, alternatives) if isinstance(x, TensorPattern)]
 
 
@@ -215,7 +215,7 @@ class _Contract:
 
     def _first_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
         self.signature, annotations = self.read()
-        reader = Reader(Scope(self.function))
+        reader = AnnotationReader(Scope(self.function))
         patterns = {}
         for name, (scope, annotation) in annotations.items():
             reader.scope = scope
@@ -283,10 +283,10 @@ class _Contract:
 
     def _found(
         self, binding: Binding, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Iterator[Found]:
+    ) -> Iterator[Occurrence]:
         """In the order of the parameters, however the arguments were spelt."""
         names = list(self.signature.parameters)
-        given: list[tuple[str, str, Path]]
+        given: list[tuple[str, str, KeyPath]]
         given = [(name, name, (0, i)) for i, name in enumerate(self.positional[: len(args)])]
         extra = range(len(self.positional), len(args))
         given += [(self.rest, f"{self.rest}[{n}]", (0, i)) for n, i in enumerate(extra)]
@@ -313,12 +313,14 @@ class _Contract:
 class _CheckedCall:
     """How to call the function on arguments of one key, and what it may return."""
 
-    def __init__(self, binding: Binding, returns: Pattern, moves: list[tuple[Path, Dims]]) -> None:
+    def __init__(
+        self, binding: Binding, returns: TypePattern, moves: list[tuple[KeyPath, Dims]]
+    ) -> None:
         self.binding, self.returns, self.moves = binding, returns, moves
         self.minds_result = returns is not None
-        self.results: dict[object, list[tuple[Path, Dims]]] = BoundedCache()
+        self.results: dict[object, list[tuple[KeyPath, Dims]]] = BoundedCache()
 
-    def check(self, result: Any) -> list[tuple[Path, Dims]]:
+    def check(self, result: Any) -> list[tuple[KeyPath, Dims]]:
         """Check a result, and list the tensors in it that go back to the caller's order."""
         binding = copy.copy(self.binding)
         binding.match, binding.dtypes = copy.deepcopy(binding.match), binding.dtypes.copy()
@@ -334,6 +336,6 @@ class _CheckedCall:
         return moves
 
 
-def _in_tuples(value: Any, path: Path) -> bool:
+def _in_tuples(value: Any, path: KeyPath) -> bool:
     """Whether only tuples lead to a tensor. To mypy, one in a list keeps its annotated order."""
     return not path or (isinstance(value, tuple) and _in_tuples(value[path[0]], path[1:]))

@@ -31,18 +31,18 @@ class NamePattern(NamedTuple):
     sized: bool
 
 
-class Items(NamedTuple):
+class ItemsPattern(NamedTuple):
     """A container of `kind`: a tuple with a pattern for each item, or any with one for all."""
 
     kind: type
-    patterns: tuple[Pattern, ...]
+    patterns: tuple[TypePattern, ...]
     repeats: bool
 
 
 class Either(NamedTuple):
     """A union. `others` are the classes of its members that hold no tensor."""
 
-    options: tuple[Pattern, ...]
+    options: tuple[TypePattern, ...]
     others: tuple[type, ...]
 
 
@@ -51,18 +51,20 @@ class Recursive:
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
-        self.pattern: Pattern = None
+        self.pattern: TypePattern = None
 
 
-Pattern: TypeAlias = TensorPattern | NamePattern | Items | Either | Recursive | Unresolved | None
+TypePattern: TypeAlias = (
+    TensorPattern | NamePattern | ItemsPattern | Either | Recursive | Unresolved | None
+)
 """None says nothing of tensors. `Unresolved` might, so it takes any value that holds none."""
 
 _ANY_DIMS = typing.Unpack[tuple[Any, ...]]
 
 
-def leaves(pattern: Pattern, alternatives: bool = True) -> Iterator[Pattern]:
+def leaves(pattern: TypePattern, alternatives: bool = True) -> Iterator[TypePattern]:
     """The innermost patterns, and without `alternatives`, none that a union chooses from."""
-    if isinstance(pattern, Items):
+    if isinstance(pattern, ItemsPattern):
         for item in pattern.patterns:
             yield from leaves(item, alternatives)
     elif isinstance(pattern, Either):
@@ -73,12 +75,12 @@ def leaves(pattern: Pattern, alternatives: bool = True) -> Iterator[Pattern]:
         yield pattern
 
 
-def is_unresolved(pattern: Pattern) -> bool:
+def is_unresolved(pattern: TypePattern) -> bool:
     """Whether nothing but unresolved names could make it a pattern of tensors."""
     return set(map(type, leaves(pattern))) == {Unresolved}
 
 
-class Reader:
+class AnnotationReader:
     """Turns annotations into patterns, and collects the dim variables that they use."""
 
     def __init__(self, scope: Scope, given: Mapping[object, Dims] | None = None) -> None:
@@ -91,7 +93,7 @@ class Reader:
         """One for each `Any`: they match like variables, but bind nothing."""
         self._open: list[Recursive] = []
 
-    def pattern(self, annotation: Any) -> Pattern:
+    def pattern(self, annotation: Any) -> TypePattern:
         """What `annotation` requires of the tensors and dims in a value."""
         for outer in self._open:
             if outer.annotation == annotation:
@@ -106,7 +108,7 @@ class Reader:
         )
         return whole.pattern if says_something else None
 
-    def _read(self, annotation: Any) -> Pattern:
+    def _read(self, annotation: Any) -> TypePattern:
         if isinstance(annotation, Unresolved):
             self._refuse_if_tensor(annotation)
             return annotation
@@ -124,11 +126,11 @@ class Reader:
         if issubclass(origin, Named):
             return self._tensor(args or (Any, _ANY_DIMS))
         if origin is tuple and args[-1:] != (...,) and not any(map(_is_unpacked, args)):
-            items = Items(tuple, tuple(map(self.pattern, args)), repeats=False)
+            items = ItemsPattern(tuple, tuple(map(self.pattern, args)), repeats=False)
         elif issubclass(origin, abc.Iterable) and args:
             item = args[-1] if issubclass(origin, Mapping) else args[0]
             fixed = origin is tuple and args[-1] is not ...
-            items = Items(origin, (None if fixed else self.pattern(item),), repeats=True)
+            items = ItemsPattern(origin, (None if fixed else self.pattern(item),), repeats=True)
         else:
             return None
         # `list[Options]` may have nothing to do with tensors, and then need not be a list.
@@ -141,7 +143,7 @@ class Reader:
         if is_ours or isinstance(first, DTypeMeta):
             _resolved(annotation)
 
-    def _union(self, members: Sequence[Any]) -> Pattern:
+    def _union(self, members: Sequence[Any]) -> TypePattern:
         patterns = [(member, self.pattern(member)) for member in members]
         options = tuple(pattern for _, pattern in patterns if pattern)
         plain = [self.unaliased(member) for member, pattern in patterns if not pattern]

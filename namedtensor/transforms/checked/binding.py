@@ -15,27 +15,27 @@ from ...named.pytree import children
 from ...named.tracing import aval_of
 from ...rules import Dims, Name
 from .annotations import (
+    AnnotationReader,
     Either,
-    Items,
+    ItemsPattern,
     NamePattern,
-    Pattern,
-    Reader,
     Recursive,
     TensorPattern,
+    TypePattern,
     leaves,
 )
 
-Path: TypeAlias = tuple[Any, ...]
+KeyPath: TypeAlias = tuple[Any, ...]
 """The keys that lead to a value inside containers."""
 
 PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
-class Found(NamedTuple):
+class Occurrence(NamedTuple):
     """A tensor or a dim in a call, beside its pattern."""
 
     label: str
-    path: Path
+    path: KeyPath
     pattern: Any
     value: Any
 
@@ -43,13 +43,15 @@ class Found(NamedTuple):
 class Binding:
     """What a function's variables stand for in one call, and the size of each dim."""
 
-    def __init__(self, name: str, reader: Reader, any_order: bool, strict: bool) -> None:
+    def __init__(self, name: str, reader: AnnotationReader, any_order: bool, strict: bool) -> None:
         self.name, self.reader, self.strict = name, reader, strict
         self.match = rules.Match(name, set(reader.variables.values()), any_order=any_order)
         self.dtypes: dict[TypeVar, tuple[type[DType], str]] = {}
         self.sizes: dict[Name, tuple[Dim, str]] = {}
 
-    def find(self, pattern: Pattern, value: Any, label: str, path: Path) -> Iterator[Found]:
+    def find(
+        self, pattern: TypePattern, value: Any, label: str, path: KeyPath
+    ) -> Iterator[Occurrence]:
         """The tensors and dims in `value`, which must have the structure of `pattern`."""
         if isinstance(pattern, Recursive):
             yield from self.find(pattern.pattern, value, label, path)
@@ -58,13 +60,15 @@ class Binding:
         elif pattern is not None and not _is_kind(pattern, value):
             self._refuse(label, value, pattern)
         elif isinstance(pattern, TensorPattern | NamePattern):
-            yield Found(label, path, pattern, value)
-        elif isinstance(pattern, Items):
+            yield Occurrence(label, path, pattern, value)
+        elif isinstance(pattern, ItemsPattern):
             for key, item in contents(value):
                 inner = pattern.patterns[0 if pattern.repeats else key]
                 yield from self.find(inner, item, f"{label}[{key!r}]", (*path, key))
 
-    def _either(self, pattern: Either, value: Any, label: str, path: Path) -> Iterator[Found]:
+    def _either(
+        self, pattern: Either, value: Any, label: str, path: KeyPath
+    ) -> Iterator[Occurrence]:
         options = [option for option in pattern.options if _is_kind(option, value)]
         if len(options) > 1:
             options = [option for option in options if self._fits(option, value)]
@@ -73,7 +77,7 @@ class Binding:
         elif not isinstance(value, pattern.others):
             self._refuse(label, value, pattern)
 
-    def _fits(self, pattern: Pattern, value: Any) -> bool:
+    def _fits(self, pattern: TypePattern, value: Any) -> bool:
         trial = Binding(self.name, self.reader, self.match.any_order, self.strict)
         try:
             trial.take(trial.find(pattern, value, "", ()))
@@ -81,7 +85,7 @@ class Binding:
             return False
         return True
 
-    def _refuse(self, label: str, value: object, pattern: Pattern) -> None:
+    def _refuse(self, label: str, value: object, pattern: TypePattern) -> None:
         unresolved = [leaf for leaf in leaves(pattern) if isinstance(leaf, Unresolved)]
         if unresolved and not _is_kind(unresolved[0], value):
             raise TypeError(
@@ -98,7 +102,7 @@ class Binding:
             f"{self.name}(): {label} is {found}, but is annotated {_shown(pattern)}. {way_out}"
         )
 
-    def take(self, found: Iterable[Found]) -> list[tuple[Path, Dims]]:
+    def take(self, found: Iterable[Occurrence]) -> list[tuple[KeyPath, Dims]]:
         """Bind the arguments, and list the tensors that must be put in another order."""
         # In the plugin's order: dims, then tensors, then the tensors inside containers.
         ordered = sorted(found, key=lambda x: (isinstance(x.value, Named), len(x.path) > 2))
@@ -115,7 +119,7 @@ class Binding:
                 self._sizes(each)
         return moves
 
-    def give(self, found: Iterable[Found]) -> None:
+    def give(self, found: Iterable[Occurrence]) -> None:
         """Hold the result to its annotation. Its sizes are free, as slicing changes them."""
         self.match.any_order = not self.strict
         for each in found:
@@ -130,7 +134,7 @@ class Binding:
                 )
             self._finish(each)
 
-    def _dim(self, found: Found) -> None:
+    def _dim(self, found: Occurrence) -> None:
         passed = name_of(found.value)
         self.match.dim(found.pattern.dim, passed)
         (expected,) = self.match.substitute((found.pattern.dim,))
@@ -140,13 +144,13 @@ class Binding:
                 "Pass that dim."
             )
 
-    def _finish(self, found: Found) -> None:
+    def _finish(self, found: Occurrence) -> None:
         for wildcard in self.reader.wildcards:
             self.match.bindings.pop(wildcard, None)
         if self.strict:
             self._dtype(found)
 
-    def _dtype(self, found: Found) -> None:
+    def _dtype(self, found: Occurrence) -> None:
         annotated, dtype = found.pattern.dtype, found.value.dtype
         allowed, problem = found.pattern.allowed, ""
         if isinstance(annotated, TypeVar):
@@ -161,7 +165,7 @@ class Binding:
                 "Convert it with astype()."
             )
 
-    def _sizes(self, found: Found) -> None:
+    def _sizes(self, found: Occurrence) -> None:
         for dim, size in found.value._spec.sizes.items():
             first, holder = self.sizes.setdefault(dim, (size, found.label))
             if first != size:
@@ -191,12 +195,12 @@ def holds_tensor(value: Any) -> bool:
     return False
 
 
-def _is_kind(pattern: Pattern, value: Any) -> bool:
+def _is_kind(pattern: TypePattern, value: Any) -> bool:
     if isinstance(pattern, TensorPattern):
         return isinstance(value, Named)
     if isinstance(pattern, NamePattern):
         return isinstance(value, Dim) if pattern.sized else is_dim(value)
-    if isinstance(pattern, Items):
+    if isinstance(pattern, ItemsPattern):
         fits = isinstance(value, pattern.kind) and not hasattr(value, "shape")
         return fits and (pattern.repeats or len(value) == len(pattern.patterns))
     if isinstance(pattern, Unresolved):
@@ -211,13 +215,13 @@ def _is_kind(pattern: Pattern, value: Any) -> bool:
     return True
 
 
-def _shown(pattern: Pattern) -> str:
+def _shown(pattern: TypePattern) -> str:
     if isinstance(pattern, TensorPattern):
         dtype = getattr(pattern.dtype, "__name__", pattern.dtype)
         return f"NamedTensor[{', '.join(map(str, (dtype, *pattern.dims)))}]"
     if isinstance(pattern, NamePattern):
         return f"{pattern.dim}" if pattern.sized else f"type[{pattern.dim}]"
-    if isinstance(pattern, Items):
+    if isinstance(pattern, ItemsPattern):
         return f"{pattern.kind.__name__}[{', '.join(map(_shown, pattern.patterns))}]"
     if isinstance(pattern, Either):
         others = ["None" if kind is type(None) else kind.__name__ for kind in pattern.others]

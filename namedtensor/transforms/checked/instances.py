@@ -16,7 +16,7 @@ from ...hints import Scope
 from ...named.base import Named
 from ...rules import Dims, Name
 from ...rules.abstract import is_generic
-from .annotations import Either, NamePattern, Reader, TensorPattern, type_arguments
+from .annotations import AnnotationReader, Either, NamePattern, TensorPattern, type_arguments
 
 _Solution: TypeAlias = dict[type, dict[object, Dims | None]]
 
@@ -90,7 +90,7 @@ class _Hierarchy:
             return
         methods = filter(inspect.isfunction, vars(cls).values())
         scopes = [vars(method)["_scope"] for method in methods if "_scope" in vars(method)]
-        reader = Reader(Scope(definition, self.terms[cls], scopes), self.terms[cls])
+        reader = AnnotationReader(Scope(definition, self.terms[cls], scopes), self.terms[cls])
         for attribute, annotation in reader.scope.annotations().items():
             with contextlib.suppress(TypeError):  # An annotation that is not understood is no clue.
                 yield from _clues_in(reader, attribute, annotation)
@@ -149,14 +149,14 @@ def _arguments(alias: Any, scope: Scope, terms: Mapping[object, Dims]) -> dict[o
     if isinstance(origin, type) and _parameters(origin):
         given = type_arguments(_parameters(origin), typing.get_args(alias), origin.__name__)
         for variable, args in given.items():
-            reader = Reader(scope, terms)
+            reader = AnnotationReader(scope, terms)
             with contextlib.suppress(TypeError):  # It is a dtype, or some other type.
                 dims = reader.dims(args)
                 found |= {} if reader.variables else {variable: dims}
     return found
 
 
-def _clues_in(reader: Reader, attribute: str, annotation: Any) -> Iterator[_Clue]:
+def _clues_in(reader: AnnotationReader, attribute: str, annotation: Any) -> Iterator[_Clue]:
     pattern = reader.pattern(annotation)
     if isinstance(pattern, Either) and len(pattern.options) == 1:
         pattern = pattern.options[0]
