@@ -3,10 +3,15 @@
 import copy
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from .base import Named
+
+KeyPath: TypeAlias = tuple[Any, ...]
+"""The keys that lead to a value inside containers."""
+
+PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
@@ -19,6 +24,13 @@ def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(tree, dict):
         return tree.items()
     return fields(tree) if hasattr(type(tree), "__dataclass_fields__") else None
+
+
+def entries(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The children that an annotation can describe: of any mapping, but not of a dataclass."""
+    if isinstance(tree, Mapping):
+        return tree.items()
+    return children(tree) if isinstance(tree, Sequence) else None
 
 
 def fields(instance: Any) -> list[tuple[str, Any]]:
@@ -55,6 +67,32 @@ def map_tensors(change: Callable[[Any], Any], tree: Any, kind: type = Named) -> 
     return with_children(tree, {key: map_tensors(change, item, kind) for key, item in items})
 
 
+def map_at(change: Callable[[Any], Any], tree: Any, path: KeyPath) -> Any:
+    """A copy of `tree` with `change` applied to the value that `entries` lead to along `path`.
+
+    The containers on the way become plain ones, as a subclass may refuse what is put in it.
+    """
+    if not path:
+        return change(tree)
+    items = dict(entries(tree) or ())
+    items[path[0]] = map_at(change, items[path[0]], path[1:])
+    plain: Any = {} if isinstance(tree, Mapping) else () if isinstance(tree, tuple) else []
+    return with_children(tree if hasattr(tree, "_make") else plain, items)
+
+
+def holds_tensor(tree: Any) -> bool:
+    """Whether `tree` is a tensor, or `entries` lead from it to one. They may form a cycle."""
+    waiting, seen = [tree], set()
+    while waiting:
+        tree = waiting.pop()
+        if isinstance(tree, Named):
+            return True
+        if type(tree) not in PLAIN and id(tree) not in seen and (items := entries(tree)):
+            seen.add(id(tree))
+            waiting += [item for _, item in items]
+    return False
+
+
 def tensors_in(tree: Any) -> list[Any]:
     """The tensors in `tree`, in `map_tensors`' order."""
     tensors: list[Named] = []
@@ -70,3 +108,17 @@ def outline(tree: Any, tensors: list[Named]) -> object:
     if (items := children(tree)) is None:
         return type(tree), tree
     return type(tree), *[(key, outline(item, tensors)) for key, item in items]
+
+
+def type_outline(tree: Any) -> object:
+    """An `outline` of what an annotation can tell: a leaf's class stands for its value."""
+    if isinstance(tree, Named):
+        return tree._spec
+    kind = type(tree)
+    if kind in PLAIN:
+        return kind
+    if isinstance(tree, type):
+        return type, tree
+    if kind is tuple or kind is list:
+        return kind, *map(type_outline, tree)
+    return kind, *[(key, type_outline(item)) for key, item in entries(tree) or ()]

@@ -18,9 +18,10 @@ from ...errors import DimError
 from ...hints import Scope, Unresolved
 from ...named.base import AnyTensor, Named
 from ...named.ops.shape import reordered
+from ...named.pytree import KeyPath, holds_tensor, map_at, type_outline
 from ...rules import Dims
 from .annotations import AnnotationReader, TensorPattern, TypePattern, is_unresolved, leaves
-from .binding import PLAIN, Binding, KeyPath, Occurrence, contents, holds_tensor
+from .binding import Binding, Occurrence
 from .instances import class_dims, class_key, owner_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,7 +108,7 @@ def _wrap(function: Any, any_order: bool, strict: bool) -> Any:
         result = function(*args, **kwargs)
         if not call.minds_result:
             return result
-        moves = call.results.get(_summary(result))
+        moves = call.results.get(type_outline(result))
         if moves is None:
             moves = call.check(result)
         return _moved(result, moves, reordered) if moves else result
@@ -155,20 +156,6 @@ def _with_checked_fields(cls: type[Any]) -> Any:
     return cls
 
 
-def _summary(value: Any) -> object:
-    """All that a pattern can tell about a value."""
-    if isinstance(value, Named):
-        return value._spec
-    kind = type(value)
-    if kind in PLAIN:
-        return kind
-    if isinstance(value, type):
-        return type, value
-    if kind is tuple or kind is list:
-        return kind, *map(_summary, value)
-    return kind, *[(key, _summary(item)) for key, item in contents(value)]
-
-
 def _view(x: AnyTensor, dims: Dims) -> AnyTensor:
     """An argument in another order refuses writes, which would never reach the caller's."""
     return x.permute(*dims)
@@ -177,18 +164,8 @@ def _view(x: AnyTensor, dims: Dims) -> AnyTensor:
 def _moved(value: Any, moves: Sequence[tuple[KeyPath, Dims]], move: Callable[..., Any]) -> Any:
     """`value` with some of its tensors reordered. Containers on the way are copied."""
     for path, dims in moves:
-        value = _replaced(value, path, dims, move)
+        value = map_at(functools.partial(move, dims=dims), value, path)
     return value
-
-
-def _replaced(value: Any, path: KeyPath, dims: Dims, move: Callable[..., Any]) -> Any:
-    if not path:
-        return move(value, dims)
-    items = dict(contents(value))
-    items[path[0]] = _replaced(items[path[0]], path[1:], dims, move)
-    if isinstance(value, Mapping):  # The annotation promises no more, and its class may be fussy.
-        return items
-    return getattr(value, "_make", tuple if isinstance(value, tuple) else list)(items.values())
 
 
 def _annotated_dims(pattern: TypePattern, alternatives: bool = True) -> list[Dims]:
@@ -239,9 +216,9 @@ class _Contract:
         self.is_method = self.positional[:1] == ["self"] and bool(reader.variables)
 
         def key(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
-            parts = [None if i in skipped else _summary(x) for i, x in enumerate(args)]
+            parts = [None if i in skipped else type_outline(x) for i, x in enumerate(args)]
             for name, x in kwargs.items():
-                parts += name, None if name in ignored else _summary(x)
+                parts += name, None if name in ignored else type_outline(x)
             if self.is_method and args and getattr(args[0], "__orig_bases__", None):
                 parts.append(class_key(args[0]))
             return tuple(parts)
@@ -332,7 +309,7 @@ class _CheckedCall:
             if self.moves and isinstance(each.value, Named) and _in_tuples(result, each.path)
             if (dims := self.binding.match.restore(each.value.dims)) != each.value.dims
         ]
-        self.results[_summary(result)] = moves
+        self.results[type_outline(result)] = moves
         return moves
 
 

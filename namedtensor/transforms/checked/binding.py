@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from ... import rules
 from ...dims import Dim, is_dim, listed, name_of
@@ -11,7 +11,7 @@ from ...dtypes import DType
 from ...errors import DimError, DTypeError, NamedTensorError, SizeError
 from ...hints import Unresolved
 from ...named.base import Named
-from ...named.pytree import children
+from ...named.pytree import KeyPath, entries, holds_tensor
 from ...named.tracing import aval_of
 from ...rules import Dims, Name
 from .annotations import (
@@ -24,11 +24,6 @@ from .annotations import (
     TypePattern,
     leaves,
 )
-
-KeyPath: TypeAlias = tuple[Any, ...]
-"""The keys that lead to a value inside containers."""
-
-PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
 class Occurrence(NamedTuple):
@@ -62,7 +57,7 @@ class Binding:
         elif isinstance(pattern, TensorPattern | NamePattern):
             yield Occurrence(label, path, pattern, value)
         elif isinstance(pattern, ItemsPattern):
-            for key, item in contents(value):
+            for key, item in entries(value) or ():
                 inner = pattern.patterns[0 if pattern.repeats else key]
                 yield from self.find(inner, item, f"{label}[{key!r}]", (*path, key))
 
@@ -173,26 +168,6 @@ class Binding:
                     f"{self.name}(): {holder} has {first!r}, but {found.label} has {size!r}. "
                     "Slice or pad one side, or rename it if the two mean different things."
                 )
-
-
-def contents(value: Any) -> Iterable[tuple[Any, Any]]:
-    """The children that a pattern can describe. A dataclass has annotations of its own."""
-    if isinstance(value, Mapping):
-        return value.items()
-    return children(value) or () if isinstance(value, Sequence) else ()
-
-
-def holds_tensor(value: Any) -> bool:
-    """Whether `value` is a tensor, or containers lead from it to one. They may form a cycle."""
-    waiting, seen = [value], set()
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, Named):
-            return True
-        if (items := contents(value)) and id(value) not in seen:
-            seen.add(id(value))
-            waiting += [item for _, item in items if type(item) not in PLAIN]
-    return False
 
 
 def _is_kind(pattern: TypePattern, value: Any) -> bool:
