@@ -3,6 +3,7 @@
 import importlib
 import importlib.machinery
 import types
+from collections.abc import Callable
 from typing import Any
 
 _MOVED = {
@@ -27,6 +28,17 @@ def _find(name: str) -> Any:
         raise AttributeError(name)
     # Any other class is the topic of a method, as in `Activations.relu`.
     return found[0] if found else homes[0].NamedTensor
+
+
+def moved(*names: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that these public names have left."""
+
+    def find(name: str) -> Any:
+        if name not in names:
+            raise AttributeError(name)
+        return _find(name)
+
+    return find
 
 
 class MovedModules:

@@ -52,3 +52,7 @@ def test_a_run_goes_on_as_it_did_in_the_release_that_pickled_it():
     assert nt.rand(generator=generator).item() == nt.rand(generator=nt.Generator(3)).item()
     assert run["state"].dims == (nn.Cell, Hidden)
     assert functions == [nt.concat, nt.vmap]
+
+
+def test_no_grad_is_found_where_the_release_had_it():
+    assert pickle.loads(b"cnamedtensor.core.mode\nno_grad\n.") is nt.no_grad

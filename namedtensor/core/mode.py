@@ -7,12 +7,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
+from ..pickles import moved
+
 if TYPE_CHECKING:
     from .function import Function
     from .ir import ArraySpec
     from .values import Cell, Value, Variable
 
 R = TypeVar("R")
+
+globals()["__getattr__"] = moved("no_grad")
 
 
 class Tracer(Protocol):
