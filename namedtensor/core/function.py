@@ -12,7 +12,7 @@ from .interpreter import interpret
 from .ir import HOST, ArraySpec, Expr, Graph, Kernel, in_order, placeholder
 from .primitives.pointwise import BOUNDS_CHECK
 
-_FEWEST_TO_REUSE = 1 << 13
+FEWEST_TO_REUSE = 1 << 13
 """Fewer elements are copied in less time than it takes to find out that they need not be."""
 
 
@@ -21,7 +21,7 @@ Owner: TypeAlias = tuple[int, Callable[[Any], bool]]
 
 def is_worth_reusing(array: Expr) -> bool:
     """Whether a program should write over it. A CUDA graph needs even small ones to stay put."""
-    return array.size >= _FEWEST_TO_REUSE or array.device not in ("cpu", HOST)
+    return array.size >= FEWEST_TO_REUSE or array.device not in ("cpu", HOST)
 
 
 def owners_of(graph: Graph, positions: Iterable[int]) -> list[Owner]:
@@ -86,7 +86,7 @@ class Function:
     @cached_property
     def reuses_memory(self) -> bool:
         """Whether its kernel gains from an input that it may overwrite."""
-        if sum(output.size for output in self.graph.outputs) < _FEWEST_TO_REUSE:
+        if sum(output.size for output in self.graph.outputs) < FEWEST_TO_REUSE:
             return False
         writes = any(node.primitive.in_place for node in self.graph.nodes)
         return writes or self.engine.fuses(self.graph)

@@ -103,7 +103,7 @@ class Primitive:
 class Expr:
     """A primitive applied to operands. `==` is identity: use `equal` to compare elements."""
 
-    __slots__ = ("device", "dtype", "operands", "params", "primitive", "shape", "unrounded")
+    __slots__ = ("device", "dtype", "operands", "params", "primitive", "shape", "turn", "unrounded")
 
     def __init__(
         self,
@@ -123,6 +123,8 @@ class Expr:
         self.device = device
         self.unrounded: Expr | None = None
         """The Float32 value behind a half-precision one, so that a chain rounds only once."""
+        self.turn = 0
+        """In the graph of a recording, which of its steps this is a part of, counting from 1."""
 
     @property
     def spec(self) -> ArraySpec:
@@ -139,9 +141,17 @@ class Expr:
         """The number of elements."""
         return math.prod(self.shape)
 
+    @property
+    def identity(self) -> object:
+        """What is equal for two nodes that need be computed only once."""
+        spec = self.shape, self.dtype, self.device
+        return self.primitive, self.operands, self.params, spec, self.turn
+
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         """The same operation on other operands of the same specs."""
-        return Expr(self.primitive, operands, self.params, self.shape, self.dtype, self.device)
+        copy = Expr(self.primitive, operands, self.params, self.shape, self.dtype, self.device)
+        copy.turn = self.turn
+        return copy
 
     def batched(self, n: int, operands: Iterable[Expr], params: Any = None) -> Expr:
         """The same operation on operands that give the result a first axis of `n`."""
@@ -199,7 +209,9 @@ class Several(Expr):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Several:
         """The same operation on other operands of the same specs."""
-        return Several(self.primitive, operands, self.params, self.specs)
+        copy = Several(self.primitive, operands, self.params, self.specs)
+        copy.turn = self.turn
+        return copy
 
     @property
     def outputs(self) -> list[Expr]:
@@ -259,6 +271,14 @@ def _writes_last(outputs: Iterable[Expr]) -> list[Expr]:
     return sorted(outputs, key=lambda output: output.primitive.in_place)
 
 
+def _give_turn(expr: Expr, turn: int) -> None:
+    """The new nodes that stand in for an old one take its turn."""
+    if not expr.turn and expr.primitive is not INPUT:
+        expr.turn = turn
+        for operand in expr.operands:
+            _give_turn(operand, turn)
+
+
 class Graph:
     """A pure function from arrays to arrays, with nothing computed twice or in vain.
 
@@ -286,16 +306,10 @@ class Graph:
             copy = expr.with_operands(tuple([copies[operand] for operand in expr.operands]))
             if rewrite is not None:
                 copy = rewrite(copy)
+                if expr.turn and not copy.turn:
+                    _give_turn(copy, expr.turn)
             if copy.primitive is not INPUT:
-                key = (
-                    copy.primitive,
-                    copy.operands,
-                    copy.params,
-                    copy.shape,
-                    copy.dtype,
-                    copy.device,
-                )
-                copy = distinct.setdefault(key, copy)
+                copy = distinct.setdefault(copy.identity, copy)
             copies[expr] = copy
         self.outputs = tuple([copies[output] for output in outputs])
         nodes = distinct.values() if rewrite is None else in_order(_writes_last(self.outputs))

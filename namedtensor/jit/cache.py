@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 from ..backends import backend_for
 from ..cache import BoundedCache
+from ..compiler.passes.rematerialize import Joiner
 from ..core.function import is_worth_reusing, owners_of, picker
 from ..core.interpreter import quiet
-from ..core.ir import HOST, Expr, Graph, drop_marker, in_order, placeholder
+from ..core.ir import HOST, Expr, Graph, in_order, placeholder
 from ..core.primitives.creation import FULL, full
 from ..core.primitives.indexing import SLICE, UPDATE
 from ..core.primitives.pointwise import BOUNDS_CHECK
@@ -34,18 +35,19 @@ def graph_of(steps: Sequence[Equation], wanted: Sequence[int]) -> tuple[list[int
     After those outputs come the checks that none of them needs, which must raise all the same.
     """
     exprs: dict[int, Expr] = {}
-    inputs = []
+    inputs, joiner = [], Joiner()
     for function, first, *operands in steps:
         for slot, formal in zip(operands, function.graph.inputs, strict=True):
             if slot not in exprs:
                 exprs[slot] = placeholder(formal.spec)
                 inputs.append(slot)
-        exprs.update(enumerate(function.graph.inline([exprs[slot] for slot in operands]), first))
+        results = joiner.inline(function.graph, [exprs[slot] for slot in operands])
+        exprs.update(enumerate(results, first))
     outputs = [exprs[slot] for slot in wanted]
     needed = set(in_order(outputs))
     unused = (x for x in in_order(exprs.values(), needed) if x not in needed)
     outputs += [x for x in unused if x.primitive is BOUNDS_CHECK]
-    return inputs, Graph([exprs[slot] for slot in inputs], outputs, drop_marker)
+    return inputs, Graph([exprs[slot] for slot in inputs], outputs)
 
 
 def window_starts(graph: Graph) -> list[int]:

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 from namedtensor.backends import backend_for
+from namedtensor.compiler.passes import inline
+from namedtensor.compiler.passes.rematerialize import Joiner
 from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.composites.activations import softmax
 from namedtensor.composites.normalization import normalized
-from namedtensor.core.ir import Expr, Primitive
+from namedtensor.core import function
+from namedtensor.core.interpreter import interpret
+from namedtensor.core.ir import Expr, Graph, Primitive
 from namedtensor.core.primitives import pointwise as p
 from namedtensor.core.primitives.casts import convert
 from namedtensor.core.primitives.contraction import contract
@@ -39,6 +43,24 @@ def test_random_graph(seed, device):
 def test_large_random_graph(seed, device):
     case = RandomGraph(seed, device, length=8, large=True)
     assert_agrees(case.graph, case.arrays, donated=case.donated, device=device)
+
+
+@pytest.mark.parametrize("seed", seeds(10, 300))
+def test_random_graph_in_turns_and_then_again(seed, device, monkeypatch):
+    for module in (function, inline):
+        monkeypatch.setattr(module, "FEWEST_TO_REUSE", 2)
+    case, joiner = RandomGraph(seed, device), Joiner()
+    whole = case.graph
+    joined = {x: x for x in whole.inputs}
+    for node in whole.nodes:
+        operands = list(dict.fromkeys(node.operands))
+        (joined[node],) = joiner.inline(Graph(operands, [node]), [joined[x] for x in operands])
+    again = joiner.inline(whole, whole.inputs)
+    graph = Graph(whole.inputs, [*map(joined.get, whole.outputs), *again])
+    assert_agrees(graph, case.arrays, donated=case.donated, device=device)
+    expected, found = (results(interpret(x), case.arrays, device) for x in (whole, graph))
+    for pair in zip(found, expected * 2, strict=True):
+        np.testing.assert_array_equal(*pair)
 
 
 PRODUCTS = [

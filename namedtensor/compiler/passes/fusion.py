@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from ..ir.index import boundaries, identity, picked, strides_over
 from ..ir.scalar import LOAD, RESULT, Address, Buffer, InexpressibleError, rewriter, term
 from ..ir.schedule import Call, Check, FusedKernel, Step, Store
 from ..target import Target
-from .inline import Task
+from .inline import Task, held
+from .rematerialize import SOON
 
 _MOST_TERMS = 200
 _MOST_ACCESSES = 28
@@ -19,28 +20,48 @@ _NEARBY = 6
 
 
 def ordered(tasks: Sequence[Task], goals: Iterable[Task]) -> list[Task]:
-    """The tasks that the goals need, in an order that keeps few values alive.
+    """The tasks that the goals need, in an order that keeps no more alive than eager code does.
 
-    A task runs as soon as it can, while its operands are in cache, unless it takes more memory
-    than it could free: then it waits until it is needed.
+    A task waits for its turn, unless it frees as much as it takes: then it runs as soon as it can,
+    while its operands are in cache. One that takes more than it could free goes as late in its turn
+    as it can.
     """
     live = set(goals)
+    results = {buffer for task in live for buffer in task.step.writes}
     for task in reversed(tasks):
         if task in live:
             live.update(task.needs)
     tasks = [task for task in tasks if task in live]
-    time: dict[Task, float] = {}
-    for task in tasks:
-        time[task] = 1 + max([time[need] for need in task.needs], default=0)
     written = {buffer for task in tasks for buffer in task.step.writes}
-    needed_at: dict[Task, float] = {}
+    readers = collections.defaultdict(list)
+    for task in tasks:
+        for buffer in task.step.reads:
+            readers[buffer].append(task)
+    # A time is a turn, and a depth in it.
+    time: dict[Task, tuple[int, int]] = {}
+    last = len(tasks)
+    for task in tasks:
+        dying = [x for x in task.step.reads if readers[x][-1].turn == task.turn]
+        # It must stay their last reader, to free them or, as with a weight, to write over them.
+        others = {x: buffer for buffer in dying for x in readers[buffer] if x.turn < task.turn}
+        after = [time[x] for x in (*task.needs, *others)]
+        if held(results.intersection(task.step.writes)):
+            earlier = [x for x, buffer in others.items() if buffer not in written]
+            task.needs |= dict.fromkeys(earlier)
+            after += [max((x.turn, last), time[x]) for x in earlier]  # So as to part no turn.
+        turn, depth = max(after, default=(0, 0))
+        frees = held(written.intersection(dying)) >= held({*task.step.writes} - results)
+        time[task] = (turn, depth + 1) if frees or turn == task.turn else (task.turn, 1)
+    needed_at: dict[Task, tuple[int, int]] = {}
     for task in reversed(tasks):
         freed = sum(buffer.nbytes for buffer in written.intersection(task.step.reads))
         grows = sum(buffer.nbytes for buffer in task.step.writes) > freed
         if task in needed_at and (grows or is_copy(task.step)):
-            time[task] = needed_at[task]
+            time[task] = max(time[task], min(needed_at[task], (task.turn, last)))
         for need in task.needs:
             needed_at[need] = min(needed_at.get(need, time[task]), time[task])
+    for task in tasks:
+        task.turn = time[task][0]
     return sorted(tasks, key=time.__getitem__)
 
 
@@ -59,8 +80,8 @@ def is_copy(step: Step) -> bool:
 class _Cluster:
     """Tasks that have become one step, and its place in the line."""
 
-    def __init__(self, step: Step, needs: Iterable[_Cluster], position: int) -> None:
-        self.step = step
+    def __init__(self, task: Task, needs: Iterable[_Cluster], position: int) -> None:
+        self.step, self.turn = task.step, task.turn
         self.needs = set(needs)
         self.users: set[_Cluster] = set()
         self.position = position
@@ -76,6 +97,7 @@ class _Cluster:
 
     def absorb(self, earlier: _Cluster, step: Step) -> None:
         self.step, earlier.merged_into = step, self
+        self.turn = min(self.turn, earlier.turn)
         for need in earlier.needs:
             need.users = need.users - {earlier} | {self}
         for user in earlier.users:
@@ -90,7 +112,7 @@ def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> li
     A result with several readers gets its epilogue only once they have merged with one another,
     or else the call would take the first and part it from the rest.
     """
-    patched = _patched(tasks)
+    patched, outputs = _patched(tasks), set(outputs)
     readers = collections.Counter(x for task in tasks for x in set(task.step.reads))
 
     def early(a: Step, b: Step) -> Step | None:
@@ -101,24 +123,52 @@ def fuse(tasks: Sequence[Task], outputs: Iterable[Buffer], target: Target) -> li
     def late(a: Step, b: Step) -> Step | None:
         return _merged(a, b, patched, target) if Call in (type(a), type(b)) else None
 
-    steps = [task.step for task in _grouped(_grouped(tasks, early), late)]
+    steps = [task.step for task in _grouped(_grouped(tasks, outputs, early), outputs, late)]
     read = {buffer for step in steps for buffer in step.reads}.union(outputs)
     return [_storing_only(step, read) for step in steps]
 
 
-def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None]) -> list[Task]:
-    """Merge tasks, by sinking one that nothing has used yet, or hoisting one that is ready."""
+def _grouped(
+    tasks: Sequence[Task], outputs: Set[Buffer], merged: Callable[[Step, Step], Step | None]
+) -> list[Task]:
+    """Merge tasks, by sinking one that nothing has used yet, or hoisting one that is ready.
+
+    None goes far from its turn if more would be alive in between.
+    """
+    scratch = {x for task in tasks for x in task.step.writes} - outputs
+    read_at: dict[Buffer, list[int]] = {x: [] for x in scratch}
+    for position, task in enumerate(tasks):
+        for buffer in scratch.intersection(task.step.reads):
+            read_at[buffer].append(position)
+
+    def growth(step: Step, start: int, end: int, itself: int) -> int:
+        """How much more is alive between two positions, with a step before them and not after."""
+        later = {
+            x
+            for x in scratch.intersection((*step.reads, *step.writes))
+            if any(i > start and i != itself for i in read_at[x][-2:])
+        }
+        kept = (x for x in later.intersection(step.writes) if read_at[x][-1] >= end)
+        return held(kept) - held(scratch.intersection(step.reads) - later - {*step.writes})
+
     groups: dict[Task, _Cluster] = {}
     line: list[_Cluster] = []
     for position, task in enumerate(tasks):
         needs = (groups[x].current() for x in task.needs)
-        group = groups[task] = _Cluster(task.step, needs, position)
+        group = groups[task] = _Cluster(task, needs, position)
         candidates = {*group.needs, *(x for x in line[-_NEARBY:] if _share_a_load(x, group))}
         for other in sorted(candidates, key=lambda x: -x.position):
             if other.merged_into is not None:
                 continue
-            sinks = other.users <= {group}
+            is_near = abs(task.turn - other.turn) <= SOON
+            sinks = other.users <= {group} and (
+                is_near or growth(other.step, position - 1, position, -1) >= 0
+            )
             if not sinks and any(need.position > other.position for need in group.needs):
+                continue
+            if not (
+                sinks or is_near or growth(group.step, other.position, position, position) <= 0
+            ):
                 continue
             step = merged(other.step, group.step)
             if step is not None:
@@ -129,7 +179,7 @@ def _grouped(tasks: Sequence[Task], merged: Callable[[Step, Step], Step | None])
         line.append(group)
     found: dict[_Cluster, Task] = {}
     for group in sorted((x for x in line if x.merged_into is None), key=lambda x: x.position):
-        found[group] = Task(group.step, (found[need] for need in group.needs))
+        found[group] = Task(group.step, (found[need] for need in group.needs), group.turn)
     return list(found.values())
 
 

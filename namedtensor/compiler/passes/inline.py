@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ...core.function import FEWEST_TO_REUSE
 from ...core.ir import Expr, Graph, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.indexing import GATHER
@@ -17,6 +18,7 @@ from ..ir.index import boundaries, each_axis, identity, picked, row_major
 from ..ir.scalar import Address, Buffer, InexpressibleError, Term, cost, load, rewriter
 from ..ir.schedule import FusedKernel, Step, Store, View, fresh
 from ..target import Target
+from .rematerialize import SOON
 
 
 class Demands:
@@ -27,11 +29,20 @@ class Demands:
 
     def __init__(self, graph: Graph, orders: Mapping[Expr, Shape], target: Target) -> None:
         self.uses = collections.Counter(graph.outputs)
-        self.calls: collections.Counter[Expr] = collections.Counter()
-        """How many calls read each node."""
+        self.calls: collections.Counter[tuple[Expr, int]] = collections.Counter()
+        """How many calls read each node, among those that may share a copy of it: see `era`."""
         self.stored = set(graph.outputs)
         self.wanted: dict[Expr, Shape] = {}
-        for node in reversed(graph.nodes):
+        turns = dict.fromkeys(graph.inputs, 0)
+        for node in graph.nodes:
+            turns[node] = node.turn or max(map(turns.__getitem__, node.operands), default=0)
+        self.turns = {x: turns[x] for x in sorted(graph.nodes, key=turns.__getitem__)}
+        """The nodes in the order that they were recorded in, and the turn of each."""
+        self.last_read: dict[Expr, int] = {}
+        for node, turn in reversed(self.turns.items()):
+            turn = self.last_read.get(node, turn) if node.primitive.view else turn
+            for operand in node.operands:
+                self.last_read[operand] = max(self.last_read.get(operand, 0), turn)
             if node.primitive.view:
                 self._through_view(node)
             else:
@@ -43,7 +54,7 @@ class Demands:
                 self._through_pointwise(node, orders)
             elif target.calls(node):
                 self.stored.update(node.operands)
-                self.calls.update(node.operands)
+                self.calls.update((x, era(x.size, turns[node])) for x in node.operands)
 
     def _through_view(self, node: Expr) -> None:
         source, wanted = node.operands[0], self.wanted.get(node)
@@ -65,6 +76,14 @@ class Demands:
                 self.wanted.setdefault(x, wanted)
 
 
+_SMALLEST_UNSHARED = 1 << 15
+
+
+def era(size: int, turn: int) -> int:
+    """The same number for the turns that may share a copy. A large one lasts for one turn."""
+    return turn if size >= _SMALLEST_UNSHARED else 0
+
+
 def _merges_axes(reshape: Expr) -> bool:
     return not {*row_major(reshape.operands[0].shape)} <= {*row_major(reshape.shape), reshape.size}
 
@@ -82,13 +101,19 @@ _MOST_TERMS = 64
 
 
 class Task:
-    """A step, and the tasks that must come before it."""
+    """A step, the tasks that must come before it, and the turn in which eager code would run it."""
 
-    __slots__ = ("needs", "step")
+    __slots__ = ("needs", "step", "turn")
 
-    def __init__(self, step: Step, needs: Iterable[Task]) -> None:
+    def __init__(self, step: Step, needs: Iterable[Task], turn: int) -> None:
         self.step = step
         self.needs = dict.fromkeys(needs)
+        self.turn = turn
+
+
+def held(buffers: Iterable[Buffer]) -> int:
+    """The bytes in those of a few buffers that are large enough to matter."""
+    return sum([x.nbytes for x in set(buffers) if x.size >= FEWEST_TO_REUSE])
 
 
 class _Inlined(NamedTuple):
@@ -104,18 +129,21 @@ class Tasks:
     def __init__(self, demands: Demands) -> None:
         self.tasks: list[Task] = []
         self._demands = demands
+        self._turn = 0
+        self._last_read: dict[Buffer, int] = {}
+        """The turn after which eager code would free each buffer."""
         self._writers: dict[Buffer, list[Task]] = {}
         self._formulas: dict[Buffer, _Inlined] = {}
         self._for_copies: dict[Buffer, _Inlined] = {}
         """Cheap formulas of buffers that a call may want in another order, and so never read."""
-        self._copies: dict[tuple[View, Shape], View] = {}
+        self._copies: dict[tuple[View, Shape, int], View] = {}
         self._called: set[Buffer] = set()
 
     def _writing(self, buffers: Iterable[Buffer]) -> list[Task]:
         return [task for buffer in buffers for task in self._writers.get(buffer, ())]
 
     def _add(self, step: Step, after: Iterable[Task] = ()) -> Task:
-        task = Task(step, [*self._writing(step.reads), *after])
+        task = Task(step, [*self._writing(step.reads), *after], self._turn)
         self.tasks.append(task)
         self._writers.update({buffer: [task] for buffer in step.writes})
         return task
@@ -185,16 +213,24 @@ class Tasks:
         else:
             # Combining a call's result at once lets the call do it, and frees memory early.
             inline = len(streams) <= 1 or self._called.isdisjoint(x.buffer for x in streams)
+        if inline and streams and self._prolongs(node, [x.buffer for x in streams], view.buffer):
+            inline = False
         if not value.operands or (inline and len(kernel.terms) <= _MOST_TERMS):
             cheap = work <= _FREE and not any(x.operands for x in kernel.loads)
             self._formulas[view.buffer] = _Inlined(kernel, cheap or node.size == 1)
         return view
 
+    def _prolongs(self, node: Expr, sources: Sequence[Buffer], own: Buffer) -> bool:
+        """Whether inlining a value would keep more than its own memory alive, and for long."""
+        until = self._demands.last_read.get(node, 0) - SOON
+        return held(x for x in sources if self._last_read.get(x, until) < until) > held([own])
+
     def _copy(self, view: View, order: Shape) -> View:
-        if (view, order) not in self._copies:
+        key = view, order, era(view.buffer.size, self._turn)
+        if key not in self._copies:
             (value,) = self._read([view], order, copying=True)
-            self._copies[view, order] = self._fill(view.shape, order, value)[0]
-        return self._copies[view, order]
+            self._copies[key] = self._fill(view.shape, order, value)[0]
+        return self._copies[key]
 
     def _dense(self, view: View, order: Shape | None = None) -> View:
         """`view`, or a copy, so as to fill a buffer."""

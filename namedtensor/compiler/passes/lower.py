@@ -17,7 +17,7 @@ from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_o
 from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
 from ..ir.schedule import Call, Check, FusedKernel, Store, View, fresh
 from ..target import Target
-from .inline import Demands, Task, Tasks
+from .inline import Demands, Task, Tasks, era
 
 
 class _Patches:
@@ -59,8 +59,11 @@ class Lowering(Tasks):
         self._patches: dict[Buffer, _Patches] = {}
         orders = {x: v.order for x, v in self._views.items() if v.reach == x.size}
         super().__init__(Demands(graph, orders, target))
-        for node in graph.nodes:
-            self._views[node] = self._translated(node)
+        for node, turn in self._demands.turns.items():
+            self._turn = turn
+            self._views[node] = view = self._translated(node)
+            if not node.primitive.view:
+                self._last_read[view.buffer] = self._demands.last_read.get(node, 0)
         self.outputs = [self._dense(self._views[x]) for x in graph.outputs]
         for i, view in enumerate(self.outputs):
             if view.buffer in self.numbers.values():  # Their memory lasts for one run only.
@@ -240,7 +243,7 @@ class Lowering(Tasks):
 
     def _call(self, node: Expr) -> View:
         views = [self._views[x] for x in node.operands]
-        uses = [self._demands.calls[x] for x in node.operands]
+        uses = [self._demands.calls[x, era(x.size, self._turn)] for x in node.operands]
         orders = self.target.operand_orders(node, views, uses)
         operands = tuple(
             view if order is None else self._copy(view, order)
