@@ -42,6 +42,7 @@ class Joiner:
             firsts[node] = first = self._values.setdefault(copy.identity, copy)
             if first is copy:
                 new.add(node)
+                self._used[first] = self._turn  # With one operand given twice, it may come again.
             elif self._turn - self._used[first] > SOON and _is_cheap(node, old):
                 old.add(node)
         new |= _to_repeat(graph, new, old) if old else set()
