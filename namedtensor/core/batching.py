@@ -56,33 +56,37 @@ def batched(function: Function, stacked: tuple[bool, ...], n: int) -> Function:
 
 
 def _inline(graph: Graph, inputs: Sequence[_Operand], n: int) -> list[_Operand]:
-    copies = dict(zip(graph.inputs, inputs, strict=True))
+    copies = {x: [operand] for x, operand in zip(graph.inputs, inputs, strict=True)}
     for node in graph.nodes:
-        if not isinstance(node, Several):
-            source = node.operands[0] if node.primitive is OUTPUT else node
-            copies[node] = _batched(node, source, [copies[x] for x in source.operands], n)
-    return [copies[output] for output in graph.outputs]
+        if node.primitive is OUTPUT:
+            copies[node] = [copies[node.operands[0]][node.params.position]]
+        else:
+            copies[node] = _batched(node, [copies[x][0] for x in node.operands], n)
+    return [copies[output][0] for output in graph.outputs]
 
 
-def _batched(node: Expr, source: Expr, operands: Sequence[_Operand], n: int) -> _Operand:
-    """A node for many examples. It is `source`, or one output of it."""
+def _each_output(x: Expr | list[Expr]) -> list[Expr]:
+    return x if isinstance(x, list) else x.outputs if isinstance(x, Several) else [x]
 
-    def chosen(x: Expr) -> Expr:
-        return x.outputs[node.params.position] if isinstance(x, Several) else x
 
-    def example(i: int) -> Expr:
-        return chosen(source.with_operands(tuple(x.example(i) for x in operands)))
+def _batched(node: Expr, operands: Sequence[_Operand], n: int) -> list[_Operand]:
+    """Each output of a node, for many examples."""
+
+    def example(i: int) -> list[Expr]:
+        return _each_output(node.with_operands(tuple(x.example(i) for x in operands)))
 
     if not any(x.stacked for x in operands):
-        return _Operand(example(0), False)
-    rule = source.primitive.batch
-    if rule is not None and (result := rule(source, operands, n)) is not None:
-        return _Operand(chosen(result), True)
+        return [_Operand(x, False) for x in example(0)]
+    rule = node.primitive.batch
+    if rule is not None and (result := rule(node, operands, n)) is not None:
+        return [_Operand(x, True) for x in _each_output(result)]
     # Adding has the cheaper gradient, but would not keep bits that are no number.
-    result, adds = full(0, node.spec._replace(shape=(n, *node.shape))), bool(source.primitive.vjp)
+    adds = bool(node.primitive.vjp)
+    results = [full(0, x.spec._replace(shape=(n, *x.shape))) for x in _each_output(node)]
     for i in range(n):
-        result = update(result, {0: Window(i, 1)}, example(i), adds)
-    return _Operand(result, True)
+        pairs = zip(results, example(i), strict=True)
+        results = [update(whole, {0: Window(i, 1)}, x, adds) for whole, x in pairs]
+    return [_Operand(x, True) for x in results]
 
 
 def _custom_vjp(node: Expr, operands: Sequence[Operand], n: int) -> Expr:

@@ -115,7 +115,7 @@ class Function:
     def donating(self, donated: frozenset[int]) -> Kernel:
         """A kernel that may overwrite the inputs at these positions."""
         if donated not in self._donating:
-            self._donating[donated] = self.engine.kernel(self.graph.runnable(), donated)
+            self._donating[donated] = self.engine.kernel(self.graph.runnable().pruned(), donated)
         return self._donating[donated]
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from ..backends import Backend
@@ -56,8 +56,11 @@ class Operand(Protocol):
         """Ready to broadcast against examples of this rank."""
 
 
-BatchRule: TypeAlias = Callable[["Expr", Sequence[Operand], int], "Expr | None"]
+BatchRule: TypeAlias = Callable[["Expr", Sequence[Operand], int], "Expr | list[Expr] | None"]
 """From a node, its new operands and the number of examples, to its values along a first axis."""
+
+PruneRule: TypeAlias = Callable[["Expr", Collection[int]], "dict[int, Expr] | None"]
+"""From a `Several` and the outputs in use, to cheaper expressions for them, if there are any."""
 
 
 class Primitive:
@@ -82,9 +85,10 @@ class Primitive:
         in_place: bool = False,
         has_effect: bool = False,
         is_marker: bool = False,
+        prune: PruneRule | None = None,
     ) -> None:
         self.name, self.kernel, self.vjp, self.batch = name, kernel, vjp, batch
-        self.cost = cost or Cost()
+        self.cost, self.prune = cost or Cost(), prune
         self.exact = exact or view
         """NumPy and generated code agree to the bit: it rounds correctly, or only moves values."""
         self.view = view
@@ -327,6 +331,25 @@ class Graph:
         if not any(node.primitive.is_marker for node in self.nodes):
             return self
         return Graph(self.inputs, self.outputs, drop_marker)
+
+    def pruned(self) -> Graph:
+        """The same values, where a `Several` that can computes only the outputs in use."""
+        used: dict[Expr, set[int]] = {}
+        for node in self.nodes:
+            if node.primitive is OUTPUT and node.operands[0].primitive.prune:
+                used.setdefault(node.operands[0], set()).add(node.params.position)
+        if not used:
+            return self
+        copies = {x: x for x in self.inputs}
+        parts: dict[Expr, dict[int, Expr]] = {}
+        for node in self.nodes:
+            copy = copies[node] = node.with_operands(tuple([copies[x] for x in node.operands]))
+            if node.primitive.prune and (found := node.primitive.prune(copy, used[node])):
+                parts[node] = found
+            elif node.primitive is OUTPUT and node.operands[0] in parts:
+                copies[node] = parts[node.operands[0]][node.params.position]
+                _give_turn(copies[node], node.turn)
+        return Graph(self.inputs, [copies[x] for x in self.outputs]).pruned() if parts else self
 
     def __repr__(self) -> str:
         names = {expr: f"v{i}" for i, expr in enumerate([*self.inputs, *self.nodes])}

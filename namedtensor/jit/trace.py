@@ -12,7 +12,7 @@ from typing import Any
 from ..compiler.cost_model import LARGE
 from ..core.function import Function
 from ..core.interpreter import quiet
-from ..core.ir import HOST, ArraySpec
+from ..core.ir import HOST, ArraySpec, Several
 from ..core.values import Pending, Value
 from ..core.writing import await_overwrites
 from ..dtypes import Floating
@@ -119,6 +119,8 @@ def run_steps(
 def _is_cheap(function: Function) -> bool:
     """Whether it is worth running twice: integers alone, not many, and no GPU to wait for."""
     graph = function.graph
+    if any(isinstance(x, Several) for x in graph.nodes):
+        return False  # A loop may be of any length.
     return all(x.device in ("cpu", HOST) and x.size <= LARGE for x in graph.nodes) and not any(
         issubclass(x.dtype, Floating) and x.device != HOST for x in graph.inputs
     )

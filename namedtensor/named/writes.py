@@ -52,17 +52,18 @@ def write_results(plan: Plan, operands: list[Named]) -> None:
             with _taping:
                 apply(function, operands, results, len(targets))
                 for target, result in zip(targets, results, strict=True):
-                    _replace_edge(target, result._edge)
+                    replace_edge(target, result._edge)
             return
     run_replacing(function, operands, len(targets))
     for target in targets:
         if type(target._edge) is Leaf:
             target._edge.updated = next_position()
         elif target._edge is not None:
-            _replace_edge(target, None)
+            replace_edge(target, None)
 
 
-def _replace_edge(target: Named, edge: Edge) -> None:
+def replace_edge(target: Named, edge: Edge) -> None:
+    """Give a tensor that has been written to the edge of its new value."""
     if (transaction := thread.mode.transaction) is not None:
         transaction.replacing_edge(target)
     target._edge = edge

@@ -17,7 +17,7 @@ from .abstract import (
     describe,
     is_variadic,
 )
-from .arguments import as_dim
+from .arguments import as_dim, is_bare
 from .names import require, require_same, unknown, without
 
 
@@ -66,8 +66,15 @@ def vmap(function: object, *xs: object, over: object) -> Any:
 
 def scan(step: object, carry: object, *xs: object, over: object) -> Any:
     """The type of `carry`, which `step` must keep, and its outputs with `over` put in front."""
-    dim = as_dim(over)
-    arguments = _one_slice(xs, dim)
+    dim, tensors = as_dim(over), list[TensorType]()
+    _each(tensors.append, xs)
+    if not xs and is_bare(over):
+        raise DimError(
+            f"there is no tensor to work through. Pass one that has {dim}, or a number of steps, "
+            f"as in {dim}(8)."
+        )
+    has_none = not any(dim in x.dims or any(map(is_variadic, x.dims)) for x in tensors)
+    arguments = xs if has_none and not is_bare(over) else _one_slice(xs, dim)
     returned = step(carry, *arguments) if isinstance(step, Callee) else UNKNOWN
     if returned is UNKNOWN:
         return carry, None

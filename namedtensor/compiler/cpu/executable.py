@@ -53,8 +53,8 @@ class Executable:
         }
         launches = [_launch(step, machine, items.locate, threads) for step in steps]
         functions = [compiled(launch.source) for launch in launches]
-        self._table = _tabulated(items.slots(), launches, functions, threads)
-        self._address = self._table.ctypes.data
+        self.table = _tabulated(items.slots(), launches, functions, threads)
+        self._address = self.table.ctypes.data
         self._kept = functions, [launch.keeps for launch in launches]
 
     def __call__(self, *inputs: Any) -> Any:

@@ -35,6 +35,7 @@ from ..target import Target
 
 def simplify(graph: Graph, target: Target, device: str) -> Graph:
     """The same values. Only nodes on `device` are touched."""
+    graph = graph.pruned()
     changed, viewing = True, list(map(_shows_an_input, graph.outputs))
 
     def rewrite(node: Expr) -> Expr:

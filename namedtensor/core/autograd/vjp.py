@@ -158,6 +158,9 @@ class VJP:
                 cheap = isinstance(node.primitive, Pointwise) or node.primitive is CAST
                 if not (node.primitive.view or isinstance(node, Several) or (cheap and recomputes)):
                     worth_keeping.add(node)
+        # A loop has outputs that only its gradient reads.
+        reads = (x for x in in_order(self._grads) if x.primitive is OUTPUT)
+        worth_keeping.update(x for x in reads if x.operands[0] in variable)
         worth_keeping.difference_update(self._ends)
         used = in_order(self._grads, worth_keeping.union(self._ends))
         return [x for x in used if x in worth_keeping]

@@ -1,0 +1,351 @@
+"""The loop primitive: a step that runs once for each slice along a first axis, with a state.
+
+    operands   ticks, skipped before, skipped after, *carries, *sliced, *shared
+    step       (*carries, *slices, *shared) to (*carries, *results)
+    outputs    *last carries, *stacked results
+
+The ticks are an empty array whose first axis is the length, which is nowhere else. The two Python
+ints leave out steps at either end, whose results are zero. The gradient of a loop is a loop the
+other way, and a batch of loops is one loop, so neither depends on the length.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from ..backends import Backend
+from ..compiler.eager import ENGINE
+from ..core.autograd.vjp import reverse as gradients, varying_with
+from ..core.batching import batched
+from ..core.function import Function
+from ..core.ir import (
+    HOST,
+    INPUT,
+    SCALAR_SPECS,
+    ArraySpec,
+    Expr,
+    Graph,
+    Kernel,
+    Operand,
+    Primitive,
+    Several,
+    in_order,
+    placeholder,
+)
+from ..core.primitives.casts import cast, widen
+from ..core.primitives.contraction import CONTRACT
+from ..core.primitives.creation import FULL, full, is_zero
+from ..core.primitives.indexing import added_into
+from ..core.primitives.views import (
+    CONTIGUOUS,
+    EXPAND,
+    PERMUTE,
+    RESHAPE,
+    contiguous,
+    inverse,
+    move_axis,
+    permute,
+    reshape,
+)
+from ..dtypes import Bool, Floating
+from ..fork import no_fork
+
+T = TypeVar("T")
+
+Step: TypeAlias = Callable[..., Sequence[Expr]]
+
+_BOUNDS = 3
+"""The operands that come before the carries."""
+
+
+class _Node(NamedTuple):
+    primitive: Primitive
+    operands: tuple[int, ...]
+    params: Any
+    spec: ArraySpec | tuple[ArraySpec, ...]
+
+
+class Body(NamedTuple):
+    """A graph in plain tuples. Equal steps are then equal, and are merged and compiled once."""
+
+    inputs: tuple[ArraySpec, ...]
+    nodes: tuple[_Node, ...]
+    outputs: tuple[int, ...]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Body:
+        """The body that computes what `graph` does."""
+        numbers = {x: i for i, x in enumerate([*graph.inputs, *graph.nodes])}
+        nodes = (
+            _Node(
+                x.primitive,
+                tuple([numbers[operand] for operand in x.operands]),
+                x.params,
+                tuple(x.specs) if isinstance(x, Several) else x.spec,
+            )
+            for x in graph.nodes
+        )
+        inputs = tuple([x.spec for x in graph.inputs])
+        return cls(inputs, tuple(nodes), tuple([numbers[x] for x in graph.outputs]))
+
+    def inline(self, *operands: Expr) -> list[Expr]:
+        """The outputs, as expressions of `operands`."""
+        exprs = list(operands)
+        for primitive, numbers, params, spec in self.nodes:
+            given = tuple([exprs[i] for i in numbers])
+            if isinstance(spec, ArraySpec):
+                exprs.append(Expr(primitive, given, params, *spec))
+            else:
+                exprs.append(Several(primitive, given, params, spec))
+        return [exprs[i] for i in self.outputs]
+
+    def graph(self) -> Graph:
+        """The reverse of `of`."""
+        inputs = [placeholder(spec) for spec in self.inputs]
+        return Graph(inputs, self.inline(*inputs))
+
+    def __repr__(self) -> str:
+        return f"a step of {len(self.nodes)} nodes"
+
+
+class Loop(NamedTuple):
+    """The params of `LOOP`: its step, how many operands are carried and sliced, and its way."""
+
+    body: Body
+    carried: int
+    sliced: int
+    reverse: bool
+
+    def parts(self, inputs: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+        """What belongs to the carries, the sliced operands and the shared ones."""
+        end = self.carried + self.sliced
+        return inputs[: self.carried], inputs[self.carried : end], inputs[end:]
+
+
+def loop(
+    step: Step,
+    length: int,
+    carries: Sequence[Expr],
+    xs: Sequence[Expr],
+    shared: Sequence[Expr] = (),
+    reverse: bool = False,
+    skipped: Sequence[Expr] = (),
+) -> list[Expr]:
+    """The last carries and the stacked results of `step(*carries, *slices of xs, *shared)`.
+
+    The step may not have bounds checks. `skipped` is how many steps to leave out at each end.
+    """
+    count = len(carries)
+    if length == 1 and not skipped:
+        results = step(*carries, *(reshape(x, x.shape[1:]) for x in xs), *shared)
+        return [*results[:count], *(reshape(y, (1, *y.shape)) for y in results[count:])]
+    ticks = full(False, ArraySpec((length, 0), Bool, "cpu"))
+    bounds = ticks, *(skipped or [full(0, SCALAR_SPECS[int])] * 2)
+    # The gradient reads the carries that each step began with. Without one, they are pruned.
+    outputs = _looped(_with_history(step, count), bounds, carries, xs, shared, reverse)
+    return outputs[: len(outputs) - count]
+
+
+def _with_history(step: Step, count: int) -> Step:
+    return lambda *inputs: [*step(*inputs), *inputs[:count]]
+
+
+def _looped(
+    step: Step,
+    bounds: Sequence[Expr],
+    carries: Sequence[Expr],
+    xs: Sequence[Expr],
+    shared: Sequence[Expr],
+    reverse: bool,
+) -> list[Expr]:
+    """The outputs of a loop, with all that is the same on each step computed before it."""
+    states = [placeholder(x.spec) for x in carries]
+    slices = [_slice_of(x) for x in xs]
+    changing = {*states, *(x for x in slices if x.primitive is INPUT)}
+    results = step(*states, *slices, *shared)
+    copies: dict[Expr, Expr] = {}
+    for node in in_order(results, set(shared)):
+        if not changing.isdisjoint(operands := [copies.get(x, x) for x in node.operands]):
+            if node.primitive is CONTRACT:
+                operands = [
+                    x if x in changing else _packed(node, i) for i, x in enumerate(operands)
+                ]
+            changing.add(copies.setdefault(node, node.with_operands(tuple(operands))))
+    results = [copies.get(x, x) for x in results]
+    hoisted = _Hoisted(changing)
+    reached = in_order(results, hoisted)
+    fixed, read = [x for x in reached if x in hoisted], changing.intersection(reached)
+    pairs = [(x, each) for x, each in zip(xs, slices, strict=True) if each in read]
+    body = Body.of(Graph([*states, *(each for _, each in pairs), *fixed], results))
+    arrays = [*carries, *(x for x, _ in pairs), *fixed]
+    return _outputs(Loop(body, len(carries), len(pairs), reverse), bounds, arrays, results)
+
+
+def _outputs(
+    params: Loop, bounds: Sequence[Expr], arrays: Sequence[Expr], results: Sequence[Expr]
+) -> list[Expr]:
+    if not results:
+        return []
+    length, count = bounds[0].shape[0], params.carried
+    specs = [x.spec for x in arrays[:count]]
+    specs += [y.spec._replace(shape=(length, *y.shape)) for y in results[count:]]
+    # The step is compiled for row-major operands, and whatever makes one can store it so.
+    arrays = [x if x.rank < 2 or x.primitive is CONTIGUOUS else contiguous(x) for x in arrays]
+    return Several(LOOP, (*bounds, *arrays), params, specs).outputs
+
+
+def _slice_of(x: Expr) -> Expr:
+    spec = x.spec._replace(shape=x.shape[1:])
+    return full(x.params.value, spec) if x.primitive is FULL else placeholder(spec)
+
+
+class _Hoisted:
+    """What is computed before the loop. Constants and plain views cost nothing inside it."""
+
+    def __init__(self, changing: set[Expr]) -> None:
+        self._changing = changing
+
+    def __contains__(self, x: object) -> bool:
+        assert isinstance(x, Expr)
+        return x not in self._changing and x.primitive not in (FULL, PERMUTE, RESHAPE, EXPAND)
+
+
+def _packed(product: Expr, side: int) -> Expr:
+    """A product's fixed operand, stored so that no step has to transpose it."""
+    x, labels, out = product.operands[side], product.params[side], product.params.out
+    if not out or out[-1] not in labels:
+        return x
+    order = sorted(range(x.rank), key=lambda axis: labels[axis] == out[-1])
+    return permute(contiguous(permute(_as_stored(x), order)), inverse(order))
+
+
+def _as_stored(x: Expr) -> Expr:
+    if x.primitive is PERMUTE:
+        return permute(_as_stored(x.operands[0]), x.params.axes)
+    return _as_stored(x.operands[0]) if x.primitive is CONTIGUOUS else x
+
+
+@functools.lru_cache(256)
+def _runner(params: Loop) -> Callable[..., Any]:
+    with no_fork:
+        from ..compiler.loop import compile_loop
+
+    return compile_loop(params.body.graph().runnable(), *params[1:])
+
+
+def _kernel(backend: Backend, node: Expr) -> Kernel:
+    run = _runner(node.params)
+
+    def kernel(ticks: Any, before: int, after: int, *arrays: Any) -> Any:
+        return run(len(ticks), range(int(before), len(ticks) - int(after)), arrays)
+
+    return kernel
+
+
+def has_gradient(x: Expr) -> bool:
+    """Whether a gradient could flow to this operand."""
+    return issubclass(x.dtype, Floating) and x.device != HOST
+
+
+def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | None, ...]:
+    """A loop the other way, which computes each step again from the carry that it began with."""
+    params, bounds, arrays = node.params, operands[:_BOUNDS], operands[_BOUNDS:]
+    graph, count, end = params.body.graph(), params.carried, params.carried + params.sliced
+    varying = varying_with(graph, filter(has_gradient, graph.inputs))
+    carried = [i for i in range(count) if has_gradient(graph.inputs[i])]
+    seeded = [j for j in range(count, len(grads)) if not is_zero(grads[j])]
+    seeds = {j: placeholder(graph.outputs[j].spec) for j in carried + seeded}
+    pairs = [(graph.outputs[j], seed) for j, seed in seeds.items()]
+    found = gradients(graph, [(y, seed) for y, seed in pairs if y in varying], varying)
+    sliced = [i for i in range(count, end) if graph.inputs[i] in found]
+    summed = [i for i in range(end, len(arrays)) if graph.inputs[i] in found]
+    flowing = [found.get(x, full(0, x.spec)) for x in graph.inputs]
+    starts = [full(0, widen(arrays[i]).spec) for i in summed]
+    totals = [placeholder(x.spec) for x in starts]
+    backward = Graph(
+        [*map(seeds.__getitem__, carried), *totals, *map(seeds.__getitem__, seeded), *graph.inputs],
+        [
+            *(flowing[i] for i in carried),
+            *(_added(total, flowing[i]) for total, i in zip(totals, summed, strict=True)),
+            *(flowing[i] for i in sliced),
+        ],
+    )
+    outputs = _looped(
+        _with_history(lambda *inputs: backward.inline(inputs), len(carried) + len(summed)),
+        bounds,
+        [*(grads[i] for i in carried), *starts],
+        [*(grads[j] for j in seeded), *_history(node), *arrays[count:end]],
+        arrays[end:],
+        not params.reverse,
+    )
+    by_operand = dict(zip(carried + summed + sliced, outputs, strict=False))
+    return *[None] * _BOUNDS, *map(by_operand.get, range(len(arrays)))
+
+
+def _added(total: Expr, grad: Expr) -> Expr:
+    """A row that a step has picked from a table costs that row, and not the table."""
+    grad = cast(grad, total.dtype)
+    sparse = added_into(total, grad)
+    return total + grad if sparse is None else sparse
+
+
+def _history(node: Expr) -> list[Expr]:
+    """The carries that each step began with: outputs of the loop, unless it has been pruned."""
+    assert isinstance(node, Several)
+    body, count, _, reverse = node.params
+    if not count or body.outputs[count:][-count:] == tuple(range(count)):
+        return node.outputs[len(node.specs) - count :]
+    bounds, (carries, xs, shared) = (
+        node.operands[:_BOUNDS],
+        node.params.parts(node.operands[_BOUNDS:]),
+    )
+    return _looped(_with_history(body.inline, count), bounds, carries, xs, shared, reverse)[-count:]
+
+
+def _batch(node: Expr, operands: Sequence[Operand], n: int) -> list[Expr]:
+    params, count = node.params, node.params.carried
+    carries, xs, shared = params.parts(operands[_BOUNDS:])
+    stacked = *[True] * count, *(x.stacked for x in (*xs, *shared))
+    step = batched(Function("step", params.body.graph(), ENGINE), stacked, n).graph
+    outputs = _looped(
+        lambda *inputs: step.inline(inputs),
+        [x.expr for x in operands[:_BOUNDS]],
+        [x.spread(n) for x in carries],
+        [move_axis(x.expr, 0, 1) if x.stacked else x.expr for x in xs],
+        [x.expr for x in shared],
+        params.reverse,
+    )
+    return [*outputs[:count], *(move_axis(y, 0, 1) for y in outputs[count:])]
+
+
+def _prune(node: Expr, used: Collection[int]) -> dict[int, Expr] | None:
+    assert isinstance(node, Several)
+    params, inputs, outputs = _pruned(node.params, frozenset(used))
+    if params == node.params:
+        return None
+    operands = *node.operands[:_BOUNDS], *(node.operands[_BOUNDS + i] for i in inputs)
+    smaller = Several(LOOP, operands, params, [node.specs[j] for j in outputs])
+    return dict(zip(outputs, smaller.outputs, strict=True))
+
+
+@functools.lru_cache(256)
+def _pruned(params: Loop, used: frozenset[int]) -> tuple[Loop, list[int], list[int]]:
+    """The loop that gives these outputs, and which inputs and outputs of the step it keeps."""
+    graph, count = params.body.graph(), params.carried
+    while True:
+        outputs = sorted(used)
+        part = Graph(graph.inputs, [graph.outputs[j] for j in outputs]).pruned()
+        reached = set(in_order(part.outputs))
+        read = {i for i, x in enumerate(part.inputs) if x in reached}
+        if used.issuperset(needed := read.intersection(range(count))):
+            break
+        used |= needed
+    inputs = sorted(read.union(j for j in used if j < count))
+    body = Body.of(Graph([part.inputs[i] for i in inputs], part.outputs))
+    carried, sliced, _ = map(sum, params.parts([i in inputs for i in range(len(part.inputs))]))
+    return Loop(body, carried, sliced, params.reverse), inputs, outputs
+
+
+LOOP = Primitive("loop", _kernel, _vjp, _batch, prune=_prune)
