@@ -13,7 +13,7 @@ from .pickles import MovedModules as _MovedModules
 sys.meta_path.append(_MovedModules())
 
 if TYPE_CHECKING:
-    from . import distributed as distributed, nn as nn, optim as optim
+    from . import distributed as distributed, names as names, nn as nn, optim as optim
     from .public import *  # noqa: F403
 else:
 

@@ -1,20 +1,39 @@
 """Dimension names: the class `Batch` is a name, and `Batch(32)` is a name with a size."""
 
 import copyreg
+import math
 import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeGuard, TypeVar, overload
 
-from .errors import DimError, SizeError
+from .errors import DeclarationError, DimError, SizeError
 
-_interned: dict[tuple[str, str], "DimMeta"] = {}
+KEYWORDS = ("size", "factors")
+"""What the class statement of a dim may declare."""
+
+_interned: dict[tuple[object, ...], "DimMeta"] = {}
+_latest: dict[tuple[str, str], "DimMeta"] = {}
+"""By module and qualified name. A notebook may declare a dim again, with another size."""
 
 
 class DimMeta(type):
     """Makes one class for each module and qualified name, which is how mypy identifies a dim."""
 
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "DimMeta":
-        """Return the dim already defined under this name, if there is one."""
+    declared_size: int | None
+    is_sized: bool
+    """It declares a size. mypy may know that without knowing the number."""
+    factors: tuple["type[Dim]", ...]
+
+    def __new__(
+        cls,
+        name: str,
+        bases: tuple[type, ...],
+        namespace: dict[str, Any],
+        *,
+        size: SupportsIndex | None = None,
+        factors: tuple["type[Dim]", ...] = (),
+    ) -> "DimMeta":
+        """Return the dim already defined under this name and in this way, if there is one."""
         module = namespace.setdefault("__module__", "__main__")
         for base in bases:
             if isinstance(base, DimMeta) and base is not Dim and module != __name__:
@@ -23,14 +42,63 @@ class DimMeta(type):
                     f"pass for {base.__name__} in one place and not in another. "
                     f"Write `class {name}(Dim)`."
                 )
-        # A spawned worker imports the main script under a second name.
-        key = (module.replace("__mp_main__", "__main__"), namespace.get("__qualname__", name))
+        if size is not None or factors != ():
+            size = _declared_size(name, size, factors)
+        is_sized = namespace.get("is_sized", size is not None)
+        declared = {"declared_size": size, "is_sized": is_sized, "factors": factors}
+        place = _place(module, namespace.get("__qualname__", name))
+        key = (place, *declared.values(), namespace.get("of"))
         if key not in _interned:
-            _interned[key] = super().__new__(cls, name, bases, {"__slots__": (), **namespace})
+            namespace = {"__slots__": (), **namespace, **declared}
+            _interned[key] = super().__new__(cls, name, bases, namespace)
+        _latest[place] = _interned[key]
         return _interned[key]
 
     def __repr__(cls) -> str:
         return cls.__name__
+
+    def __int__(cls) -> int:
+        if cls.declared_size is None:
+            raise TypeError(f"int({cls}): {cls} declares no size. Ask a tensor: x.size({cls}).")
+        return cls.declared_size
+
+
+def _place(module: str, qualname: str) -> tuple[str, str]:
+    # A spawned worker imports the main script under a second name.
+    return module.replace("__mp_main__", "__main__"), qualname
+
+
+def _count(size: Any) -> int:
+    """`size` as an int, which is negative if it is no whole number."""
+    try:
+        return -1 if isinstance(size, bool) else operator.index(size)
+    except TypeError:
+        return -1
+
+
+def _declared_size(name: str, size: object, factors: Any) -> int | None:
+    """The size that a declaration states, or that its factors come to."""
+    are_dims = type(factors) is tuple and all(map(is_dim, factors))
+    if not are_dims or len(factors) == 1 or len(set(factors)) < len(factors):
+        raise DimError(
+            f"class {name}: the factors are not a tuple of two or more different names. "
+            "Write them without sizes, as in factors=(Heads, Head)."
+        )
+    if size is not None and _count(size) < 0:
+        raise DeclarationError(f"class {name}: size is {size!r}. Pass a whole number, 0 or more.")
+    own = None if size is None else _count(size)
+    product = declared_product(factors) if factors else None
+    if None not in (own, product) and own != product:
+        raise DeclarationError(
+            f"class {name}: size is {own}, but its factors come to {product}. Leave the size out."
+        )
+    return product if own is None else own
+
+
+def declared_product(dims: Iterable["type[Dim]"]) -> int | None:
+    """How many elements these dims make, if each declares its size."""
+    sizes: list[Any] = [dim.declared_size for dim in dims]
+    return None if None in sizes else math.prod(sizes)
 
 
 class Dim(int, metaclass=DimMeta):
@@ -39,6 +107,17 @@ class Dim(int, metaclass=DimMeta):
     >>> class Batch(Dim): ...
     >>> Batch(32), Batch(32) == 32
     (Batch(32), True)
+
+    A declaration may say more. With `size=`, the dim has no other size, and the bare name stands
+    for it where a size is needed. With `factors=`, those dims merge into it, and split from it,
+    in that order alone. If they all declare sizes, it has their product.
+
+    >>> class Rgb(Dim, size=3): ...
+    >>> nt.zeros(Batch(2), Rgb).shape
+    (Batch(2), Rgb(3))
+    >>> class Pixel(Dim, factors=(Height, Width)): ...
+    >>> nt.zeros(Width(2), Height(4)).flatten(Height, Width, into=Pixel).shape
+    (Pixel(8),)
     """
 
     def __new__(cls, size: SupportsIndex) -> Self:
@@ -48,12 +127,14 @@ class Dim(int, metaclass=DimMeta):
                 f"{cls.__name__}({size!r}): {cls.__name__} alone names nothing. "
                 "Declare a dim, as in `class Batch(Dim): ...`, and write Batch(32)."
             )
-        try:
-            count = -1 if isinstance(size, bool) else operator.index(size)
-        except TypeError:
-            count = -1
+        count = size if type(size) is int else _count(size)
         if count < 0:
             raise SizeError(f"{cls.__name__}({size!r}): a size is a whole number, zero or more.")
+        if cls.declared_size is not None and count != cls.declared_size:
+            raise DeclarationError(
+                f"{cls}({count}): {cls} is declared with size {cls.declared_size}. "
+                "Use another dim for another size."
+            )
         return super().__new__(cls, count)
 
     def __repr__(self) -> str:
@@ -117,12 +198,24 @@ def twin(dim: object, /) -> object:
     (Twin[Seq], Twin[Seq](4))
     """
     if isinstance(dim, Dim):
-        return twin(type(dim))(dim)
+        return resized(twin(type(dim)), dim)
     if not is_dim(dim):
         raise DimError(f"twin({dim!r}): expected a dim, such as Seq or Seq(4).")
-    assert isinstance(dim, type)
+    assert isinstance(dim, DimMeta)
     namespace = {"__module__": __name__, "__qualname__": f"Twin[{full_name(dim)}]", "of": dim}
-    return DimMeta(f"Twin[{dim.__name__}]", (Twin,), namespace)
+    namespace["is_sized"] = dim.is_sized
+    return DimMeta(f"Twin[{dim.__name__}]", (Twin,), namespace, size=dim.declared_size)
+
+
+def with_size(dim: Any) -> Any:
+    """`Rgb(3)` for a bare `Rgb` that declares its size. Anything else is returned as it is."""
+    is_declared = isinstance(dim, DimMeta) and dim.declared_size is not None
+    return dim(dim.declared_size) if is_declared else dim
+
+
+def resized(dim: type[D], size: SupportsIndex) -> D:
+    """`dim(size)` whatever it declares, as a weight needs that stacks three `Embed`s in one."""
+    return dim(size) if dim.declared_size is None else int.__new__(dim, size)
 
 
 def is_dim(candidate: object) -> bool:
@@ -157,10 +250,13 @@ def name_of(dim: type[Dim] | Dim) -> type[Dim]:
     return type(dim) if isinstance(dim, Dim) else dim
 
 
-def declare(module: str, qualname: str) -> type[Dim]:
+def declare(module: str, qualname: str, size: int | None = None, factors: Any = ()) -> type[Dim]:
     """The dim that `module` defines as `qualname`, made here if it has not been defined yet."""
     namespace = {"__module__": module, "__qualname__": qualname}
-    return DimMeta(qualname.rpartition(".")[2], (Dim,), namespace)  # type: ignore[return-value]
+    dim: Any = _latest.get(_place(module, qualname)) or DimMeta(
+        qualname.rpartition(".")[2], (Dim,), namespace, size=size, factors=factors
+    )
+    return dim  # type: ignore[no-any-return]
 
 
 def listed(dims: Iterable[object]) -> str:
@@ -173,7 +269,8 @@ def _reduce(dim: DimMeta) -> Any:
         return dim.__name__
     if is_twin(dim):
         return twin, (dim.of,)
-    return declare, (dim.__module__, dim.__qualname__)
+    declaration = (dim.declared_size, dim.factors) if dim.is_sized or dim.factors else ()
+    return declare, (dim.__module__, dim.__qualname__, *declaration)
 
 
 # By name, not by import: dims defined in a function or a notebook cell unpickle too.

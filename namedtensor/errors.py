@@ -13,6 +13,10 @@ class SizeError(NamedTensorError):
     """The names fit, but the sizes do not."""
 
 
+class DeclarationError(DimError, SizeError):
+    """A dim would have another size than the one that it declares, which names alone may show."""
+
+
 class DTypeError(NamedTensorError):
     """The operation is not defined for this dtype, or this pair of dtypes."""
 

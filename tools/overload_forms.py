@@ -132,6 +132,7 @@ def swap_dims() -> Iterator[Form]:
 def rename() -> Iterator[Form]:
     yield from on_one_dim(KEPT, "E", "type[E]")
     yield Form((f"N[T, {ANY}]", EITHER, SIZED), f"N[T, {ANY}]")
+    yield Form((f"N[T, {ANY}]", *[EITHER] * 4), f"N[T, {ANY}]", star=EITHER)
 
 
 def index() -> Iterator[Form]:

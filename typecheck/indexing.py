@@ -44,8 +44,17 @@ x[Seq, 0, Seq, 1]  # error: x[Seq, _, Seq, _]: Seq comes twice
 x[Seq, 0.0]  # error: x[Seq, _]: the index for Seq is a float
 x[Seq, [0, 1]]  # error: x[Seq, _]: the index for Seq is a sequence
 table[Vocab, x]  # error: x[Vocab, _]: the index for Vocab is Float32
-x[Batch, labels > 0]  # error: x[Batch, _]: the index for Batch is Bool
 
 x[Seq, 0] = nt.zeros(Embed(2), Batch(2))
 x[Seq, 0] = x  # error: x[Seq, _] = value: the value has [Batch, Seq, Embed], but the indexed part has [Batch, Embed]
 ids[Seq, 0] = 0.5  # error: x[Seq, _] = value: the tensor is Int64, and cannot hold Float32
+
+scores = nt.randn(Batch(2), Seq(3))
+kept = nt.tensor([True, False, True], Seq)
+assert_type(scores[Seq, kept], NamedTensor[Float32, Batch, Seq])
+assert_type(scores.select(scores > 0, into=Embed), NamedTensor[Float32, Embed])
+scores[Batch, kept]  # error: x[Batch, _]: the mask for Batch has [Seq], but must have [Batch] alone
+scores.select(kept, into=Batch)  # error: select(into=Batch): Batch comes twice
+scores.select(scores, into=Embed)  # error: select(into=Embed): the mask is Float32
+scores[Seq, kept[Seq, :2]]  # run-time error: x[Seq, _]: Seq has two sizes
+scores.select(kept, into=Embed(3))  # run-time error: select(into=Embed): the mask keeps 2 elements

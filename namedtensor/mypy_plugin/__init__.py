@@ -29,6 +29,7 @@ from mypy.typeops import bind_self
 from mypy.types import CallableType, Type, get_proper_type
 
 from .calls import CallContext, SignatureContext, check_call, check_property
+from .declarations import check_size, note_declaration, with_bare_sizes
 from .functions import (
     COMPILE,
     COMPILED_CALL,
@@ -42,7 +43,7 @@ from .functions import (
 )
 from .marks import SOURCES, Operation, analyze_annotated, definition_of, digest, operation_of
 from .scalars import as_method, defer_to_tensor, real_power, real_ufunc
-from .translation import TENSOR, is_tensor
+from .translation import DECLARED, DIM, TENSOR, is_tensor
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
@@ -95,10 +96,20 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         """Uncover the real methods of NamedTensor."""
         return _drop_overloads if fullname == TENSOR else None
 
+    def get_base_class_hook(
+        self, fullname: str
+    ) -> Callable[[mypy.plugin.ClassDefContext], None] | None:
+        """Read what a dim declares."""
+        return note_declaration if fullname == DIM else None
+
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[SignatureContext], CallableType] | None:
         """Adjust a signature before mypy checks a call against it."""
+        hook = self._signature_hook(fullname)
+        return with_bare_sizes(hook) if fullname.startswith("namedtensor.") else hook
+
+    def _signature_hook(self, fullname: str) -> Callable[[SignatureContext], CallableType] | None:
         if fullname == COMPILED_CALL:
             return call_wrapped
         node = self._find(fullname)
@@ -129,7 +140,10 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         """Apply the rule to a call."""
         if fullname in _WITHOUT_A_RULE:
             return _WITHOUT_A_RULE[fullname]
-        operation = self._operation(self._find(fullname))
+        node = self._find(fullname)
+        if isinstance(node, TypeInfo) and DECLARED in node.metadata:
+            return check_size
+        operation = self._operation(node)
         return functools.partial(check_call, operation) if operation else None
 
     get_method_signature_hook = get_function_signature_hook

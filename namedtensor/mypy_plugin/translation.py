@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from mypy import nodes, types
@@ -22,6 +22,8 @@ from .marks import marked
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"
 DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
+DECLARED = "namedtensor.declared"
+"""The key of a dim's metadata."""
 ANY = types.AnyType(types.TypeOfAny.special_form)
 _MOST_ALTERNATIVES = 64
 _SOLVED_FROM_CONTEXT = nodes.CallExpr | nodes.ConditionalExpr | nodes.ListComprehension
@@ -223,10 +225,7 @@ class Translator:
         if isinstance(typ, Instance) and typ.type.has_base(DIM) and typ.type.fullname != DIM:
             # dmypy leaves the last run's class in an expression such as `Twin[Seq](2)`.
             info = self._lookup(typ.type.fullname) or typ.type
-            qualname = info.fullname.removeprefix(f"{info.module_name}.")
-            namespace = {"__module__": info.module_name, "__qualname__": qualname}
-            dim = cast(Name, DimMeta(info.name.partition("@")[0], (Dim,), namespace))
-            return self._remember(dim, Instance(info, []))
+            return self._remember(dim_of(info, self._lookup), Instance(info, []))
         if isinstance(typ, types.TypeVarType):
             variable = dim_variable(typ.name, _key(typ), "variable", self._twinned_by(typ))
             return self._remember(variable, typ)
@@ -322,6 +321,20 @@ class Translator:
         if info is None:
             raise LookupError(f"mypy has not seen the class {fullname}")
         return info
+
+
+def dim_of(info: nodes.TypeInfo, lookup: Callable[[str], nodes.TypeInfo | None]) -> Name:
+    """The dim that a class defines, with what `declarations` has noted of it."""
+    declared = info.metadata.get(DECLARED, {})
+    found = list(map(lookup, declared.get("factors", ())))
+    factors = tuple(dim_of(each, lookup) for each in found if each) if all(found) else ()
+    namespace = {
+        "__module__": info.module_name,
+        "__qualname__": info.fullname.removeprefix(f"{info.module_name}."),
+        "is_sized": declared.get("is_sized", False),
+    }
+    name = info.name.partition("@")[0]
+    return cast(Name, DimMeta(name, (Dim,), namespace, size=declared.get("count"), factors=factors))
 
 
 def _members(typ: ProperType) -> Sequence[Type]:

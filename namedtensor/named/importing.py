@@ -22,7 +22,7 @@ from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .limits import require_representable
 from .ops.creation import spec_of
-from .spec import TensorSpec, tensor_spec
+from .spec import TensorSpec, require_declared, tensor_spec
 
 _DEEPEST = 64
 _NUMBERS = {bool, int, float}
@@ -61,7 +61,9 @@ def named_array(array: Array, dims: Sequence[DimLike], requires_grad: bool = Fal
 @functools.lru_cache(1024)
 def _spec_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> TensorSpec:
     require_fit(shape, dims)
-    return tensor_spec(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
+    spec = tensor_spec(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
+    require_declared(spec, dims)
+    return spec
 
 
 def require_fit(shape: Sequence[int], dims: Sequence[DimLike]) -> None:

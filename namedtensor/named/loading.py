@@ -12,7 +12,7 @@ from ..backends import backend_for, dtype_of, numpy_dtype
 from ..core.signals import uninterrupted
 from ..core.values import Value, value_of
 from ..core.writing import write
-from ..dims import full_name, listed
+from ..dims import full_name, listed, resized
 from ..dtypes import DType, Float64, Floating
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named, tensor_of
@@ -90,7 +90,7 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
     try:
         shape = [source.shape[axis] for axis in order_of(source, target.dims, by_position)]
         if tuple(shape) != target._spec.array.shape:
-            found = listed(dim(size) for dim, size in zip(target.dims, shape, strict=True))
+            found = listed(map(resized, target.dims, shape))
             problems.append(CheckpointSizeError(f"has {found}, not {listed(target.shape)}"))
     except CheckpointDimError as error:
         problems.append(error)

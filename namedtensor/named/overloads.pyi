@@ -1057,7 +1057,7 @@ class Overloads:
         """`max(x, 0)`. """
     @overload
     def rename(self: NamedTensor[T, Unseen], old: type[Dim] | Dim, new: type[E]) -> NamedTensor[T, *tuple[Any, ...]]:
-        """Give a dim another name. """
+        """Give a dim another name. Further pairs are renamed at once, so two dims can trade names. """
     @overload
     def rename(self: NamedTensor[T, *S, D], old: type[D], new: type[E]) -> NamedTensor[T, *S, E]: ...
     @overload
@@ -1076,6 +1076,8 @@ class Overloads:
     def rename(self: NamedTensor[T, *tuple[Any, ...]], old: Dim, new: type[E]) -> NamedTensor[T, *tuple[Any, ...]]: ...
     @overload
     def rename(self: NamedTensor[T, *tuple[Any, ...]], old: type[Dim] | Dim, new: Dim) -> NamedTensor[T, *tuple[Any, ...]]: ...
+    @overload
+    def rename(self: NamedTensor[T, *tuple[Any, ...]], old: type[Dim] | Dim, new: type[Dim] | Dim, dim3: type[Dim] | Dim, dim4: type[Dim] | Dim, /, *more: type[Dim] | Dim) -> NamedTensor[T, *tuple[Any, ...]]: ...
     def repeat_interleave(self: Self, dim: DimLike, n: int) -> Self:
         """Repeat each element along `dim`. """
     def roll(self: Self, dim: DimLike, shift: Number) -> Self:

@@ -18,7 +18,7 @@ from .base import Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .limits import limits_of
 from .signature import Signature, rule_of, split, substitute
-from .spec import TensorSpec, tensor_spec
+from .spec import TensorSpec, require_declared, tensor_spec
 from .tracing import aval_of, expr, labelled
 
 IsView: TypeAlias = bool | Callable[..., bool]
@@ -98,6 +98,10 @@ class Planner:
             results = traced if several else (traced,)
             view = self.view if isinstance(self.view, bool) else self.view(*args, **kwargs)
             specs = [tensor_spec(x.dims, x._spec.array, view) for x in results]
+            for spec in specs:
+                if any(dim.is_sized for dim in spec.dims):
+                    shapes = [size for x in operands for size in x._spec.shape]
+                    require_declared(spec, [*rules.spread(args), *shapes])
             if makes_leaf := bool(kwargs.get("requires_grad")):
                 new_leaf(specs[0])
         call = rules.describe_call(self.name, aval_of(positional), {})

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..cache import WeakTable, cached_property
 from ..core.ir import ArraySpec
-from ..dims import Dim
+from ..dims import Dim, listed, resized
 from ..errors import SizeError
 from ..rules import Dims, TensorType
 
@@ -31,7 +32,7 @@ class TensorSpec:
     @cached_property
     def shape(self) -> tuple[Dim, ...]:
         """The dims with their sizes."""
-        return tuple(dim(size) for dim, size in zip(self.dims, self.array.shape, strict=True))
+        return tuple(map(resized, self.dims, self.array.shape))
 
     @cached_property
     def sizes(self) -> dict[type[Dim], Dim]:
@@ -49,6 +50,17 @@ def _require_possible(array: ArraySpec) -> None:
         )
     if math.prod(filter(None, array.shape)) >= 1 << 60:
         raise SizeError(f"the sizes {array.shape} make too many elements to address. Check them.")
+
+
+def require_declared(spec: TensorSpec, given: Sequence[object]) -> None:
+    """Refuse a new size for a dim that declares its own. The one size `given` is not new."""
+    for dim, size in zip(spec.dims, spec.array.shape, strict=True):
+        is_other = dim.declared_size is not None and size != dim.declared_size
+        if is_other and {int(each) for each in given if isinstance(each, dim)} != {size}:
+            raise SizeError(
+                f"the result would have {listed(spec.shape)}, but {dim} is declared with size "
+                f"{dim.declared_size}. Check the sizes, or give it another name first."
+            )
 
 
 def tensor_spec(dims: Dims, array_spec: ArraySpec, view: bool = False) -> TensorSpec:

@@ -11,7 +11,7 @@ import numpy as np
 from .. import rules
 from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
-from ..dims import Dim, listed
+from ..dims import Dim, listed, with_size
 from ..dtypes import REALS, Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
@@ -29,14 +29,14 @@ def sized(dims: object) -> tuple[Dim, ...]:
     """One sized dim, or a tuple of them."""
     if not rules.as_sized_dims(dims):
         raise DimError("the tuple of dims is empty. Name at least one.")
-    return rules.spread(dims)
+    return tuple(map(with_size, rules.spread(dims)))
 
 
 def one_sized(dim: D) -> D:
     """One sized dim."""
     rules.as_dim(dim)
-    sized(dim)
-    return dim
+    (one,) = sized(dim)
+    return one  # type: ignore[return-value]
 
 
 def whole(name: str, value: Any, least: int | None = 1) -> int:

@@ -11,7 +11,7 @@ from ..composites.joining import split
 from ..core.ir import Expr
 from ..core.primitives.casts import cast
 from ..core.primitives.views import expand, reshape
-from ..dims import Dim, twin
+from ..dims import Dim, resized, twin
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike, Named, Number
 from ..named.checks import naming_the_call
@@ -199,13 +199,14 @@ class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
         bias: bool = True,
     ) -> None:
         with naming_the_call("MultiHeadAttention", embed, heads):
-            self._names = rules.Layer(rules.as_dims((one_sized(embed), one_sized(heads), over)))
+            embed, heads = one_sized(embed), one_sized(heads)
+            self._names = rules.Layer(rules.as_dims((embed, heads, over)))
             if not heads or embed % heads:
                 raise SizeError(f"{embed!r} does not split into {heads!r}. Make it a multiple.")
             causal, bias = flag("causal", causal), flag("bias", bias)
         self.heads, self.over, self.causal = heads, over, causal
         self.dropout = within("MultiHeadAttention", "dropout", dropout)
-        stacked = type(embed)(3 * embed)
+        stacked = resized(type(embed), 3 * embed)
         self.in_proj_weight = uniform((stacked, twin(embed)), 1.5**0.5 * default_bound(embed))
         self.in_proj_bias: AnyTensor | None = parameter(zeros(stacked)) if bias else None
         self.out_proj = Linear(embed, embed, bias=False)

@@ -9,7 +9,7 @@ from ..core.ir import Shape
 from ..core.primitives.casts import cast
 from ..core.primitives.convolution import Geometry, convolve
 from ..core.primitives.views import reshape
-from ..dims import Dim, listed
+from ..dims import Dim, listed, resized
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
@@ -139,15 +139,16 @@ class _Convolution(Module, Generic[*Names]):
     def __init__(
         self, inputs: Dim, outputs: Dim, over: rules.Dims, kernel: Pair, bias: bool, *settings: Pair
     ) -> None:
-        names = (type(one_sized(inputs)), type(one_sized(outputs)))
+        inputs, outputs = one_sized(inputs), one_sized(outputs)
+        names = (type(inputs), type(outputs))
         for channels in names:
             rules.distinct((channels, *over), "The channels differ from the dims in `over`.")
         self._names = rules.Layer((*names, *over))
         self.stride, self.padding, self.dilation, self.groups = geometry_of(len(over), *settings)
         _require_groups(inputs, outputs, self.groups)
         extents = zip(over, per_dim("kernel", kernel, len(over)), strict=True)
-        channel_shape = weight_shape((type(inputs)(inputs // self.groups),), (outputs,))
-        shape = (*channel_shape, *(dim(size) for dim, size in extents))
+        channel_shape = weight_shape((resized(names[0], inputs // self.groups),), (outputs,))
+        shape = (*channel_shape, *(resized(dim, size) for dim, size in extents))
         bound = default_bound(math.prod(shape[1:]))
         self.weight = uniform(shape, bound)
         self.bias = uniform((outputs,), bound) if flag("bias", bias) else None

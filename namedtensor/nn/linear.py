@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, TypeVarTuple
 from .. import rules
 from ..core.primitives.casts import cast
 from ..core.primitives.contraction import contract
-from ..dims import Dim
+from ..dims import Dim, resized
 from ..dtypes import Float32, Floating
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
@@ -45,7 +45,7 @@ Embed = TypeVar("Embed", bound=Dim)
 def weight_shape(inputs: tuple[Dim, ...], outputs: tuple[Dim, ...]) -> tuple[Dim, ...]:
     """The sized dims of a weight that maps `inputs` to `outputs`."""
     names = layers.weight_dims(rules.as_dims(inputs), rules.as_dims(outputs))
-    return tuple(name(size) for name, size in zip(names, outputs + inputs, strict=True))
+    return tuple(map(resized, names, outputs + inputs))
 
 
 @op(name="Linear")

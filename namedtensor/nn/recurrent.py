@@ -155,8 +155,9 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
         bidirectional: bool = False,
     ) -> None:
         with naming_the_call(type(self).__name__, inputs, hidden):
+            inputs, hidden = one_sized(inputs), one_sized(hidden)
             for dim in (inputs, hidden):
-                rules.as_dims((one_sized(dim), over))
+                rules.as_dims((dim, over))
             self.layers = whole("layers", layers)
             self.over, self.bidirectional = over, flag("bidirectional", bidirectional)
         self._names = rules.Layer((type(inputs), type(hidden), rules.as_dim(over)))

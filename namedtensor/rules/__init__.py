@@ -148,7 +148,13 @@ from .creation import (
     tensor as tensor,
 )
 from .gradients import backward as backward
-from .indexing import assign as assign, index as index, index_pairs as index_pairs, size as size
+from .indexing import (
+    assign as assign,
+    index as index,
+    index_pairs as index_pairs,
+    select as select,
+    size as size,
+)
 from .joining import concat as concat, split as split, stack as stack, unbind as unbind
 from .math import numeric as numeric, same as same, to_floating as to_floating
 from .matrices import (

@@ -57,8 +57,8 @@ def as_dims(arguments: object) -> Dims:
 
 
 def is_bare(argument: object) -> bool:
-    """Whether `argument` is a dim that was given without a size."""
-    return is_dim(argument)
+    """Whether `argument` is a dim that was given without a size, and declares none."""
+    return is_dim(argument) and not cast(Name, argument).is_sized
 
 
 def as_sized_dims(arguments: object) -> Dims:

@@ -1,10 +1,20 @@
 """Rules for reordering, renaming, merging, splitting, adding and lengthening dims."""
 
+import functools
 import itertools
 
-from ..dims import listed
-from ..errors import DimError
-from .abstract import ANY_DIMS, Dims, Name, TensorType, Undecidable, is_variadic, may_be_related
+from ..dims import declared_product, listed, root
+from ..errors import DeclarationError, DimError
+from .abstract import (
+    ANY_DIMS,
+    UNKNOWN,
+    Dims,
+    Name,
+    TensorType,
+    Undecidable,
+    is_variadic,
+    may_be_related,
+)
 from .arguments import as_dim, as_dims, as_number, as_sized_dims, as_tensor, is_bare, spread
 from .names import (
     distinct,
@@ -104,9 +114,21 @@ def permute(x: TensorType, *dims: object) -> TensorType:
     return TensorType(x.dtype, named)
 
 
-def rename(x: TensorType, old: object, new: object) -> TensorType:
-    """`x` with `new` in place of `old`."""
-    return TensorType(x.dtype, replace(x, (as_dim(old),), (as_dim(new),), "Rename one of those."))
+def rename(x: TensorType, old: object, new: object, *more: object) -> TensorType:
+    """`x` with the second dim of each pair in place of the first, all at once."""
+    given = tuple(map(as_dim, (old, new, *more)))
+    if len(given) % 2 and not unknown(given):
+        raise DimError(f"{given[-1]} has no new name. Pass pairs, as in rename(A, B, C, D).")
+    if more and unknown(given):
+        return TensorType(x.dtype, (ANY_DIMS,))
+    olds, news = distinct(given[::2], "Rename each dim once."), given[1::2]
+    require(x, *olds, way_out="Rename one of those.")
+    for before, after in zip(olds, news, strict=True):
+        _require_declared(after, (before,))
+    if unknown(x.dims, given):
+        return TensorType(x.dtype, (ANY_DIMS,))
+    renamed = dict(zip(olds, news, strict=True))
+    return TensorType(x.dtype, distinct(tuple(renamed.get(dim, dim) for dim in x.dims)))
 
 
 def flatten(x: TensorType, *dims: object, into: object) -> TensorType:
@@ -114,7 +136,9 @@ def flatten(x: TensorType, *dims: object, into: object) -> TensorType:
     merged = as_dims(dims)
     if not merged:
         raise DimError(f"no dims were given to merge. The tensor has {x}: name some of those.")
-    return TensorType(x.dtype, replace(x, merged, (as_dim(into),), "Merge some of those."))
+    result = replace(x, merged, (as_dim(into),), "Merge some of those.")
+    _require_declared(as_dim(into), merged)
+    return TensorType(x.dtype, result)
 
 
 def unflatten(x: TensorType, dim: object, *, into: object) -> TensorType:
@@ -124,6 +148,7 @@ def unflatten(x: TensorType, dim: object, *, into: object) -> TensorType:
         raise DimError("`into` is empty. Name the dims to split it into.")
     dims = replace(x, (as_dim(dim),), parts, "Split one of those.")
     _require_sizes(parts, spread(into))
+    _require_declared(as_dim(dim), parts)
     return TensorType(x.dtype, dims)
 
 
@@ -153,6 +178,8 @@ def reshape(x: TensorType, *dims: object) -> TensorType:
                 "Name one of its dims in the annotation."
             )
         _require_sizes(new_run, spread(dims))
+        (whole,), parts = sorted((old_run, new_run), key=len)
+        _require_declared(whole, parts)
     return TensorType(x.dtype, new)
 
 
@@ -187,6 +214,24 @@ def _require_sizes(parts: Dims, given: tuple[object, ...]) -> None:
         raise DimError(
             f"{joined(bare)} have no sizes, and only one can be inferred. "
             f"Give the others a size, as in {bare[0]}(8)."
+        )
+
+
+def _require_declared(whole: Name, parts: Dims) -> None:
+    """Refuse parts that go against the factors or the size that `whole` declares."""
+    factors = [root(dim) for dim in root(whole).factors]
+    named = [dim for dim in parts if root(dim) in factors]
+    for first, second in itertools.pairwise(named):
+        if factors.index(root(first)) > factors.index(root(second)):
+            raise DimError(
+                f"{root(whole)} is declared with factors=({spelled(root(whole).factors)}), so "
+                f"{first} before {second} would scramble it. Name {second} first."
+            )
+    product = declared_product(parts)
+    if None not in (product, whole.declared_size) and product != whole.declared_size:
+        raise DeclarationError(
+            f"{whole} is declared with size {whole.declared_size}, but {listed(parts)} with "
+            f"{product}. Use other dims."
         )
 
 
@@ -236,8 +281,10 @@ def pad(
     return along(x, dim)
 
 
-def broadcast(a: object, b: object) -> tuple[TensorType, TensorType]:
-    """Both with the dims of `a`, then the new ones of `b`. Each keeps its dtype."""
-    left, right = as_tensor(a), as_tensor(b)
-    dims = merge(left.dims, right.dims)
-    return TensorType(left.dtype, dims), TensorType(right.dtype, dims)
+def broadcast(a: object, b: object = None, *more: object) -> tuple[TensorType, ...]:
+    """Each with the dims of `a`, then the new ones of each other. Each keeps its dtype."""
+    if UNKNOWN in more:  # It may stand for any number of them.
+        raise Undecidable
+    tensors = [as_tensor(x) for x in ((a, b, *more) if more or b is not None else (a,))]
+    dims = functools.reduce(merge, (x.dims for x in tensors))
+    return tuple(TensorType(x.dtype, dims) for x in tensors)

@@ -38,6 +38,19 @@ CASES = [
         "Batch",
     ),
     Case("x[Seq, picks]", f"x[{ROWS}, picks]", "x.gather(1, picks)", ANY, "Batch, Kept"),
+    Case("x[Seq, keep]", "x[:, keep]", "x[:, keep]", ANY),
+    Case(
+        "x[Batch, labels > 1, Seq, keep]",
+        "x[labels > 1][:, keep]",
+        "x[labels > 1][:, keep]",
+        ANY,
+    ),
+    Case("x[Seq, labels, Batch, labels >= 0]", "x[np.arange(batch), labels]", None, ANY, "Batch"),
+    Case("x.select(keep, into=Kept)", "x[:, keep]", "x[:, keep]", ANY, "Batch, Kept"),
+    Case(
+        "x.select(mask.permute(Seq, Batch), into=Kept)", "x.T[mask.T]", "x.T[mask.T]", ANY, "Kept"
+    ),
+    written("Seq, keep", "col", ":, keep", "col[:, None]"),
     written("Seq, 0", "col", ":, 0"),
     written("Batch, 1:", "row", "1:"),
     written("Seq, ::2", "2", ":, ::2", dtypes=NUMERIC),

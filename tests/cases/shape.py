@@ -26,6 +26,13 @@ CASES = [
         positional=True,
     ),
     moved("x.rename(Seq, Key)", "x.view()", "x.view(x.shape)", "Batch, Key"),
+    moved("x.rename(Batch, Seq, Seq, Batch)", "x.view()", "x.view(x.shape)", "Seq, Batch"),
+    moved(
+        "nt.broadcast(col, row, v)",
+        "np.broadcast_arrays(col[:, None, None], row[:, None], v)",
+        "torch.broadcast_tensors(col[:, None, None], row[:, None], v)",
+        "Batch, Seq, Embed",
+    ),
     moved(
         "image.reshape(Channel, Feature)",
         "image.reshape(channel, height * width)",

@@ -18,7 +18,7 @@ import namedtensor as nt
 from namedtensor.dims import declare
 from namedtensor.dtypes import CONCRETE
 
-NAMES = ["Batch", "Seq", "Embed", "Head", "Twin[Seq]"]
+NAMES = ["Batch", "Seq", "Embed", "Head", "Twin[Seq]", "One"]
 DTYPES = ["Float32"] * 8 + ["Int64"] * 3 + ["Bool"] * 3 + [each.__name__ for each in CONCRETE]
 NUMBERS = ["1", "2.5", "-0.5", "True", "np.float64(2)", "np.int32(1)", "Seq(1)"]
 PREAMBLE = f"""\
@@ -28,8 +28,9 @@ import namedtensor as nt
 from namedtensor import Dim, Floating, NamedTensor, Twin, {", ".join(sorted(set(DTYPES)))}
 class Batch(Dim): ...
 class Seq(Dim): ...
-class Embed(Dim): ...
 class Head(Dim): ...
+class Embed(Dim, factors=(Seq, Head)): ...
+class One(Dim, size=1): ...
 T = TypeVar("T", bound=Floating)
 D = TypeVar("D", bound=Dim)
 E = TypeVar("E", bound=Dim)
@@ -61,6 +62,9 @@ OPERATORS = [
     *["nt.tensor([{Number}], {DimLike})", "nt.tensor([[1, {Number}]], {name}, {name})"],
     *["nt.ones({*Dim}, dtype={dtype})", "nt.full({Number}, {Dim}, dtype={dtype})"],
     *["nt.affine({x}, ({x}, {x}))", "nt.arange({name}, {Number}, stop=3)", "{x}.swish({Operand})"],
+    *["{x}.rename({name}, {name}, {name}, {name})", "{x}.select({AnyTensor} > 0, into={name})"],
+    *["nt.broadcast({x}, {x}, {x})[2]", "nt.zeros(One, {Dim})", "{x}.expand(One)"],
+    *["{x}.flatten({name}, {name}, into=Embed)", "{x}.unflatten(Embed, into=({Dim}, {DimLike}))"],
     *["-{x}", "~{x}", "abs({x})", "nt.zeros(*{x}.shape, dtype={AnyTensor}.dtype)"],
 ]
 STATEMENTS = [*(f"{{x}} {symbol}= {{Operand}}" for symbol in "+-*/"), "{x}[{key}] = {Operand}"]
@@ -175,7 +179,9 @@ class Writer:
             return f"{self.pick(self.spellings.values())}(1)"
         if kind == "key":
             indices = ["0", "-1", ":", "0:1", "0.0"] + ["{AnyTensor}.astype(Int64) * 0"] * 4
-            pairs = ["{name}, " + self.pick([*indices, "{AnyTensor}"]) for _ in range(2)]
+            indices += ["{AnyTensor}", *["nt.ones(DIM(1), dtype=Bool)"] * 2]
+            names = [self.fill("name") for _ in range(2)]
+            pairs = [f"{dim}, {self.pick(indices).replace('DIM', dim)}" for dim in names]
             return self.write(", ".join(pairs[: self.pick([1, 1, 2])]))
         if kind == "tuple":
             return f"({''.join(f'{dim},' for dim in self.several('DimLike'))})"

@@ -75,7 +75,7 @@ REFUSED = {
     nt.DTypeError: {
         "x[Seq, 1.0]": "x[Seq, _]: the index for Seq is a float",
         "x[Seq, x[Seq, 0]]": "x[Seq, _]: the index for Seq is Float32",
-        "x[Seq, x[Batch, 0] > 0]": "x[Seq, _]: the index for Seq is Bool",
+        "x[Seq, x[Seq, 0].astype(nt.Float64)]": "x[Seq, _]: the index for Seq is Float64",
         "x.mask_fill(x, 0)": "mask_fill(): the mask is Float32, but must be Bool",
         "nt.where(ids, 1, 0)": "where(): the mask is Int64, but must be Bool",
         "ids.add_(0.5)": "add_(): the tensor is Int64, and cannot hold Float32",

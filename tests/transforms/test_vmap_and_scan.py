@@ -155,7 +155,8 @@ def test_vmap_over_every_operation(case, device):
         try:
             agrees_with_the_loop(spelling, list(tensors.values()), stacked)
         except OneForEachExample:
-            assert re.search(r"nonzero|trim_zeros|numpy|item|tolist|allclose|equal", case.code)
+            masks = "select|Seq, keep|Batch, labels >|nonzero|trim_zeros"
+            assert re.search(f"{masks}|numpy|item|tolist|allclose|equal", case.code)
 
 
 @pytest.mark.parametrize("case", layer_cases.CASES, ids=lambda case: case.name)

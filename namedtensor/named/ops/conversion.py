@@ -18,7 +18,7 @@ from ...core.primitives.pointwise import refuse
 from ...core.primitives.views import contiguous
 from ...core.values import Leaf, current, materialize
 from ...core.writing import write
-from ...dims import Dim, listed
+from ...dims import Dim, listed, resized
 from ...dtypes import DType, Floating, Integer
 from ...errors import DimError, SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, new_leaf
@@ -202,7 +202,8 @@ def _only(x: Named, call: str, way_out: str) -> Any:
 def _rebuilt(
     array: Array, dims: rules.Dims, device: str, is_leaf: bool, registered: bool = False
 ) -> AnyTensor:
-    tensor = named_array(as_array(array, None, device, copy=True), dims, is_leaf)
+    shape = list(map(resized, dims, array.shape))
+    tensor = named_array(as_array(array, None, device, copy=True), shape, is_leaf)
     if registered:
         register(tensor)
     return tensor

@@ -12,7 +12,7 @@ from ...core.primitives.casts import cast
 from ...core.primitives.creation import iota
 from ...core.primitives.pointwise import equal, exp, log, power, sign, where
 from ...core.primitives.views import contiguous, expand
-from ...dims import Dim, name_of
+from ...dims import Dim, name_of, with_size
 from ...dtypes import HALVES, DType, Float32, Float64, Floating, Int64, Integer
 from ...errors import DTypeError
 from ..base import AnyTensor, DimLike, Named, Number
@@ -162,7 +162,9 @@ def arange(
     """
     dtype = check(rules.arange, "arange", dim, start, step, stop=stop, dtype=dtype).dtype
     with naming_the_call("arange", dim):
-        sized: Any = dim if stop is None else name_of(dim)(_length(start, stop, step, dtype))
+        sized: Any = (
+            with_size(dim) if stop is None else name_of(dim)(_length(start, stop, step, dtype))
+        )
         if sized and issubclass(dtype, Integer):
             require_representable((int(start), int(start) + (sized - 1) * int(step)), dtype)
         elif sized and issubclass(dtype, Floating):
@@ -256,8 +258,8 @@ def linspace(
     """
     dtype = check(rules.spaced, "linspace", start, stop, dim, dtype=dtype).dtype
     with naming_the_call("linspace", dim):
-        step = (float(stop) - float(start)) / max(dim - bool(endpoint), 1)
-        if dim > 1:
+        step = (float(stop) - float(start)) / max(int(dim) - bool(endpoint), 1)
+        if int(dim) > 1:
             _require_distinct(float(start), step, int(dim), dtype)
     return _linspace(
         start, stop, dim, endpoint, dtype=dtype, device=device, requires_grad=requires_grad
@@ -297,12 +299,12 @@ def logspace(
     [1.0, 10.0, 100.0]
     """
     dtype = check(rules.spaced, "logspace", start, stop, dim, dtype=dtype, base=base).dtype
-    first, gaps = float(start), max(dim - bool(endpoint), 1)
-    for exponent in (first, first + (float(stop) - first) * (dim - 1) / gaps)[: int(dim)]:
+    first, gaps = float(start), max(int(dim) - bool(endpoint), 1)
+    for exponent in (first, first + (float(stop) - first) * (int(dim) - 1) / gaps)[: int(dim)]:
         size = exponent * math.log(float(base)) if float(base) > 0 else 0
         if math.log(bounds_of(dtype)[1]) <= size < math.inf:
             raise DTypeError(
-                f"logspace({type(dim)}): {base} ** {exponent} does not fit in {dtype}. "
+                f"logspace({name_of(dim)}): {base} ** {exponent} does not fit in {dtype}. "
                 "Use a wider dtype. The ends are exponents: nt.geomspace takes the numbers."
             )
     return _logspace(
@@ -353,7 +355,7 @@ def geomspace(
     low, high = sorted((float(start), float(stop)))
     if not (0 < low <= high or low <= high < 0):
         raise ValueError(
-            f"geomspace({type(dim)}): no ratio leads from {start} to {stop}. "
+            f"geomspace({name_of(dim)}): no ratio leads from {start} to {stop}. "
             "Pass two numbers on the same side of 0."
         )
     return _geomspace(

@@ -1,8 +1,11 @@
 """Reading and writing a part of a tensor, by name."""
 
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NoReturn
+
+import numpy as np
 
 from ... import rules
 from ...core.ir import HOST, Expr, placeholder
@@ -11,32 +14,42 @@ from ...core.primitives.creation import positions
 from ...core.primitives.indexing import Window, gather, scatter, update, window
 from ...core.primitives.pointwise import bounds_checked
 from ...core.primitives.views import inverse, permute, reshape
-from ...dims import Dim, DimMeta, name_of
+from ...dims import Dim, DimMeta, name_of, resized
+from ...dtypes import Bool, Int64
 from ...errors import DimError, SizeError
 from ...rules import Dims
-from ..base import INDEXED, AnyTensor, Named, Operand
+from ..base import INDEXED, AnyTensor, DimLike, Named, Operand
 from ..checks import check, naming_the_call
 from ..dispatch import in_place, op
+from ..importing import as_array, named_array
 from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
+from .conversion import on_host
+from .shape import broadcast, reordered
 
 
 class Indexing(Named):
-    """A key is pairs of a dim and an index: an integer, a slice or a tensor of integers."""
+    """A key is pairs of a dim and an index: an integer, a slice, a mask or a tensor of integers."""
 
     __slots__ = ()
 
     def __getitem__(self, key: Any) -> Annotated[AnyTensor, rules.index]:
         """An integer removes its dim and a slice keeps it. A tensor puts its own dims there.
 
-        Dims that an index tensor shares with the rest pair up.
+        Dims that an index tensor shares with the rest pair up. A Bool mask over the dim alone keeps
+        the dim where it is True, which reads its values.
 
         >>> logits = nt.tensor([[1, 2, 3], [4, 5, 6]], Batch, Vocab)
         >>> logits[Batch, -1, Vocab, :2].tolist()
         [4, 5]
         >>> logits[Vocab, nt.tensor([2, 0], Batch)].tolist()
         [3, 4]
+        >>> logits[Vocab, nt.tensor([True, False, True], Vocab)].tolist()
+        [[1, 3], [4, 6]]
         """
-        part = _read(self, _resolved(self, key, "__getitem__"))
+        resolved = _resolved(self, key, "__getitem__")
+        part = _read(self, resolved)
+        if type(resolved) is _Unmasked:
+            part = reordered(part, check(rules.index, "__getitem__", self, key).dims)
         part._origin = INDEXED
         return part
 
@@ -54,6 +67,28 @@ class Indexing(Named):
             _refuse_overrun(self, key, value)
             raise
 
+    def select(self, mask: AnyTensor, *, into: DimLike) -> Annotated[AnyTensor, rules.select]:
+        """A copy of the elements where `mask` is True. It reads the mask, to learn their number.
+
+        Args:
+            mask: Bool, with any of the tensor's dims. Its order is the order of the elements, so
+                whatever is selected with one mask lines up.
+            into: The dim that takes the place of the mask's. A sized one also checks the count.
+
+        >>> x = nt.tensor([[1, -2], [-3, 4]], Batch, Seq)
+        >>> x.select(x > 0, into=Kept).tolist()
+        [1, 4]
+        """
+        check(rules.select, "select", self, mask, into=into)
+        x: Any = self
+        with naming_the_call("select", into=into):
+            sizes_of(x, mask)
+            if not mask.dims:
+                x, mask = x.unsqueeze(name_of(into)), mask.unsqueeze(name_of(into))
+            pairs = zip(mask.dims, _where_true(mask, into), strict=True)
+        selected: AnyTensor = x[tuple(itertools.chain(*pairs))]
+        return selected
+
     def __iter__(self) -> NoReturn:
         raise DimError(
             f"iter(x): the tensor has {self._spec.aval}, so the dim to iterate over is ambiguous. "
@@ -66,7 +101,7 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
 
     Integers and starts are then inputs of the plan, so one plan serves every position.
     """
-    sizes = x._spec.sizes
+    sizes, masks = x._spec.sizes, False
     try:
         if type(key) is not tuple:
             raise TypeError
@@ -85,6 +120,8 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
                 if not -size <= position < size:
                     raise IndexError(out_of_range(size).format(position))
                 resolved[i] = position % size
+            elif index._spec.array.dtype is Bool:
+                masks = True
     except Exception as error:
         check(rules.index, name, x, key)
         with naming_the_call(name, x, key):
@@ -93,7 +130,34 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
                     "a slice's bounds are integers. Convert them with int()."
                 ) from None
             raise
-    return resolved
+    return _Unmasked(x, key, resolved, name) if masks else resolved
+
+
+class _Unmasked(list[Any]):
+    """A resolved key with positions for its masks. Each picks from its own dim, as a slice does."""
+
+    def __init__(self, x: Named, key: Any, resolved: list[Any], name: str) -> None:
+        super().__init__(resolved)
+        check(rules.index, name, x, key)
+        places = [i for i, index in enumerate(self) if isinstance(index, Named) and index.dims]
+        with naming_the_call(name, x, key):
+            for i in [i for i in places if self[i].dtype is Bool]:
+                sizes_of(x, self[i])
+                # A write may cover a part of a dim that declares its size. A read may not.
+                (self[i],) = _where_true(self[i], self[i - 1], any_size=name == "__setitem__")
+            for i, index in zip(places, broadcast(*[self[i] for i in places]), strict=True):
+                self[i] = index
+
+
+def _where_true(mask: Named, into: DimLike, any_size: bool = False) -> list[AnyTensor]:
+    """For each dim of `mask`, the positions on it of the elements that are True."""
+    found = np.nonzero(on_host(mask))
+    if isinstance(into, Dim) and into != len(found[0]):
+        raise SizeError(
+            f"the mask keeps {len(found[0])} elements, not {into!r}. Pass the bare name."
+        )
+    into = resized(name_of(into), len(found[0])) if any_size else into
+    return [named_array(as_array(x, Int64, mask.device, copy=True), (into,)) for x in found]
 
 
 def _refuse_overrun(x: Named, key: Any, value: object) -> None:
@@ -137,7 +201,7 @@ class Picks:
         self.dims: Dims = self.index_dims + self.rest
         """The dims of what is picked."""
         sizes = sizes_of(shaped_like(x, rest), *indices.values())
-        self.shape = tuple(dim(sizes[dim]) for dim in self.dims)
+        self.shape = tuple(resized(dim, sizes[dim]) for dim in self.dims)
         grid = tuple(sizes[dim] for dim in self.index_dims)
         self.indices = [
             bounds_checked(

@@ -200,7 +200,7 @@ class Reductions(Named):
         ((Kept,), [9, 5], [1, 2])
         """
         x, position = expr(self), axis(self, dim)
-        if k > x.shape[position]:
+        if int(k) > x.shape[position]:
             raise SizeError(
                 f"{k!r} is more than the tensor's {self._spec.shape[position]!r}. "
                 f"Ask for at most {x.shape[position]}."

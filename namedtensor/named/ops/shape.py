@@ -8,7 +8,7 @@ from typing import Annotated
 from ... import rules
 from ...composites import joining
 from ...core.primitives import indexing, views
-from ...dims import Dim, listed, name_of
+from ...dims import Dim, listed, name_of, resized, with_size
 from ...dtypes import Int64
 from ...errors import SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, Number
@@ -30,21 +30,22 @@ def _count(name: str, count: int) -> int:
 
 @op(view=True)
 def broadcast(
-    a: AnyTensor, b: AnyTensor
-) -> Annotated[tuple[AnyTensor, AnyTensor], rules.broadcast]:
-    """Both tensors with the dims of `a` and then the new ones of `b`. They take no memory.
+    a: AnyTensor, b: AnyTensor | None = None, *more: AnyTensor
+) -> Annotated[tuple[AnyTensor, ...], rules.broadcast]:
+    """Each tensor with the dims of `a`, and then the new ones of each other. They take no memory.
 
-    >>> a, b = nt.broadcast(nt.zeros(Batch(2), Seq(3)), nt.zeros(Batch(2), Embed(4)))
-    >>> (a + b).shape
-    (Batch(2), Seq(3), Embed(4))
+    >>> a, b, c = nt.broadcast(nt.zeros(Batch(2), Seq(3)), nt.zeros(Embed(4)), nt.zeros(Key(5)))
+    >>> (a + b * c).shape
+    (Batch(2), Seq(3), Embed(4), Key(5))
     """
-    shape = [dim(size) for dim, size in sizes_of(a, b).items()]
-    return _spread(a, shape), _spread(b, shape)
+    tensors = [x for x in (a, b, *more) if x is not None]
+    shape = [resized(dim, size) for dim, size in sizes_of(*tensors).items()]
+    return tuple(_spread(x, shape) for x in tensors)
 
 
 def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
     """The sizes of the dims that replace `old`. The one that is bare, if any, is inferred."""
-    count = math.prod(old)
+    count, parts = math.prod(old), list(map(with_size, parts))
     known = math.prod(int(part) for part in parts if isinstance(part, Dim))
     bare = [part for part in parts if not isinstance(part, Dim)]
     if bare and not known:
@@ -113,13 +114,21 @@ class Reshaping(Named):
         )
 
     @op(view=True)
-    def rename(self, old: DimLike, new: DimLike) -> Annotated[AnyTensor, rules.rename]:
-        """Give a dim another name.
+    def rename(
+        self, old: DimLike, new: DimLike, *more: DimLike
+    ) -> Annotated[AnyTensor, rules.rename]:
+        """Give a dim another name. Further pairs are renamed at once, so two dims can trade names.
 
         >>> nt.zeros(Batch(2), Seq(3)).rename(Seq, Key).shape
         (Batch(2), Key(3))
+        >>> nt.zeros(Row(2), Col(3)).rename(Row, Col, Col, Row).shape
+        (Col(2), Row(3))
         """
-        return _replaced(self, [old], [new])
+        dims: list[DimLike] = list(self.dims)
+        for before, after in zip((old, *more[::2]), (new, *more[1::2]), strict=True):
+            dims[position := axis(self, before)] = after
+            _sizes([after], [self._spec.shape[position]])
+        return labelled(expr(self), dims)
 
     @op(view=True)
     def flatten(self, *dims: DimsLike, into: DimLike) -> Annotated[AnyTensor, rules.flatten]:
