@@ -62,15 +62,30 @@ class Transaction(Tracer, Protocol):
         """Let these cells be changed from outside the transaction."""
 
 
+class Log(Tracer, Protocol):
+    """A tracer that only notes calls, so that a caller in a hurry may note one by itself."""
+
+    staged: dict[Cell, Any]
+    steps: list[tuple[Any, ...]]
+    slots: dict[Value, int]
+    room: int
+    """It must be left to `record` once there are so many steps."""
+
+    def screen(self, function: Function, slots: Sequence[int], values: Sequence[Value]) -> None:
+        """Raise now if a step that has checks is bound to."""
+
+
 class Mode:
     """A thread's settings. A compiled call and a signal handler each have their own."""
 
-    __slots__ = ("deferred", "held", "interrupted", "staged", "tracer", "transaction")
+    __slots__ = ("deferred", "held", "interrupted", "log", "staged", "tracer", "transaction")
 
     def __init__(self, transaction: Transaction | None = None) -> None:
         self.transaction = transaction
         self.tracer: Tracer | None = transaction
         """The transaction, or an interceptor in front of it."""
+        self.log: Log | None = None
+        """The transaction, if it is one."""
         self.staged = {} if transaction is None else transaction.staged
         """What cells hold for this thread alone."""
         self.held: dict[int, Any] | None = None

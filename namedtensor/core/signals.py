@@ -76,11 +76,16 @@ def uninterrupted(function: Callable[..., R], *args: Any) -> R:
             if every != handlers.every:
                 handlers = _Handlers(every)
                 _Handlers.latest = handlers if handlers.relays else _Handlers.latest
-            [*starmap(signal, replaced := handlers.relays)]
+            replaced = handlers.relays
+            for number, relay in replaced:
+                signal(number, relay)
         return function(*args)
     finally:
         try:
-            if replaced:
+            if replaced and len(replaced) == 1:  # As a rule, Ctrl-C alone.
+                if type(current := getsignal(replaced[0][0])) is _Relay:
+                    signal(replaced[0][0], current.args[0])
+            elif replaced:
                 # In one call, which a handler that is back already cannot cut short.
                 own = [(n, x.args[0]) for n, _ in replaced if type(x := getsignal(n)) is _Relay]
                 [*starmap(signal, own)]

@@ -16,16 +16,18 @@ from ..core.ir import ArraySpec
 from ..core.mode import Mode, outside, thread, tracing
 from ..core.primitives.casts import cast, transfer
 from ..core.signals import uninterrupted
-from ..core.values import Cell, Edge, Leaf, Pending, Value, Variable, data_of, run
+from ..core.values import Cell, Edge, Leaf, Pending, Value, Variable, data_of, run, value_of
 from ..core.writing import forced, overwrite, swap
 from ..errors import FrozenError
-from .cache import Programs
+from .cache import Entry, Programs
 from .trace import Abandoned, Screen, Trace, run_steps
 
 R = TypeVar("R")
 
 _MOST_STEPS = 4096
 """A longer recording is cut into programs of this length, which bounds the time to compile one."""
+_FEW = 8
+"""For more cells than this, promises are no slower than a swap after the run."""
 
 
 class Recording(Trace):
@@ -35,11 +37,12 @@ class Recording(Trace):
 
     def __init__(self, programs: Programs, name: str) -> None:
         self.programs, self.name = programs, name
+        self.room = _MOST_STEPS
         self.steps, self.slots = [], {}
         self.staged: dict[Cell, Any] = {}
         self.updated: dict[Cell, Any] = {}
         """What each written cell held, but for the gradients that were simply replaced."""
-        self._assigned: set[Cell] = set()
+        self._assigned: dict[Cell, None] = {}
         """The cells among those whose staged values do not depend on that."""
         self.writes: list[tuple[int, Sequence[Cell], Sequence[Any]]] = []
         """The steps before each, its cells, and its values as slots, to keep none alive."""
@@ -48,8 +51,8 @@ class Recording(Trace):
         self._screen: Screen | None = None
 
     def _clear(self) -> None:
-        self.steps, self.slots, self.updated, self.writes, self.edges = [], {}, {}, [], []
-        self._screen, self._assigned = None, set()
+        self.steps, self.slots, self._screen = [], {}, None
+        self.updated, self._assigned, self.writes, self.edges = {}, {}, [], []
         self.staged.clear()
 
     def refuse(self, deed: str, way_out: str = "Do that outside the function.") -> NoReturn:
@@ -62,7 +65,7 @@ class Recording(Trace):
     def run_body(self, body: Callable[..., R], args: Any, kwargs: Mapping[str, Any]) -> R:
         """Record a call, `uninterrupted`. If a signal handler ends it, it has written nothing."""
         outer, mode = thread.mode, Mode(self)
-        self._held = outer.held
+        self._held, mode.log = outer.held, None if self.is_frozen else self
         try:
             try:
                 thread.mode = mode
@@ -78,7 +81,7 @@ class Recording(Trace):
     def record(
         self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
     ) -> Sequence[Value]:
-        """Note a call, and give values that stand for its results."""
+        """Note a call, and give values that stand for its results. `shortcuts` unrolls this."""
         if len(self.steps) >= _MOST_STEPS and thread.mode.held is None:
             self.overflow()
         slots = self.slots
@@ -115,10 +118,10 @@ class Recording(Trace):
         if olds is not None and not (self.steps or staged):  # A read has just run the results.
             return swap(cells, values, olds)
         if olds is not None:
-            for cell, old in zip(cells, olds):  # noqa: B905
+            for i, cell in enumerate(cells):
                 if cell in staged:
                     continue
-                if type(old) is not Pending or old.source is not self:
+                if type(old := olds[i]) is not Pending or old.source is not self:
                     updated[cell] = old
                 elif len(cells) == 1:  # The call itself made this tensor, which may die with it.
                     return swap(cells, values)
@@ -128,9 +131,14 @@ class Recording(Trace):
                     updated.pop(cell, None)
                 elif not self.is_pending(cell._value):
                     updated.setdefault(cell, cell._value)
-                    self._assigned.add(cell)
-        self.writes.append((len(self.steps), cells, [*map(self.slots.get, values, values)]))
-        staged.update(zip(cells, values))  # noqa: B905
+                    self._assigned[cell] = None
+        if len(cells) == 1:
+            value = values[0]
+            self.writes.append((len(self.steps), cells, (self.slots.get(value, value),)))
+            staged[cells[0]] = value
+        else:
+            self.writes.append((len(self.steps), cells, [*map(self.slots.get, values, values)]))
+            staged.update(zip(cells, values))  # noqa: B905
         return True
 
     def replacing_edge(self, tensor: Variable) -> None:
@@ -148,8 +156,9 @@ class Recording(Trace):
         """Nothing to do: a pending value runs the recording by itself."""
 
     def screen(self, function: Function, slots: Sequence[int], values: Sequence[Value]) -> None:
-        """Raise now if a step is bound to."""
-        self._screen = self._screen or Screen()
+        """See `Log`."""
+        if self._screen is None:
+            self._screen = Screen()
         self._screen.check(self, function, slots, values)
 
     def overflow(self) -> None:
@@ -186,17 +195,13 @@ class Recording(Trace):
         errors: list[Exception] = []
         staged, updated, added = self.staged, self.updated, []
         try:
-            if None in updated.values() or not updated.keys() <= staged.keys():
+            if updated and (None in updated.values() or not updated.keys() <= staged.keys()):
                 added = [leaf for leaf, old in updated.items() if old is None]
                 updated = {x: old for x, old in updated.items() if old is not None and x in staged}
                 self.updated = updated
-            if updated:
-                run = functools.partial(self._run, programs, added, errors)
-                while overwrite([*updated], [*updated.values()], run) is None:
-                    for cell in [x for x, old in updated.items() if x._value is not old]:
-                        self._rebase(cell)
-            elif self.steps:
-                self._run(programs, added, errors)
+            while (self.steps or updated) and not self._update(programs, added, errors):
+                for cell in [x for x, old in updated.items() if x._value is not old]:
+                    self._rebase(cell)
         except BaseException:
             self.abandon()
             raise
@@ -232,16 +237,51 @@ class Recording(Trace):
         operands[slot - first] = slots.setdefault(start, len(slots))
         self.steps[position], self.updated[cell] = (function, first, *operands), old
 
-    def _run(self, programs: bool, added: Sequence[Cell], errors: list[Exception]) -> list[Any]:
-        """Fill the results in use, and give each updated cell's array. Errors go in `errors`."""
-        wanted, staged, updated = self.in_use(), self.staged, self.updated
+    def _update(self, programs: bool, added: Sequence[Cell], errors: list[Exception]) -> bool:
+        """Run, and give the updated cells their values, unless another thread came first."""
+        wanted, updated = self.in_use(), self.updated
         values: list[Any] = [*self.slots]
-        overwritten: Any = (*map(self.slots.get, updated.values()),)
+        olds = [*updated.values()]
+        overwritten: Any = (*map(self.slots.get, olds),) if olds else ()
         key = tuple(self.steps), tuple(wanted), overwritten
         entry = self.programs.find(key, values) if wanted and programs else None
+        if not olds:
+            self._run(entry, values, wanted, added, errors)
+            return True
+        if entry and entry.is_repeatable and not entry.is_large and len(olds) <= _FEW:
+            try:
+                arrays = entry.run(entry.pick_inputs(values), references=5)
+            except Exception:
+                pass  # It fails again below, where the faulty step is found.
+            else:
+                return self._swap(olds, values, wanted, arrays)
+        run = functools.partial(self._run, entry, values, wanted, added, errors)
+        return overwrite([*updated], olds, run) is not None
+
+    def _swap(
+        self, olds: list[Value], values: list[Any], wanted: list[int], arrays: Sequence[Any]
+    ) -> bool:
+        """Commit a run that left the old values intact, and so needed no promises."""
+        results = {values[slot]: value_of(arrays[i]) for i, slot in enumerate(wanted)}
+        staged = map(self.staged.__getitem__, self.updated)
+        news = [results.get(x) or value_of(x.data) for x in staged]
+        if done := swap([*self.updated], news, olds):
+            _fill(values, wanted, arrays)
+        return done
+
+    def _run(
+        self,
+        entry: Entry | None,
+        values: list[Any],
+        wanted: list[int],
+        added: Sequence[Cell],
+        errors: list[Exception],
+    ) -> list[Any]:
+        """Fill the results in use, and give each updated cell's array. Errors go in `errors`."""
+        staged, updated = self.staged, self.updated
         fault = None
         if entry is not None:
-            if entry.is_large and (self._screen is None or self._screen.passed_all):
+            if staged and entry.is_large and (self._screen is None or self._screen.passed_all):
                 # It cannot fail, so the gradients that it throws away can make room for new ones.
                 stale = [x for x in staged.keys() - updated.keys() - {*added} if type(x) is Leaf]
                 swap(stale, [None] * len(stale))
@@ -251,10 +291,8 @@ class Recording(Trace):
             except Exception as error:
                 fault = error
             else:
-                for slot, array in zip(wanted, arrays):  # noqa: B905
-                    value = values[slot]
-                    value.data, value.source = array, None
-                return [*map(data_of, map(staged.get, updated))]
+                _fill(values, wanted, arrays)
+                return [*map(data_of, map(staged.get, updated))] if updated else []
         errors += self._run_step_by_step(values, wanted)
         if fault is not None and not errors and not isinstance(fault, MemoryError):
             fault.add_note("This is a fault of nt.compile: the same operations run uncompiled.")
@@ -285,6 +323,12 @@ class Recording(Trace):
         for _, cells, news in self.writes:
             held = [values[x] if type(x) is int else x for x in news]
             self.staged.update(zip(cells, held, strict=False))
+
+
+def _fill(values: Sequence[Any], slots: Sequence[int], arrays: Sequence[Any]) -> None:
+    for i, slot in enumerate(slots):
+        value = values[slot]
+        value.data, value.source = arrays[i], None
 
 
 def publish(values: dict[Any, Any], leaves: Sequence[Any]) -> None:

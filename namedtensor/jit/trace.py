@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 import functools
 import operator
-import sys
 from collections.abc import Callable, Container, Iterable, Sequence
+from sys import getrefcount
 from typing import Any
 
 from ..compiler.cost_model import LARGE
@@ -35,12 +35,11 @@ class Trace:
     def in_use(self) -> list[int]:
         """The slots of the results that something outside still refers to."""
         # One reference is the dict's and one is `map`'s.
-        counts = list(map(sys.getrefcount, self.slots))
-        return [
-            slot
-            for value, slot in self.slots.items()
-            if counts[slot] > 2 and type(value) is Pending and value.source is self
-        ]
+        counts, found = [*map(getrefcount, self.slots)], []
+        for slot, value in enumerate(self.slots):
+            if counts[slot] > 2 and type(value) is Pending and value.source is self:
+                found.append(slot)
+        return found
 
     def producer(self, slot: int) -> int:
         """The position of the step that fills a slot."""
@@ -134,6 +133,8 @@ class Screen:
         """No check is left for the program."""
         self._arrays: dict[int, Any] = {}
         self._dear: set[int] = set()
+        self._passed: set[object] = set()
+        """Every layer of a decoder checks the same position."""
 
     def check(
         self, trace: Trace, function: Function, slots: Sequence[int], values: Sequence[Value]
@@ -141,6 +142,8 @@ class Screen:
         """Run a step's checks if that is cheap, given its operands and their slots."""
         assert function.checks is not None
         checks, pick = function.checks
+        if (key := (checks, *pick(slots))) in self._passed:
+            return
         if not _is_cheap(checks):
             self.passed_all = False
             return
@@ -154,6 +157,7 @@ class Screen:
                 self.passed_all = False
                 return
         quiet().run(checks.kernel, *arrays)
+        self._passed.add(key)
 
     def _computed(self, trace: Trace, wanted: int) -> bool:
         values, dear = list(trace.slots), []

@@ -13,96 +13,77 @@ for a parameter annotated `Number` or `Operand` is an input, and arrives as a te
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
-from ..cache import BoundedCache
-from ..core.autograd.tape import apply, apply_binary, apply_many, apply_unary
+from ..core.autograd.tape import apply
 from ..core.values import Leaf
-from .base import INDEXED, AnyTensor, Named, Number, Operand, new_leaf
+from .base import INDEXED, Named, new_leaf
 from .plan_cache import IsView, Plan, PlanCache
-from .signature import OWN_KEYS, as_number
+from .shortcuts import Call, Finish, Form, Unusual, shortcut
+from .signature import split
 from .writes import goes_to_a_name, write_results, write_to_gradient
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+_PATIENCE = 101
+"""So many calls go the general way before one gets a shortcut, which takes that long to make."""
+_MOST_SHORTCUTS = 12
+
+
 def _results(plan: Plan, operands: list[Named]) -> Any:
     if plan.limits:
         plan.check_numbers(operands)
-    if plan.several:
-        results = [Named._concrete() for _ in plan.specs]
-        apply(plan.function, operands, results)
-        for i, spec in enumerate(plan.specs):
-            results[i]._spec = spec
-        return tuple(results)
-    result = Named._concrete()
-    result._spec = plan.spec
-    apply_many(plan.function, operands, result)
+    results = []
+    for spec in plan.specs:
+        results.append(result := Named._concrete())
+        result._spec = spec
+    apply(plan.function, operands, results)
     if plan.makes_leaf:
         result._edge = new_leaf(plan.spec)
-    return result
+    return tuple(results) if plan.several else result
 
 
-def _general(operation: PlanCache) -> Callable[..., Any]:
-    def function(*args: Any, **kwargs: Any) -> Any:
+class _Dispatcher:
+    """Takes an operation's calls to their plans, by a chain of shortcuts that grows with use."""
+
+    def __init__(self, operation: PlanCache, finish: Finish) -> None:
+        self._operation, self._finish = operation, finish
+        self.first: list[Call] = [self._unmatched]
+        self._last = self.first
+        """The link that no shortcut is in yet."""
+        self._calls = self._shortcuts = 0
+
+    def general(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Serve any call."""
         operands: list[Named] = []
-        plan = operation.find(args, kwargs, operands)
-        return _results(plan, operands) if plan else operation.nested(args, kwargs, operands)
+        if (plan := self._operation.find(args, kwargs, operands)) is not None:
+            return self._finish(plan, operands)
+        assert not self._operation.writes, "a body cannot write to a tensor"
+        return self._operation.nested(args, kwargs, operands)
 
-    return function
+    def _unmatched(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        self._calls += 1
+        if self._calls % _PATIENCE == 0 and self._shortcuts < _MOST_SHORTCUTS:
+            self._add_shortcut(args, kwargs)
+        return self.general(args, kwargs)
 
-
-def _method(operation: PlanCache) -> Callable[..., Any]:
-    """A shortcut for one tensor and settings that are their own key, such as bare dims."""
-    plans: dict[object, Plan] = BoundedCache()
-
-    def method(self: Named, *args: Any, **kwargs: Any) -> Any:
-        try:
-            plan = plans.get((self._spec, args)) if plans and not kwargs else None
-        except TypeError:
-            plan = None
-        if plan is None:
-            operands: list[Named] = []
-            plan = operation.find((self, *args), kwargs, operands)
-            if plan is None:
-                return operation.nested((self, *args), kwargs, operands)
-            if kwargs or not (plan.unary and OWN_KEYS.issuperset(map(type, args))):
-                return _results(plan, operands)
-            plans[(self._spec, args)] = plan
-        result = Named._concrete()
-        result._spec = plan.spec
-        apply_unary(plan.function, self, result)
-        return result
-
-    return method
-
-
-def _binary(operation: PlanCache) -> Callable[..., Any]:
-    """A shortcut for a tensor and one other operand."""
-    plans: dict[object, Plan] = BoundedCache()
-
-    def method(self: Named, other: Any) -> Any:
-        operand: Any = other if isinstance(other, Named) else as_number(other)
-        plan = None if operand is None else plans.get((self._spec, operand._spec))
-        if plan is None:
-            operands: list[Named] = []
-            plan = operation.find((self, other), {}, operands)
-            if plan is None:
-                return operation.nested((self, other), {}, operands)
-            if operand is None or plan.several:
-                return _results(plan, operands)
-            plans[(self._spec, operand._spec)] = plan
-        if plan.limits:
-            plan.check_numbers((self, operand))
-        result = Named._concrete()
-        result._spec = plan.spec
-        apply_binary(plan.function, self, operand, result)
-        return result
-
-    return method
+    def _add_shortcut(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        if (plan := self._operation.find(args, kwargs, [])) is None:
+            return
+        take_numbers, plans = self._operation.spellings[
+            (len(args), *kwargs) if kwargs else len(args)
+        ]
+        applies = not (self._operation.writes or plan.several or plan.makes_leaf)
+        link: list[Call] = [self._unmatched]
+        with contextlib.suppress(Unusual):
+            form = Form(args, kwargs, split((*args, *kwargs.values()), take_numbers, []))
+            call = shortcut(form, plans, self.general, link, self._finish, applies)
+            self._last[0], self._last, self._shortcuts = call, link, self._shortcuts + 1
 
 
 @overload
@@ -116,15 +97,13 @@ def op(body: Any = None, /, *, name: str | None = None, view: IsView = False) ->
     """
     if body is None:
         return functools.partial(op, name=name, view=view)
-    code = body.__code__
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    shortcut = _method if parameters[:1] == ("self",) else _general
-    if parameters == ("self", "other") and body.__annotations__["other"] in _OPERANDS:
-        shortcut = _binary
-    return functools.update_wrapper(shortcut(PlanCache(body, name, view, writes=False)), body)
+    first = _Dispatcher(PlanCache(body, name, view, writes=False), _results).first
 
+    @functools.wraps(body)
+    def operation(*args: Any, **kwargs: Any) -> Any:
+        return first[0](args, kwargs)
 
-_OPERANDS: tuple[object, ...] = (AnyTensor, Number, Operand)
+    return operation
 
 
 def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F], F]:
@@ -136,23 +115,19 @@ def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F
 
     def decorate(body: Any) -> Any:
         operation = PlanCache(body, name, view=False, writes=True)
-
-        anew = _general(operation)
+        first, anew = _Dispatcher(operation, write_results).first, _Dispatcher(operation, _results)
 
         @functools.wraps(body)
         def update(target: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(target, Named) and target._spec.is_view:
                 origin = getattr(target, "_origin", None)
                 if origin is INDEXED and augmented and not goes_to_a_name(sys._getframe(1)):
-                    return anew(target, *args, **kwargs)
+                    return anew.general((target, *args), kwargs)
                 if type(origin) is Leaf and write_to_gradient(
                     target, origin, lambda gradient: update(gradient, *args, **kwargs)
                 ):
                     return target
-            operands: list[Named] = []
-            plan = operation.find((target, *args), kwargs, operands)
-            assert plan is not None, "a body cannot write to a tensor"
-            write_results(plan, operands)
+            first[0]((target, *args), kwargs)
             return target
 
         return update

@@ -28,7 +28,7 @@ IsView: TypeAlias = bool | Callable[..., bool]
 class Plan:
     """An operation for arguments of one key: the function to call, and its results' specs."""
 
-    __slots__ = ("function", "limits", "makes_leaf", "several", "spec", "specs", "unary")
+    __slots__ = ("function", "limits", "makes_leaf", "several", "spec", "specs")
 
     def __init__(
         self, function: Function, specs: Sequence[TensorSpec], several: bool, makes_leaf: bool
@@ -39,8 +39,6 @@ class Plan:
         self.makes_leaf = makes_leaf
         self.limits = limits_of(function.graph)
         self.several = several
-        self.unary = len(function.graph.inputs) == 1 and not (several or makes_leaf)
-        """There is nothing to do but call the function on one tensor, and return its result."""
 
     def check_numbers(self, operands: Sequence[Named]) -> None:
         """Refuse a Python number that would wrap around, or be stored as an infinity."""

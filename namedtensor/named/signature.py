@@ -15,7 +15,7 @@ from ..dtypes import DTypeMeta
 from .base import Named, Number, Operand
 from .spec import TensorSpec
 
-_NUMBERS = {
+NUMBERS: dict[Any, TensorSpec] = {
     kind: TensorSpec((), SCALAR_SPECS[kind], aval=aval)
     for kind, aval in ((bool, rules.BOOL), (int, rules.INT), (float, rules.FLOAT))
 }
@@ -27,23 +27,27 @@ OWN_KEYS = frozenset({DimMeta, DTypeMeta, type(None), type(...), str, rules.Laye
 _SEQUENCES = (tuple, list)
 
 
+def number_kind(value: Any) -> type | None:
+    """`bool`, `int` or `float` for a Python or NumPy number, or None for anything else."""
+    if type(value) in NUMBERS:
+        return type(value)
+    if isinstance(value, numbers.Integral):
+        return int
+    if isinstance(value, np.bool_):
+        return bool
+    is_real = isinstance(value, numbers.Real | np.generic)
+    return float if is_real and rules.abstract.abstractify(value) is rules.FLOAT else None
+
+
 def as_number(value: Any) -> Named | None:
     """A Python or NumPy number as an operand, or None for anything else."""
-    kind = type(value)
-    if kind not in _NUMBERS:
-        if isinstance(value, numbers.Integral):
-            kind = int
-        elif isinstance(value, np.bool_):
-            kind = bool
-        elif rules.abstract.abstractify(value) is rules.FLOAT and isinstance(
-            value, numbers.Real | np.generic
-        ):
-            kind = float
-        else:
+    kind: type | None = type(value)
+    if kind not in NUMBERS:
+        if (kind := number_kind(value)) is None:
             return None
         value = kind(value)
     number = Named()
-    number._spec, number._edge = _NUMBERS[kind], None
+    number._spec, number._edge = NUMBERS[kind], None
     if kind is int and not -(1 << 63) <= value < 1 << 63:
         number._spec, value = _HUGE_INT, float(value)
     number._value = held = Value()
@@ -56,7 +60,9 @@ def split(arguments: Sequence[Any], take_numbers: int, operands: list[Named]) ->
     key: list[object] = []
     for argument in arguments:
         kind = type(argument)
-        if kind in OWN_KEYS:
+        if kind is rules.Layer:
+            key.append((kind, argument.args))  # Its own hash runs Python.
+        elif kind in OWN_KEYS:
             key.append(argument)
         elif issubclass(kind, Named):
             operands.append(argument)

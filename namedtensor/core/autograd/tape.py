@@ -13,7 +13,6 @@ from ...dtypes import Floating
 from ...errors import GradientError
 from ..function import Engine, Function, picker
 from ..interceptor import Interceptor
-from ..interpreter import quiet
 from ..ir import ArraySpec
 from ..mode import thread
 from ..values import Edge, Node, Value, Variable, call, current, read, run, variable_of
@@ -144,6 +143,7 @@ def apply(
     """Call a function, and give each of `results`, which are new, its value and its edge.
 
     The first `replaced` operands are given the results' values, as `run_replacing` does.
+    `named/shortcuts.py` unrolls this for one result.
     """
     mode = thread.mode
     tracer, staged, pullback = mode.tracer, mode.staged, None
@@ -183,58 +183,6 @@ def apply(
     if pullback is not None and node is not None:
         for j in pullback.vjp.outputs:
             results[j]._edge = output_edge(node, j)
-
-
-# The functions below are `apply` for one result, unrolled. On small tensors the general
-# loops cost more than the arithmetic.
-
-
-def apply_many(function: Function, operands: Sequence[Variable], result: Variable) -> None:
-    """`apply(function, operands, (result,))`."""
-    if thread.mode.tracer is not None:
-        return apply(function, operands, (result,))
-    arrays = []
-    for operand in operands:
-        if operand._edge is not None and not in_no_grad():
-            return apply(function, operands, (result,))
-        arrays.append(operand._value.data)
-    out = Value()
-    out.data = quiet().run(function.kernel, *arrays)
-    result._value, result._edge = out, None
-
-
-def apply_unary(function: Function, x: Variable, result: Variable) -> None:
-    """`apply(function, (x,), (result,))`."""
-    if thread.mode.tracer is not None:
-        return apply(function, (x,), (result,))
-    value, out = x._value, Value()
-    if x._edge is None or in_no_grad():
-        result._edge = None
-    else:
-        pullback = function.pullbacks.get(1)
-        if pullback is None or not pullback.plain:
-            return apply(function, (x,), (result,))
-        result._edge = [pullback, next_position(), pullback.save((value, out)), x._edge]
-    out.data = quiet().run(function.kernel, value.data)
-    result._value = out
-
-
-def apply_binary(function: Function, a: Variable, b: Variable, result: Variable) -> None:
-    """`apply(function, (a, b), (result,))`."""
-    if thread.mode.tracer is not None:
-        return apply(function, (a, b), (result,))
-    left, right, out = a._value, b._value, Value()
-    a_edge, b_edge = a._edge, b._edge
-    if (a_edge is None and b_edge is None) or in_no_grad():
-        result._edge = None
-    else:
-        pullback = function.pullbacks.get(2 if a_edge is None else 1 if b_edge is None else 3)
-        if pullback is None or not pullback.plain:
-            return apply(function, (a, b), (result,))
-        saved = pullback.save((left, right, out))
-        result._edge = [pullback, next_position(), saved, a_edge, b_edge]
-    out.data = quiet().run(function.kernel, left.data, right.data)
-    result._value = out
 
 
 Backward: TypeAlias = Callable[[Variable, Variable, Sequence[Variable]], Sequence[Variable | None]]

@@ -105,20 +105,21 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
     try:
         if type(key) is not tuple:
             raise TypeError
-        resolved = list(key)
-        for i in range(1, len(key) + 1, 2):
+        resolved, i, count = [*key], -1, len(key)
+        while (i := i + 2) <= count:
             dim, index = key[i - 1], key[i]
             if type(dim) is not DimMeta:
                 dim = resolved[i - 1] = x.dims[axis(x, dim)]
-            size = sizes[dim]
+            size = +sizes[dim]  # A plain integer is quicker to compare.
             if type(index) is slice:
-                span = range(size)[index]
-                whole = span.step == 1 and len(span) >= size
-                resolved[i] = slice(None if whole or not span else span.start, len(span), span.step)
-            elif not isinstance(index, Named):
+                start, stop, step = index.indices(size)
+                length = stop - start if step == 1 else len(range(start, stop, step))
+                whole = length <= 0 or (step == 1 and length == size)
+                resolved[i] = slice(None if whole else start, length if length > 0 else 0, step)
+            elif type(index) is int or not isinstance(index, Named):
                 position = index if type(index) is int else _position(index)
                 if not -size <= position < size:
-                    raise IndexError(out_of_range(size).format(position))
+                    raise IndexError(out_of_range(sizes[dim]).format(position))
                 resolved[i] = position % size
             elif index._spec.array.dtype is Bool:
                 masks = True

@@ -1,0 +1,224 @@
+"""Straight-line Python for one form of call, such as `concat([tensor, tensor], dim)`.
+
+On small tensors, and while recording, the loops of `split`, `apply` and `Recording.record` cost
+more than all else. A shortcut is those three unrolled. It only ever does what they would, and
+hands them any call that is out of the ordinary, so they alone raise errors and make plans.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .. import rules
+from ..core.autograd.grad_mode import in_no_grad
+from ..core.autograd.tape import next_position
+from ..core.interpreter import quiet
+from ..core.mode import thread
+from ..core.values import Pending, Value
+from ..dims import DimMeta
+from .base import Named
+from .plan_cache import Plan
+from .signature import NUMBERS, as_number, number_kind
+from .spec import TensorSpec
+
+Call: TypeAlias = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
+"""From the positional arguments and the keywords to the result."""
+Finish: TypeAlias = Callable[[Plan, list[Named]], Any]
+
+_MOST_ITEMS = 16
+"""Longer lists are too seldom of one length."""
+
+
+class Unusual(Exception):
+    """A form of call is not worth a shortcut."""
+
+
+class Form:
+    """The code that tells whether a call has the types and lengths of one, and takes it apart."""
+
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], key: Any) -> None:
+        """`key` is what `split` makes of the call."""
+        self.constants: dict[str, object] = {}
+        self.tests: list[str] = []
+        """The lines that name each part of the call, and pass on one of another form."""
+        self.operands: list[str] = []
+        self.numbers: set[str] = set()
+        """The operands that are bare Python numbers."""
+        positional = [f"a{i}" for i in range(len(args))]
+        keywords = [f"k{i}" for i in range(len(kwargs))]
+        self._require(f"len(args) == {len(args)}")
+        self._require(f"len(kwargs) == {len(kwargs)}" if kwargs else "not kwargs")
+        for name, keyword in zip(keywords, map(self._constant, kwargs), strict=True):
+            self._require(f"{keyword} in kwargs")
+            self.tests.append(f"{name} = kwargs[{keyword}]")
+        self.tests.append(f"{_tuple(positional)} = args")
+        self.key = self._items(positional + keywords, (*args, *kwargs.values()), key)
+
+    def _constant(self, value: object) -> str:
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def _require(self, condition: str) -> None:
+        self.tests.append(f"if not ({condition}): return others[0](args, kwargs)")
+
+    def _items(self, names: Sequence[str], arguments: Sequence[Any], key: Any) -> str:
+        if len(arguments) > _MOST_ITEMS:
+            raise Unusual
+        return _tuple([self._part(*each) for each in zip(names, arguments, key, strict=True)])
+
+    def _part(self, name: str, argument: Any, key: Any) -> str:
+        """An expression for one argument's part of the key."""
+        if argument is None:
+            self._require(f"{name} is None")
+            return "None"
+        kind = self._constant(type(argument))
+        self._require(f"type({name}) is {kind}")
+        if type(key) is TensorSpec:
+            return self._operand(name, argument)
+        if key is argument:
+            return name
+        if isinstance(argument, tuple | list):
+            items = [f"{name}_{i}" for i in range(len(argument))]
+            self._require(f"len({name}) == {len(items)}")
+            self.tests.append(f"{_tuple(items)} = {name}")
+            return self._items(items, argument, key)
+        if type(argument) is slice and len(key) == 4:
+            self.tests.append(f"{name}_0 = {name}.start")
+            start = self._items([f"{name}_0"], [argument.start], key[1])
+            return f"({kind}, {start}, {name}.stop, {name}.step)"
+        if type(type(argument)) is DimMeta:
+            return f"({kind}, {name}.real)"
+        return f"({kind}, {name}{'.args' * (type(argument) is rules.Layer)})"
+
+    def _operand(self, name: str, argument: Any) -> str:
+        self.operands.append(name)
+        if isinstance(argument, Named):
+            return f"{name}._spec"
+        kind = number_kind(argument)
+        assert kind is not None
+        if type(argument) is not kind:
+            self.tests.append(f"{name} = {self._constant(kind)}({name})")
+        if kind is int:
+            self._require(f"{-1 << 63} <= {name} < {1 << 63}")
+        self.numbers.add(name)
+        return self._constant(NUMBERS[kind])
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def shortcut(
+    form: Form,
+    plans: Mapping[object, Plan],
+    general: Call,
+    others: Sequence[Call],
+    finish: Finish,
+    applies: bool,
+) -> Call:
+    """A function for calls of one form, which gives the rest to whatever is first in `others`.
+
+    One with no plan yet goes to `general`. If it `applies`, it does the usual work of `finish`.
+    """
+    operands = [f"as_number({x})" if x in form.numbers else x for x in form.operands]
+    finishing = f"return finish(plan, [{', '.join(operands)}])"
+    lines = [
+        *form.tests,
+        f"try: plan = plans.get({form.key})",
+        "except TypeError: plan = None",
+        "if plan is None: return general(args, kwargs)",
+        *(_applying(form, finishing) if applies else [finishing]),
+    ]
+    closure = {"plans": plans, "general": general, "others": others, "finish": finish}
+    closure |= form.constants
+    return _builder(tuple(closure), tuple(lines))(*closure.values())
+
+
+def _applying(form: Form, give_up: str) -> list[str]:
+    """`apply` for one result."""
+    operands = form.operands
+    tensors = [x for x in operands if x not in form.numbers]
+    lines = [f"if plan.several or plan.makes_leaf: {give_up}", "function = plan.function"]
+    if form.numbers:
+        numbers = _tuple([x if x in form.numbers else "None" for x in operands])
+        lines += [
+            "for position, low, high, _ in plan.limits:",
+            f"    if not low < {numbers}[position] < high: {give_up}",
+        ]
+    lines += [f"v{x} = {x}._value" for x in tensors]
+    lines += [f"v{x} = Value(); v{x}.data = {x}" for x in operands if x in form.numbers]
+    lines += ["mode = thread.mode", "tracer = mode.tracer", "pullback = None"]
+    edges = [f"{x}._edge" if x in tensors else "None" for x in operands]
+    if tensors:
+        needed = (f"{1 << i} * ({x} is not None)" for i, x in enumerate(edges) if x != "None")
+        lines += [
+            f"if ({' or '.join(f'{x}._edge is not None' for x in tensors)}) and not in_no_grad():",
+            f"    needed = {' + '.join(needed)}",
+            "    pullback = function.pullbacks.get(needed if tracer is None else -needed)",
+            f"    if pullback is None or not pullback.plain: {give_up}",
+        ]
+    arrays = "".join(f", v{x}.data" if x in tensors else f", {x}" for x in operands)
+    saved = _tuple([*(f"v{x}" for x in operands), "out"])
+    node = ["pullback", "next_position()", f"pullback.save({saved})", *edges]
+    return [
+        *lines,
+        "if tracer is None:",
+        f"    out = Value(); out.data = quiet().run(function.kernel{arrays})",
+        "elif tracer is mode.log and len(tracer.steps) < tracer.room:",
+        *(f"    {line}" for line in _recording(form, tensors)),
+        f"else: {give_up}",
+        "result = tensor(); result._spec = plan.spec; result._value = out",
+        f"result._edge = None if pullback is None else [{', '.join(node)}]",
+        "return result",
+    ]
+
+
+def _recording(form: Form, tensors: Sequence[str]) -> list[str]:
+    """`Recording.record` for one result."""
+    lines = ["slots = tracer.slots"]
+    if tensors:
+        lines += [
+            "if staged := tracer.staged:",
+            *(f"    v{x} = staged.get({x}, v{x})" for x in tensors),
+        ]
+    for x in form.operands:
+        if x in form.numbers:
+            lines.append(f"s{x} = slots[v{x}] = len(slots)")
+        else:
+            lines += [
+                f"if (s{x} := slots.get(v{x})) is None:",
+                f"    if type(v{x}) is Pending and (by := v{x}.source) is not None: by.force(v{x})",
+                f"    s{x} = slots[v{x}] = len(slots)",
+            ]
+    slots, values = (_tuple([f"{kind}{x}" for x in form.operands]) for kind in "sv")
+    return [
+        *lines,
+        f"if function.checks is not None: tracer.screen(function, {slots}, {values})",
+        "out = Pending(); out.source = None; first = slots[out] = len(slots)",
+        f"tracer.steps.append((function, first, {slots[1:]})",
+        "out.source = tracer",
+    ]
+
+
+_SCOPE: dict[str, Any] = {
+    "Pending": Pending,
+    "Value": Value,
+    "as_number": as_number,
+    "in_no_grad": in_no_grad,
+    "next_position": next_position,
+    "quiet": quiet,
+    "thread": thread,
+}
+
+
+@functools.lru_cache(1024)
+def _builder(closure: tuple[str, ...], lines: tuple[str, ...]) -> Callable[..., Call]:
+    """Many operations have one form, and so share its code."""
+    body = "".join(f"        {line}\n" for line in lines)
+    head = f"def build({', '.join(closure)}):\n    def shortcut(args, kwargs):\n"
+    scope = {**_SCOPE, "tensor": Named._concrete}
+    exec(compile(f"{head}{body}    return shortcut", "<namedtensor shortcut>", "exec"), scope)
+    builder: Callable[..., Call] = scope["build"]
+    return builder
