@@ -163,7 +163,7 @@ def main() -> None:
     # A character may span several tokens.
     decoder = DecodeStream()
     for token in generate(model, prompt, args.tokens):
-        print(decoder.step(tokenizer, int(token)) or "", end="", flush=True)
+        print(decoder.step(tokenizer, token[Batch, 0, Seq, 0].item()) or "", end="", flush=True)
     print()
 
 

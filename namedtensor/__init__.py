@@ -14,6 +14,7 @@ sys.meta_path.append(_MovedModules())
 
 if TYPE_CHECKING:
     from . import distributed as distributed, names as names, nn as nn, optim as optim
+    from .named import inferred as _inferred  # noqa: F401  # The plugin needs mypy to load it.
     from .public import *  # noqa: F403
 else:
 

@@ -21,6 +21,7 @@ from mypy.main import process_options, run_build
 
 # Imported before the configuration is read, which may name its error codes.
 from . import mypy_plugin
+from .mypy_plugin.reporting import STRICT
 
 _DEFAULTS = Path(__file__).parent / "mypy_plugin" / "defaults.ini"
 
@@ -76,6 +77,9 @@ def _mypy(arguments: list[str], output: TextIO) -> int:
     if options.config_file is None:
         arguments = [*arguments, "--config-file", str(_DEFAULTS)]
         sources, options = process_options(arguments, fscache=files)
+    if "--strict" in arguments:
+        codes = [code for code in STRICT if code.code not in options.disable_error_code]
+        options.enabled_error_codes.update(codes)
     if mypy_plugin.__name__ not in options.plugins:
         options.plugins = [*options.plugins, mypy_plugin.__name__]
     _, messages, is_blocked = run_build(sources, options, files, time.time(), output, sys.stderr)

@@ -16,7 +16,8 @@ _MOVED = {
     "rules": "tokens",
     "transforms": "checking compile differentiating mapping operations",
 }
-_HOMES = ("public", "nn", "rules", "named.ops.conversion")
+# `rules` comes before `nn`, whose `Layer` is newer than the one that pickles name.
+_HOMES = ("public", "rules", "nn", "named.ops.conversion")
 
 
 def _find(name: str) -> Any:

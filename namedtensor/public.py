@@ -38,7 +38,7 @@ from .errors import (
     SizeError as SizeError,
     WriteError as WriteError,
 )
-from .named.base import AnyTensor as AnyTensor
+from .named.base import AnyTensor as AnyTensor, DimLike as DimLike, DimsLike as DimsLike
 from .named.generator import (
     Generator as Generator,
     default_generator as default_generator,

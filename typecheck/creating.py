@@ -31,7 +31,8 @@ assert_type(nt.tensor(1.5), NamedTensor[Float32])
 assert_type(nt.tensor([1, 2], Batch, dtype=Float16), NamedTensor[Float16, Batch])
 assert_type(nt.tensor(np.zeros(2), Batch), NamedTensor[Float64, Batch])
 assert_type(nt.tensor(np.zeros(2, dtype=np.uint8), Batch), NamedTensor[UInt8, Batch])
-assert_type(nt.tensor(x.numpy(), Batch, Seq), NamedTensor[Any, Batch, Seq])
+assert_type(nt.tensor(x.numpy(), Batch, Seq), NamedTensor[Float32, Batch, Seq])
+assert_type(nt.tensor(x.astype(nt.BFloat16).numpy(), Batch, Seq), NamedTensor[Any, Batch, Seq])
 nt.tensor([[1]], Seq, Seq)  # error: tensor(Seq, Seq): Seq comes twice
 nt.tensor([1, 2], Batch, Seq)  # run-time error: tensor(Batch, Seq):
 

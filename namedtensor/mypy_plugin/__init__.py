@@ -5,14 +5,19 @@ call into abstract values and the rule's result into a type (`translation`), and
 (`calls`). Calls that have no rule, but would lose a type, are in `functions` and `scalars`.
 """
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import mypy.plugin
 from mypy import types
+from mypy.checker import TypeChecker
+from mypy.checker_state import checker_state
 from mypy.erasetype import erase_typevars
+from mypy.errors import Errors
 from mypy.nodes import (
     ARG_STAR,
     CallExpr,
@@ -25,10 +30,14 @@ from mypy.nodes import (
     Var,
 )
 from mypy.operators import reverse_op_methods
+from mypy.semanal import SemanticAnalyzer
+from mypy.typeanal import TypeAnalyser
 from mypy.typeops import bind_self
 from mypy.types import CallableType, Type, get_proper_type
 
-from .calls import CallContext, SignatureContext, check_call, check_property
+from .arrays import call_numpy
+from .audit import AUDIT, Auditor
+from .calls import CallContext, SignatureContext, check_call, check_property, guarded_call
 from .declarations import check_size, note_declaration, with_bare_sizes
 from .functions import (
     COMPILE,
@@ -36,14 +45,27 @@ from .functions import (
     DECORATE,
     call_wrapped,
     check_signature,
-    could_bind_twice,
-    has_variadic,
+    has_dim_variables,
     is_by_name,
     remember_wrapped,
 )
-from .marks import SOURCES, Operation, analyze_annotated, definition_of, digest, operation_of
-from .scalars import as_method, defer_to_tensor, real_power, real_ufunc
-from .translation import DECLARED, DIM, TENSOR, is_tensor
+from .hints import watch_errors
+from .lambdas import LAMBDA_CALL, call_lambda, keep_lambdas
+from .layers import LAYER, SEQUENTIAL, is_chain, pick_layers, replaces
+from .marks import (
+    SOURCES,
+    Definition,
+    Operation,
+    analyze_annotated,
+    definition_of,
+    digest,
+    operation_of,
+)
+from .records import MAPPED, mapped_field
+from .scalars import as_method, defer_to_tensor, real_power
+from .translation import DECLARED, DIM, TENSOR, is_any_tensor, is_tensor
+from .untyped import as_number
+from .weights import MODULE, convert, has_weights, with_default_dtype
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
@@ -54,8 +76,10 @@ _WITHOUT_A_RULE: dict[str, Callable[[CallContext], Type]] = {
     "builtins.pow": functools.partial(as_method, "__pow__"),
     "builtins.float.__pow__": real_power,
     "builtins.float.__rpow__": real_power,
-    "numpy._typing._ufunc._UFunc_Nin1_Nout1.__call__": real_ufunc,
-    "numpy._typing._ufunc._UFunc_Nin2_Nout1.__call__": real_ufunc,
+    LAMBDA_CALL: call_lambda,
+    "builtins.int.__pow__": as_number,
+    f"{SEQUENTIAL}.__getitem__": pick_layers,
+    f"{MODULE}.astype": convert,
     COMPILE: remember_wrapped,
     DECORATE: remember_wrapped,
 }
@@ -71,6 +95,8 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         """Keep the modules, where rules are looked up."""
         super().set_modules(modules)
         self.modules = modules
+        self._auditor = Auditor()
+        self._errors: Errors | None = None
 
     @functools.cached_property
     def _own_digest(self) -> str:
@@ -88,7 +114,16 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         self, fullname: str
     ) -> Callable[[mypy.plugin.AnalyzeTypeContext], Type] | None:
         """Read the rule in `Annotated[...]`."""
-        return analyze_annotated if fullname in types.ANNOTATED_TYPE_NAMES else None
+        if fullname in types.ANNOTATED_TYPE_NAMES:
+            return analyze_annotated
+        return self._watch_errors if self._errors is None else None
+
+    def _watch_errors(self, ctx: mypy.plugin.AnalyzeTypeContext) -> Type:
+        """A module may have a wrong `return` and no call, so the first annotation is the way in."""
+        analyser = cast(TypeAnalyser, ctx.api)
+        self._errors = cast(SemanticAnalyzer, analyser.api).errors
+        watch_errors(self._errors)
+        return analyser.visit_unbound_type_nonoptional(ctx.type, False)
 
     def get_customize_class_mro_hook(
         self, fullname: str
@@ -113,6 +148,10 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         if fullname == COMPILED_CALL:
             return call_wrapped
         node = self._find(fullname)
+        if isinstance(node, TypeInfo):
+            if has_weights(node):
+                return with_default_dtype
+            return keep_lambdas if is_chain(node) else None
         parent, _, name = fullname.rpartition(".")
         if parent.startswith("numpy.") and (match := _OLD_COMPARISON.search(parent)):
             return functools.partial(defer_to_tensor, _MIRRORED[f"__{match[1].lower()}__"])
@@ -130,17 +169,22 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         if (
             is_nested
             or (isinstance(node, Decorator | Var) and is_by_name(node.type))
-            or (definition and could_bind_twice(definition.signature))
-            or (definition and has_variadic(definition.signature))
+            or (definition and has_dim_variables(definition.signature))
         ):
             return functools.partial(check_signature, name)
         return None
 
     def get_function_hook(self, fullname: str) -> Callable[[CallContext], Type] | None:
         """Apply the rule to a call."""
-        if fullname in _WITHOUT_A_RULE:
-            return _WITHOUT_A_RULE[fullname]
+        if fullname == AUDIT:
+            return self._auditor.run
+        self._attend()
         node = self._find(fullname)
+        hook = _WITHOUT_A_RULE.get(fullname) or _WITHOUT_A_RULE.get(node.fullname if node else "")
+        if fullname.startswith("numpy."):
+            hook = functools.partial(call_numpy, node)
+        if hook:
+            return functools.partial(guarded_call, hook)
         if isinstance(node, TypeInfo) and DECLARED in node.metadata:
             return check_size
         operation = self._operation(node)
@@ -153,12 +197,24 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
         self, fullname: str
     ) -> Callable[[mypy.plugin.AttributeContext], Type] | None:
         """Apply the rule to a property."""
+        self._attend()
+        parent, _, name = fullname.rpartition(".")
+        if parent in MAPPED:
+            return functools.partial(mapped_field, name)
         node = self._find(fullname)
+        if node and node.fullname == f"{MODULE}._replaces":
+            return replaces
         getter = node.items[0] if isinstance(node, OverloadedFuncDef) and node.items else node
         if isinstance(getter, Decorator) and getter.var.is_property:
             operation = self._operation(getter)
             return functools.partial(check_property, operation) if operation else None
         return None
+
+    def _attend(self) -> None:
+        """Take the chance that a lookup gives to reach the checker of the current module."""
+        if isinstance(checker := checker_state.type_checker, TypeChecker):
+            self._auditor.schedule(checker)
+            watch_errors(checker.errors)
 
     def _find(self, fullname: str) -> SymbolNode | None:
         """A function, or a method wherever the class inherits it from."""
@@ -176,7 +232,21 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
 
     def _operation(self, node: SymbolNode | None) -> Operation | None:
         definition = definition_of(node)
-        return operation_of(definition, self.modules) if definition else None
+        operation = operation_of(definition, self.modules) if definition else None
+        if node and node.name == "__call__" and definition and not operation:
+            return self._inherited(definition)
+        return operation
+
+    def _inherited(self, call: Definition) -> Operation | None:
+        """The rule of `nn.Layer`, for a subclass whose `__call__` returns AnyTensor."""
+        if not (
+            call.owner and call.owner.has_base(LAYER) and is_any_tensor(call.signature.ret_type)
+        ):
+            return None
+        base = self._operation(self._find(f"{LAYER}.__call__"))
+        assert base
+        definition = dataclasses.replace(call, owner=base.definition.owner)
+        return dataclasses.replace(base, definition=definition, name=call.owner.name)
 
 
 def _drop_overloads(ctx: mypy.plugin.ClassDefContext) -> None:

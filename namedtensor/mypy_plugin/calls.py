@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 from mypy import nodes, types
 from mypy.checker import TypeChecker
-from mypy.errorcodes import MISC, ErrorCode
+from mypy.errorcodes import MISC
 from mypy.plugin import (
     AttributeContext,
     FunctionContext,
@@ -18,11 +18,10 @@ from mypy.types import Type, get_proper_type
 
 from .. import rules
 from ..errors import DTypeError, NamedTensorError
+from ..rules.strict import widening
 from .marks import Operation
+from .reporting import NAMED_DIMS, NAMED_DTYPE, NAMED_PRECISION, is_wanted, remark
 from .translation import Alternatives, Translator, combinations
-
-NAMED_DIMS = ErrorCode("named-dims", "Check the names of a tensor's dims", "namedtensor")
-NAMED_DTYPE = ErrorCode("named-dtype", "Check a tensor's dtype", "namedtensor")
 
 CallContext = FunctionContext | MethodContext
 SignatureContext = FunctionSigContext | MethodSigContext
@@ -47,6 +46,11 @@ def guarded(
         )
         ctx.api.fail(message, ctx.context, code=MISC)
     return default
+
+
+def guarded_call(hook: Callable[[CallContext], Type], ctx: CallContext) -> Type:
+    """`guarded`, for a hook that translates nothing."""
+    return guarded(lambda _: hook(ctx), ctx, ctx.default_return_type)
 
 
 def check_call(operation: Operation, ctx: CallContext) -> Type:
@@ -135,7 +139,10 @@ def _result(
     results: dict[Any, None] = {}
     for avals in combinations([*positional, *keywords.values()]):
         named = dict(zip(keywords, avals[len(positional) :], strict=True))
-        results[rules.evaluate(rule, operation.name, avals[: len(positional)], named)] = None
+        call = rule, operation.name, avals[: len(positional)], named
+        results[result := rules.evaluate(*call)] = None
+        if is_wanted(translator.checker, NAMED_PRECISION) and (said := widening(*call, result)):
+            remark(translator.checker, said, translator.context, NAMED_PRECISION)
     # `Self`, or any other type variable, already says more than a rule can.
     if isinstance(get_proper_type(operation.definition.signature.ret_type), types.TypeVarType):
         return declared

@@ -10,7 +10,8 @@ from mypy.types import Instance, Type, get_proper_type
 
 from ..dims import KEYWORDS
 from ..errors import NamedTensorError
-from .calls import NAMED_DIMS, CallContext, SignatureContext, guarded
+from .calls import CallContext, SignatureContext, guarded
+from .reporting import NAMED_DIMS
 from .translation import ANY, DECLARED, DIM, Translator, dim_of, has_base
 
 SignatureHook = Callable[[SignatureContext], types.CallableType]

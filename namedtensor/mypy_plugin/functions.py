@@ -1,6 +1,6 @@
 """Calls to a user's functions: those that are compiled, take dims by name or have dim variables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from mypy import nodes, types
@@ -13,9 +13,19 @@ from mypy.types import CallableType, Instance, ProperType, Type, get_proper_type
 from .. import rules
 from ..dims import is_dim
 from ..rules import Name, TensorType
+from ..rules.signatures import Misordered
 from .calls import CallContext, SignatureContext, guarded
 from .marks import definition_of, marks_of
-from .translation import ANY, DIM, Alternatives, Translator, has_base, is_tensor, result_of_call
+from .translation import (
+    ANY,
+    DIM,
+    Alternatives,
+    Translator,
+    has_base,
+    is_tensor,
+    result_of_call,
+    tensors_within,
+)
 
 Solution = dict[types.TypeVarId, Type]
 
@@ -30,8 +40,8 @@ def could_bind_twice(signature: CallableType) -> bool:
     """Whether a variable could meet another, or a dim that the signature names, in one dim."""
     if not _dim_variables(signature):
         return False
-    given = [x for formal in signature.arg_types for x in _tensors_within(formal)]
-    names = {dim for x in (*given, *_tensors_within(signature.ret_type)) for dim in x.args[1:]}
+    given = [x for formal in signature.arg_types for x in tensors_within(formal)]
+    names = {dim for x in (*given, *tensors_within(signature.ret_type)) for dim in x.args[1:]}
     # One tensor's dims are distinct, which spares most layers a second look at their arguments.
     return bool(given) and not any(
         names <= set(formal.args[1:])
@@ -40,6 +50,11 @@ def could_bind_twice(signature: CallableType) -> bool:
         )
         if kind.is_required() and isinstance(formal, Instance) and is_tensor(formal)
     )
+
+
+def has_dim_variables(signature: CallableType) -> bool:
+    """Whether the function takes a tensor, and has a variable for some dim."""
+    return bool(_dim_variables(signature)) and any(map(tensors_within, signature.arg_types))
 
 
 def has_variadic(signature: CallableType) -> bool:
@@ -78,26 +93,26 @@ def check_signature(name: str, ctx: SignatureContext) -> CallableType:
     any_order = is_by_name(signature)
     if not any_order and has_variadic(signature) and _may_be_unknown(ctx):
         return _with_unknown_variadics(signature)  # mypy would fail to solve for them.
-    if not any_order and not could_bind_twice(signature):
+    if not any_order and not has_dim_variables(signature):
         return signature
 
     def check(translator: Translator) -> CallableType:
         variables = {translator.dim(_as_argument(x)): x for x in _dim_variables(signature)}
         match = rules.Match(name, variables, any_order=any_order)
         for formal_type in signature.arg_types:
-            for tensor in _tensors_within(formal_type, alternatives=False):
+            for tensor in tensors_within(formal_type, alternatives=False):
                 match.declare(translator.tensor(tensor).dims)
         tensors = _match_dims(match, translator, ctx)
         for formal, annotated, passed in tensors:
             parameter = signature.arg_names[formal] or f"argument {formal + 1}"
             try:
                 match.tensor(parameter, annotated.dims, passed.dims)
-            except rules.Mismatch:
-                if any_order:
+            except rules.Mismatch as mismatch:
+                if any_order or isinstance(mismatch, Misordered):
                     raise
                 return signature  # mypy reports it
         match.require_distinct(
-            translator.tensor(result).dims for result in _tensors_within(signature.ret_type)
+            translator.tensor(result).dims for result in tensors_within(signature.ret_type)
         )
         if not any_order:
             return signature
@@ -209,7 +224,7 @@ def _as_called(
 def _dim_variables(signature: CallableType) -> list[types.TypeVarLikeType]:
     """Those that are bound to `Dim`, and any other that a tensor has among its dims."""
     annotations = (*signature.arg_types, signature.ret_type) if signature.variables else ()
-    dims = [dim for each in annotations for x in _tensors_within(each) for dim in x.args[1:]]
+    dims = [dim for each in annotations for x in tensors_within(each) for dim in x.args[1:]]
     return [
         variable
         for variable in signature.variables
@@ -231,28 +246,6 @@ def _tensors_in(annotation: Type) -> Iterator[Instance]:
             yield from _tensors_in(item)
     elif isinstance(typ, Instance) and is_tensor(typ):
         yield typ
-
-
-def _tensors_within(
-    annotation: Type, alternatives: bool = True, aliases: tuple[Type, ...] = ()
-) -> list[Instance]:
-    """Those in other containers too, and without `alternatives`, none that a union chooses from."""
-    typ = get_proper_type(annotation)
-    if isinstance(annotation, types.TypeAliasType):
-        if annotation in aliases:
-            return []
-        aliases = (*aliases, annotation)
-    if isinstance(typ, Instance) and is_tensor(typ):
-        return [typ]
-    parts: Sequence[Type] = ()
-    if isinstance(typ, types.UnionType | types.TupleType):
-        parts = typ.items
-    elif isinstance(typ, Instance) and typ.type.has_base("typing.Iterable"):
-        parts = typ.args
-    found = [tensors for x in parts if (tensors := _tensors_within(x, alternatives, aliases))]
-    if isinstance(typ, types.UnionType) and len(found) > 1 and not alternatives:
-        return []
-    return [tensor for tensors in found for tensor in tensors]
 
 
 def _rewrite(

@@ -41,6 +41,13 @@ def marks_of(signature: CallableType, kind: str) -> list[list[str]]:
     return [words[1:] for words in marks if words[0] == _PREFIX + kind]
 
 
+def names_rule(callee: Type | None, rule: Rule) -> bool:
+    """Whether a function or a method of this type has that rule."""
+    signature, name = get_proper_type(callee), f"{rule.__module__}.{rule.__name__}"
+    marks = marks_of(signature, "rule") if isinstance(signature, CallableType) else []
+    return any(words[0] == name for words in marks)
+
+
 def digest(*paths: Path) -> str:
     """A fingerprint of source files, so that editing a rule invalidates cached results."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]

@@ -1,17 +1,16 @@
 """Keep plain numbers and builtins from ending the checking, as one `Any` operand would."""
 
-import functools
 import itertools
 from typing import cast
 
 from mypy import nodes, types
 from mypy.checker import TypeChecker
-from mypy.lookup import lookup_fully_qualified
-from mypy.plugin import MethodContext, MethodSigContext
+from mypy.plugin import MethodSigContext
 from mypy.types import Type, get_proper_type
 
 from .calls import CallContext, SignatureContext
-from .translation import ANY, has_base, is_tensor
+from .translation import ANY, is_tensor
+from .untyped import is_real
 
 
 def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType:
@@ -44,50 +43,8 @@ def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType
 
 def real_power(ctx: CallContext) -> Type:
     """`size ** -0.5` is a float, though it is declared Any."""
-    is_real = bool(ctx.arg_types[0]) and _is_real(ctx.arg_types[0][0])
-    return ctx.api.named_generic_type("builtins.float", []) if is_real else ctx.default_return_type
-
-
-def real_ufunc(ctx: CallContext) -> Type:
-    """`np.sqrt(size)` is a float64, though it is declared Any."""
-    declared = ctx.default_return_type
-    ufunc = get_proper_type(ctx.type) if isinstance(ctx, MethodContext) else ANY
-    if not (isinstance(ufunc, types.Instance) and ufunc.args):
-        return declared
-    name, operands = get_proper_type(ufunc.args[0]), list(itertools.chain(*ctx.arg_types))
-    if (
-        isinstance(get_proper_type(declared), types.AnyType)
-        and isinstance(name, types.LiteralType)
-        and all(kind == nodes.ARG_POS for kind in itertools.chain(*ctx.arg_kinds))
-        and all(map(_is_real, operands))
-        and _gives_float64(str(name.value), len(operands))
-    ):
-        float64 = lookup_fully_qualified("numpy.float64", cast(TypeChecker, ctx.api).modules)
-        # Before NumPy 2.2 it is an alias that does not pass for a float, so Any is kinder.
-        if float64 and isinstance(float64.node, nodes.TypeInfo):
-            return types.Instance(float64.node, [])
-    return declared
-
-
-@functools.cache
-def _gives_float64(name: str, count: int) -> bool:
-    """Whether a ufunc does for any mix of Python's ints and floats."""
-    import numpy as np
-
-    ufunc = getattr(np, name, None)
-    if not isinstance(ufunc, np.ufunc) or (ufunc.nin, ufunc.nout) != (count, 1):
-        return False
-    mixes = itertools.product(map(np.dtype, (int, float)), repeat=count)
-    try:
-        return all(ufunc.resolve_dtypes((*mix, None))[-1] == np.float64 for mix in mixes)
-    except TypeError:  # It takes no floats.
-        return False
-
-
-def _is_real(typ: Type) -> bool:
-    proper = get_proper_type(typ)
-    number = proper.fallback if isinstance(proper, types.LiteralType) else proper
-    return has_base(number, "builtins.int") or has_base(number, "builtins.float")
+    is_float = bool(ctx.arg_types[0]) and is_real(ctx.arg_types[0][0])
+    return ctx.api.named_generic_type("builtins.float", []) if is_float else ctx.default_return_type
 
 
 def as_method(method: str, ctx: CallContext) -> Type:

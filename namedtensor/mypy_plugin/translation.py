@@ -19,6 +19,7 @@ from ..dtypes import DType, DTypeMeta
 from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
 from ..rules.abstract import dim_variable, dtype_variable, leaves
 from .marks import marked
+from .records import fields, is_mapped, with_fields
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"
 DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
@@ -31,8 +32,15 @@ _NUMPY_SCALARS = {
     "numpy.floating": rules.Scalar(dtypes.Float32, numpy=True),
     "numpy.integer": rules.Scalar(dtypes.Int64, numpy=True),
     "numpy.bool": rules.Scalar(dtypes.Bool, numpy=True),
+    "numpy.number": rules.ANY_NUMBER,
 }
-_NUMBERS = {rules.BOOL: "builtins.bool", rules.INT: "builtins.int", rules.FLOAT: "builtins.float"}
+_NUMBERS = {
+    rules.BOOL: "builtins.bool",
+    rules.INT: "builtins.int",
+    rules.FLOAT: "builtins.float",
+    rules.INT_OR_FLOAT: "builtins.float",
+}
+_COLLECTIONS = ("builtins.dict", "collections.deque")
 _NUMPY_FAMILIES = {"floating": "float", "signedinteger": "int", "unsignedinteger": "uint"}
 _BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.CONCRETE}
 
@@ -51,6 +59,43 @@ def combinations(parts: Sequence[Alternatives]) -> list[tuple[Any, ...]]:
 def is_tensor(typ: ProperType) -> bool:
     """Whether `typ` is an instance of NamedTensor."""
     return isinstance(typ, Instance) and typ.type.has_base(TENSOR)
+
+
+def is_any_tensor(typ: Type) -> bool:
+    """Whether `typ` is written as the alias `AnyTensor`, or as what that stands for."""
+    tensor = get_proper_type(typ)
+    if not (isinstance(tensor, Instance) and is_tensor(tensor) and len(tensor.args) == 2):
+        return False
+    dtype, dims = types.get_proper_types(tensor.args)
+    is_run = isinstance(dims, types.UnpackType) and isinstance(dims.type, Instance)
+    return isinstance(dtype, types.AnyType) and is_run
+
+
+def is_weights(variable: types.TypeVarLikeType, owner: nodes.TypeInfo) -> bool:
+    """Whether a class's type variable is the dtype of a built-in layer's weights."""
+    return owner.fullname.startswith("namedtensor.nn.") and has_base(variable, DTYPE)
+
+
+def tensors_within(
+    annotation: Type, alternatives: bool = True, aliases: tuple[Type, ...] = ()
+) -> list[Instance]:
+    """The tensors in a type, at any depth. Without `alternatives`, none that a union offers."""
+    typ = get_proper_type(annotation)
+    if isinstance(annotation, types.TypeAliasType):
+        if annotation in aliases:
+            return []
+        aliases = (*aliases, annotation)
+    if isinstance(typ, Instance) and is_tensor(typ):
+        return [typ]
+    parts: Sequence[Type] = ()
+    if isinstance(typ, types.UnionType | types.TupleType):
+        parts = typ.items
+    elif isinstance(typ, Instance) and typ.type.has_base("typing.Iterable"):
+        parts = typ.args
+    found = [tensors for x in parts if (tensors := tensors_within(x, alternatives, aliases))]
+    if isinstance(typ, types.UnionType) and len(found) > 1 and not alternatives:
+        return []
+    return [tensor for tensors in found for tensor in tensors]
 
 
 def result_of_call(checker: TypeChecker, callee: Type, call: nodes.CallExpr) -> Type:
@@ -75,6 +120,7 @@ class Translator:
         self.checker = checker
         self.context = context
         self._types: dict[object, Type] = {}
+        self._enclosing: list[Type] = []
 
     def argument(self, expression: nodes.Expression, typ: Type) -> Alternatives:
         """The abstract values for an argument, whose spelling may say more than its type."""
@@ -88,12 +134,19 @@ class Translator:
                 if isinstance(known, types.TupleType)
                 else list(map(self.checker.get_expression_type, expression.items))
             )
-            return combinations(list(map(self.argument, expression.items, item_types)))
+            ways = combinations(list(map(self.argument, expression.items, item_types)))
+            is_list = isinstance(expression, nodes.ListExpr)
+            return [rules.Record(items, list) for items in ways] if is_list else ways
         # A reflected operator gets a placeholder for its left operand.
         if isinstance(expression, nodes.TempNode) and isinstance(self.context, nodes.OpExpr):
             left = self.checker.lookup_type_or_none(self.context.left)
             expression = self.context.left if left == typ else expression
         avals = self.avals(typ)
+        # Neither a lambda's body nor an operation's rule is in its type.
+        if isinstance(expression, nodes.LambdaExpr | nodes.RefExpr) and len(avals) == 1:
+            is_function = isinstance(get_proper_type(typ), types.FunctionLike)
+            if is_function and isinstance(avals[0], rules.Callee):
+                return [self._function(typ, expression)]
         # mypy solves a generic call, such as `list(xs)`, from a parameter that takes any tensor.
         if isinstance(expression, _SOLVED_FROM_CONTEXT) and _is_partly_unknown(avals):
             with self.checker.msg.filter_errors():
@@ -108,8 +161,12 @@ class Translator:
         tensor = self._lookup(TENSOR)
         if tensor is not None and tensor.has_base(owner.fullname):
             return [rules.as_tensor(UNKNOWN)]
-        arguments = map_instance_to_supertype(typ, owner).args
-        return [rules.Layer(each) for each in combinations(list(map(self.avals, arguments)))]
+        arguments = list(map_instance_to_supertype(typ, owner).args)
+        dtype: type[DType] = dtypes.Float32
+        for at in (0, -1) if arguments else ():
+            if is_weights(owner.defn.type_vars[at], owner):
+                dtype = self.dtype(arguments.pop(at))
+        return [rules.Layer(each, dtype) for each in combinations(list(map(self.avals, arguments)))]
 
     def avals(self, typ: Type) -> Alternatives:
         """The abstract values for a value of type `typ`."""
@@ -119,6 +176,8 @@ class Translator:
             return list(dict.fromkeys(members)) or [UNKNOWN]
         if isinstance(typ, Instance):
             return self._instance(typ)
+        if isinstance(typ, types.TupleType | types.TypedDictType) and (record := self._record(typ)):
+            return [record]
         if isinstance(typ, types.TupleType):
             return combinations(list(map(self.avals, typ.items)))
         if isinstance(typ, types.LiteralType):
@@ -176,12 +235,26 @@ class Translator:
                 sequence = next(each for each in info.mro if each.fullname == "typing.Sequence")
                 items = self.avals(map_instance_to_supertype(typ, sequence).args[0])
                 item = rules.BOOL if items == [True, False] else _only(items)
-                return [rules.Many(item)]
+                return [rules.Many(item, typ)]
+            if name in _COLLECTIONS and info is base and tensors_within(typ.args[-1]):
+                return [rules.Many(_only(self.avals(typ.args[-1])), typ)]
             if name == "namedtensor.distributions.Distribution":
                 return [rules.Array(self.dtype(map_instance_to_supertype(typ, base).args[0]))]
         if typ.args and has_base(typ.args[0], DTYPE) and info.get("dtype") and info.get("shape"):
             return [rules.Array(self.dtype(typ.args[0]))]
-        return [self._function(typ) if info.get("__call__") else UNKNOWN]
+        return [self._function(typ) if info.get("__call__") else self._record(typ) or UNKNOWN]
+
+    def _record(self, typ: ProperType) -> rules.Record | None:
+        """The fields of a record. One that holds itself is unknown there."""
+        if typ in self._enclosing or not (declared := fields(typ)):
+            return None
+        self._enclosing.append(typ)
+        avals = [_only(self.avals(field)) for field in declared.values()]
+        self._enclosing.pop()
+        for at, field in enumerate(map(get_proper_type, declared.values())):
+            if avals[at] is UNKNOWN and _is_plain(field):
+                avals[at] = rules.Other(f"a value of type {field}")
+        return rules.Record(avals, typ, is_as_given=True)
 
     def _class(self, instance: Type, is_exact: bool) -> Any:
         """What stands for the class of `instance` or, unless `is_exact`, for any subclass."""
@@ -195,17 +268,32 @@ class Translator:
             return dtype
         return self._remember(dtype_variable(dtype.__name__, dtype), instance)
 
-    def _function(self, callee: Type) -> rules.Callee:
+    def _function(self, callee: Type, spelled: nodes.Expression | None = None) -> rules.Callee:
         def apply(*arguments: object) -> Any:
+            given = [self.type_of(each, ANY) for each in arguments]
             actuals: list[nodes.Expression] = [
-                nodes.TempNode(self.type_of(each, ANY), context=self.context) for each in arguments
+                nodes.TempNode(typ, context=self.context) for typ in given
             ]
+            if isinstance(spelled, nodes.LambdaExpr):
+                if not all(kind.is_positional() for kind in spelled.arg_kinds):
+                    return UNKNOWN
+                defaults = (each.initializer for each in spelled.arguments[len(actuals) :])
+                actuals += filter(None, defaults)
             count = len(actuals)
             call = nodes.CallExpr(
-                nodes.TempNode(callee), actuals, [nodes.ARG_POS] * count, [None] * count
+                spelled or nodes.TempNode(callee), actuals, [nodes.ARG_POS] * count, [None] * count
             )
             call.set_line(self.context)
-            return _only(self.avals(result_of_call(self.checker, callee, call)))
+            # `*rest` may be any number of arguments. And one class often stands for both a batch
+            # and its slices, though its fields can be true of only one.
+            is_loose = not isinstance(spelled, nodes.LambdaExpr) and any(map(is_mapped, given))
+            is_loose |= UNKNOWN in arguments
+            with self.checker.msg.filter_errors(filter_errors=is_loose) as watcher:
+                if spelled:
+                    result = self.checker.get_expression_type(call)
+                else:
+                    result = result_of_call(self.checker, callee, call)
+            return UNKNOWN if is_loose and watcher.has_new_errors() else _only(self.avals(result))
 
         return self._remember(rules.Callee(apply), callee)
 
@@ -268,8 +356,21 @@ class Translator:
         shape = get_proper_type(declared)
         if isinstance(aval, TensorType) and types.NoneType() in _members(shape):
             return make_simplified_union([self.type_of(aval, ANY), types.NoneType()])
+        if isinstance(aval, rules.Record):
+            return self._record_type(aval)
         if isinstance(shape, types.AnyType) and isinstance(aval, rules.Many):
-            return self.checker.named_generic_type("builtins.list", [self.type_of(aval.item, ANY)])
+            item = self.type_of(aval.item, ANY)
+            if not isinstance(container := aval.container, Instance):
+                return self.checker.named_generic_type("builtins.list", [item])
+            if container.type.module_name not in ("builtins", "collections", "typing"):
+                return declared
+            if not tensors_within(container) and not tensors_within(item):
+                return container if _is_plain(container) else declared
+            return container.copy_modified(args=[*container.args[:-1], item])
+        if isinstance(shape, types.AnyType) and isinstance(aval, bool | str):
+            return self.checker.named_type(f"builtins.{type(aval).__name__}")
+        if isinstance(aval, rules.Array) and has_base(shape, "numpy.ndarray"):
+            return self._array_type(aval, cast(Instance, shape))
         if isinstance(aval, rules.Scalar) and aval in _NUMBERS:
             return self.checker.named_type(_NUMBERS[aval])
         if isinstance(aval, TensorType):
@@ -295,6 +396,34 @@ class Translator:
             fallback = self.checker.named_generic_type("builtins.tuple", [ANY])
             return types.TupleType([self.type_of(item, ANY) for item in aval], fallback)
         return declared
+
+    def _record_type(self, record: rules.Record) -> Type:
+        if record.kind is list:
+            item = make_simplified_union([self.type_of(each, ANY) for each in record] or [ANY])
+            return self.checker.named_generic_type("builtins.list", [item])
+        kind = cast(ProperType, record.kind)
+        if record.is_as_given:
+            return kind
+        items = [
+            field if _is_plain(field) else self.type_of(aval, ANY)
+            for aval, field in zip(record, fields(kind).values(), strict=True)
+        ]
+        return with_fields(self.checker, kind, items)
+
+    def _array_type(self, array: rules.Array, declared: Instance) -> Type:
+        """`declared`, with NumPy's name for the dtype, if it has one."""
+        name = array.dtype.__name__.lower() if array.dtype in dtypes.CONCRETE else ""
+        symbol = lookup_fully_qualified(f"numpy.{name}", self.checker.modules)
+        scalar, dtype = symbol.node if symbol else None, get_proper_type(declared.args[1])
+        if not (
+            isinstance(scalar, nodes.TypeInfo | nodes.TypeAlias) and isinstance(dtype, Instance)
+        ):
+            return declared
+        if isinstance(scalar, nodes.TypeAlias):
+            typ = scalar.target
+        else:
+            typ = Instance(scalar, [variable.default for variable in scalar.defn.type_vars])
+        return declared.copy_modified(args=[declared.args[0], dtype.copy_modified(args=[typ])])
 
     def with_any_dims(self, tensor: Instance) -> Instance:
         """`tensor` with its dtype alone."""
@@ -335,6 +464,17 @@ def dim_of(info: nodes.TypeInfo, lookup: Callable[[str], nodes.TypeInfo | None])
     }
     name = info.name.partition("@")[0]
     return cast(Name, DimMeta(name, (Dim,), namespace, size=declared.get("count"), factors=factors))
+
+
+def _is_plain(typ: Type) -> bool:
+    """Whether a value of this type is sure to hold no tensor that a transform would find."""
+    typ = get_proper_type(typ)
+    if isinstance(typ, types.UnionType | types.TupleType):
+        return all(map(_is_plain, typ.items))
+    if isinstance(typ, Instance):
+        is_open = is_tensor(typ) or typ.type.is_protocol or typ.type.fullname == "builtins.object"
+        return not (is_open or fields(typ)) and all(map(_is_plain, typ.args))
+    return isinstance(typ, types.NoneType | types.LiteralType | types.TypeType | types.FunctionLike)
 
 
 def _members(typ: ProperType) -> Sequence[Type]:

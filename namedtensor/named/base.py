@@ -8,8 +8,7 @@ import numpy as np
 
 from ..core.values import Edge, Leaf, Value, Variable
 from ..dims import Dim
-from ..dtypes import Floating
-from ..errors import DTypeError
+from ..rules.promotion import require_gradients
 from .spec import TensorSpec
 
 INDEXED = object()
@@ -81,9 +80,5 @@ def tensor_of(spec: TensorSpec, value: Value, edge: Edge = None) -> AnyTensor:
 
 def new_leaf(spec: TensorSpec) -> Leaf:
     """The edge of a tensor that collects its own gradient."""
-    if not issubclass(spec.array.dtype, Floating):
-        raise DTypeError(
-            f"requires_grad=True needs a floating dtype, but the tensor is {spec.array.dtype}. "
-            "Pass dtype=Float32."
-        )
+    require_gradients(spec.array.dtype)
     return Leaf(spec.array)

@@ -5,6 +5,7 @@ from .activations import GELU as GELU, ReLU as ReLU, Sigmoid as Sigmoid, Tanh as
 from .attention import MultiHeadAttention as MultiHeadAttention, attention as attention
 from .convolution import Conv1d as Conv1d, Conv2d as Conv2d, conv2d as conv2d
 from .dropout import Dropout as Dropout, dropout as dropout
+from .layer import Layer as Layer
 from .linear import Embedding as Embedding, Linear as Linear
 from .losses import (
     binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,

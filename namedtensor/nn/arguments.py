@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import typing_extensions
 
 from .. import rules
 from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
 from ..dims import Dim, listed, with_size
-from ..dtypes import REALS, Floating
+from ..dtypes import CONCRETE, REALS, Float32, Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
 from ..named.checks import check
@@ -22,7 +23,13 @@ from ..rules import layers
 from .module import parameter
 
 X = TypeVar("X")
+T = TypeVar("T", bound=Floating)
 D = TypeVar("D", bound=Dim)
+Weights = typing_extensions.TypeVar("Weights", bound=Floating, covariant=True, default=Float32)
+"""The dtype of a layer's weights: the last of its type arguments, which may be left out."""
+
+FLOAT32: Any = Float32
+"""The default for a parameter annotated `type[Weights]`."""
 
 
 def sized(dims: object) -> tuple[Dim, ...]:
@@ -66,9 +73,21 @@ def within(call: str | None, name: str, value: float, most: float = 1) -> float:
     return float(value)
 
 
-def uniform(dims: Iterable[Dim], bound: float) -> AnyTensor:
-    """A parameter drawn evenly from between `-bound` and `bound`."""
-    return parameter(rand(*dims) * (2 * bound) - bound)
+def uniform(dims: Iterable[Dim], bound: float, dtype: type[Floating] = Float32) -> AnyTensor:
+    """A parameter drawn evenly from between `-bound` and `bound`, alike in every dtype."""
+    return parameter(converted(rand(*dims) * (2 * bound) - bound, dtype))
+
+
+def converted(weight: AnyTensor, dtype: type[Floating]) -> AnyTensor:
+    """A new weight in `dtype`, with no copy if it is in that already."""
+    return weight if weight.dtype is dtype else weight.astype(dtype)
+
+
+def weight_dtype(dtype: type[T]) -> type[T]:
+    """A dtype that weights can have."""
+    if dtype not in CONCRETE or not issubclass(dtype, Floating):
+        raise DTypeError(f"dtype is {dtype!r}. Pass a floating one, such as Float32.")
+    return dtype
 
 
 def default_bound(fan_in: int) -> float:

@@ -20,7 +20,18 @@ from ..named.generator import Generator, default_generator
 from ..named.ops.creation import zeros
 from ..named.tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 from ..rules import sequences
-from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, within
+from .arguments import (
+    FLOAT32,
+    Weights,
+    default_bound,
+    flag,
+    one_sized,
+    require_sizes,
+    stored,
+    uniform,
+    weight_dtype,
+    within,
+)
 from .linear import Linear, projected
 from .module import Module, parameter
 
@@ -181,7 +192,7 @@ def _multi_head(
     return projected(square, merged, out_weight, out_bias)
 
 
-class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
+class MultiHeadAttention(Module, Generic[Embed, Heads, Seq, Weights]):
     """Attention along `over`, between linear maps that split `embed` into `heads` and back.
 
     >>> attend = nn.MultiHeadAttention(Embed(8), Heads(2), over=Seq, causal=True)
@@ -197,6 +208,8 @@ class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
         causal: bool = False,
         dropout: float = 0.0,
         bias: bool = True,
+        *,
+        dtype: type[Weights] = FLOAT32,
     ) -> None:
         with naming_the_call("MultiHeadAttention", embed, heads):
             embed, heads = one_sized(embed), one_sized(heads)
@@ -204,13 +217,18 @@ class MultiHeadAttention(Module, Generic[Embed, Heads, Seq]):
             if not heads or embed % heads:
                 raise SizeError(f"{embed!r} does not split into {heads!r}. Make it a multiple.")
             causal, bias = flag("causal", causal), flag("bias", bias)
+            weight_dtype(dtype)
         self.heads, self.over, self.causal = heads, over, causal
         self.dropout = within("MultiHeadAttention", "dropout", dropout)
         stacked = resized(type(embed), 3 * embed)
-        self.in_proj_weight = uniform((stacked, twin(embed)), 1.5**0.5 * default_bound(embed))
-        self.in_proj_bias: AnyTensor | None = parameter(zeros(stacked)) if bias else None
-        self.out_proj = Linear(embed, embed, bias=False)
-        self.out_proj.bias = parameter(zeros(embed)) if bias else None
+        self.in_proj_weight = uniform(
+            (stacked, twin(embed)), 1.5**0.5 * default_bound(embed), dtype
+        )
+        self.in_proj_bias: AnyTensor | None = (
+            parameter(zeros(stacked, dtype=dtype)) if bias else None
+        )
+        self.out_proj = Linear(embed, embed, bias=False, dtype=dtype)
+        self.out_proj.bias = parameter(zeros(embed, dtype=dtype)) if bias else None
 
     def __call__(
         self, x: AnyTensor, memory: AnyTensor | None = None, mask: AnyTensor | None = None

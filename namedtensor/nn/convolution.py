@@ -10,6 +10,7 @@ from ..core.primitives.casts import cast
 from ..core.primitives.convolution import Geometry, convolve
 from ..core.primitives.views import reshape
 from ..dims import Dim, listed, resized
+from ..dtypes import Floating
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike
 from ..named.checks import naming_the_call
@@ -17,6 +18,8 @@ from ..named.dispatch import op
 from ..named.tracing import arranged, aval_of, axes, expr, labelled
 from ..rules import layers
 from .arguments import (
+    FLOAT32,
+    Weights,
     default_bound,
     flag,
     one_sized,
@@ -24,6 +27,7 @@ from .arguments import (
     spread_over,
     stored,
     uniform,
+    weight_dtype,
     whole,
 )
 from .linear import weight_shape
@@ -35,6 +39,7 @@ Length = TypeVar("Length", bound=Dim)
 Height = TypeVar("Height", bound=Dim)
 Width = TypeVar("Width", bound=Dim)
 Names = TypeVarTuple("Names")
+T = TypeVar("T", bound=Floating, covariant=True)
 
 Pair: TypeAlias = int | tuple[int, int]
 """One number for both dims, or one for each in the order of `over`."""
@@ -135,9 +140,16 @@ def _layer(
 _conv1d, _conv2d = op(name="Conv1d")(_layer), op(name="Conv2d")(_layer)
 
 
-class _Convolution(Module, Generic[*Names]):
+class _Convolution(Module, Generic[T, *Names]):
     def __init__(
-        self, inputs: Dim, outputs: Dim, over: rules.Dims, kernel: Pair, bias: bool, *settings: Pair
+        self,
+        inputs: Dim,
+        outputs: Dim,
+        over: rules.Dims,
+        kernel: Pair,
+        bias: bool,
+        dtype: type[T],
+        *settings: Pair,
     ) -> None:
         inputs, outputs = one_sized(inputs), one_sized(outputs)
         names = (type(inputs), type(outputs))
@@ -150,8 +162,8 @@ class _Convolution(Module, Generic[*Names]):
         channel_shape = weight_shape((resized(names[0], inputs // self.groups),), (outputs,))
         shape = (*channel_shape, *(resized(dim, size) for dim, size in extents))
         bound = default_bound(math.prod(shape[1:]))
-        self.weight = uniform(shape, bound)
-        self.bias = uniform((outputs,), bound) if flag("bias", bias) else None
+        self.weight = uniform(shape, bound, weight_dtype(dtype))
+        self.bias = uniform((outputs,), bound, dtype) if flag("bias", bias) else None
 
     if TYPE_CHECKING:
 
@@ -170,7 +182,7 @@ class _Convolution(Module, Generic[*Names]):
         def bias(self, bias: AnyTensor | None) -> None: ...
 
 
-class Conv1d(_Convolution[In, Out, Length]):
+class Conv1d(_Convolution[Weights, In, Out, Length], Generic[In, Out, Length, Weights]):
     """`Conv2d` over one dim.
 
     >>> nn.Conv1d(Embed(4), Hidden(8), over=Seq)(nt.ones(Seq(10), Embed(4))).shape
@@ -188,10 +200,14 @@ class Conv1d(_Convolution[In, Out, Length]):
         dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
+        *,
+        dtype: type[Weights] = FLOAT32,
     ) -> None:
         with naming_the_call("Conv1d", inputs, outputs):
             dims = (rules.as_dim(over),)
-            super().__init__(inputs, outputs, dims, kernel, bias, stride, padding, dilation, groups)
+            super().__init__(
+                inputs, outputs, dims, kernel, bias, dtype, stride, padding, dilation, groups
+            )
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
         """Apply the layer."""
@@ -199,7 +215,9 @@ class Conv1d(_Convolution[In, Out, Length]):
         return _conv1d(self._names, x, self.weight, self.bias, *settings)
 
 
-class Conv2d(_Convolution[In, Out, Height, Width]):
+class Conv2d(
+    _Convolution[Weights, In, Out, Height, Width], Generic[In, Out, Height, Width, Weights]
+):
     """Slides a kernel over two dims, and puts `outputs` in place of `inputs`.
 
     Any other dims are a batch. A setting is one number, or a pair in the order of `over`.
@@ -220,10 +238,14 @@ class Conv2d(_Convolution[In, Out, Height, Width]):
         dilation: Pair = 1,
         groups: int = 1,
         bias: bool = True,
+        *,
+        dtype: type[Weights] = FLOAT32,
     ) -> None:
         with naming_the_call("Conv2d", inputs, outputs):
             dims = layers.plane(over)
-            super().__init__(inputs, outputs, dims, kernel, bias, stride, padding, dilation, groups)
+            super().__init__(
+                inputs, outputs, dims, kernel, bias, dtype, stride, padding, dilation, groups
+            )
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
         """Apply the layer."""

@@ -7,7 +7,7 @@ from .. import rules
 from ..core.primitives.casts import cast
 from ..core.primitives.contraction import contract
 from ..dims import Dim, resized
-from ..dtypes import Float32, Floating
+from ..dtypes import Floating
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
 from ..named.dispatch import op
@@ -17,6 +17,9 @@ from ..named.tensor import NamedTensor
 from ..named.tracing import aval_of, expr, labelled
 from ..rules import layers
 from .arguments import (
+    FLOAT32,
+    Weights,
+    converted,
     default_bound,
     flag,
     one_sized,
@@ -25,7 +28,9 @@ from .arguments import (
     spread_over,
     stored,
     uniform,
+    weight_dtype,
 )
+from .layer import In, Layer, Out
 from .module import Module, parameter
 
 if TYPE_CHECKING:
@@ -36,8 +41,6 @@ D = TypeVar("D", bound=Dim)
 E = TypeVar("E", bound=Dim)
 B = TypeVarTuple("B")
 Several = TypeVar("Several", bound=tuple[Dim, ...])
-In = TypeVar("In", bound=Dim | tuple[Dim, ...])
-Out = TypeVar("Out", bound=Dim | tuple[Dim, ...])
 Vocab = TypeVar("Vocab", bound=Dim)
 Embed = TypeVar("Embed", bound=Dim)
 
@@ -63,21 +66,46 @@ def projected(
     return y if bias is None else labelled(expr(y) + spread_over(y, bias, outputs), dims)
 
 
-class Linear(Module, Generic[In, Out]):
+class Linear(Layer[In, Out], Generic[In, Out, Weights], checks_itself=True):
     """`x @ weight.T + bias`, with `outputs` in place of `inputs`. Either may be a tuple of dims.
+
+    Args:
+        inputs: The sized dim, or tuple of them, that it consumes.
+        outputs: What it puts in their place.
+        bias: Whether it has one.
+        dtype: That of the weights. It is the third type argument: `Linear[In, Out, BFloat16]`.
 
     >>> nn.Linear(Embed(8), (Heads(2), Head(4)))(nt.ones(Embed(8), Seq(3))).shape
     (Heads(2), Head(4), Seq(3))
     """
 
-    def __init__(self, inputs: In, outputs: Out, bias: bool = True) -> None:
+    def __init__(
+        self, inputs: In, outputs: Out, bias: bool = True, *, dtype: type[Weights] = FLOAT32
+    ) -> None:
         with naming_the_call("Linear", inputs, outputs):
             sources, targets = sized(inputs), sized(outputs)
-            bias = flag("bias", bias)
+            bias, dtype = flag("bias", bias), weight_dtype(dtype)
         self._names = rules.Layer((rules.as_dims(sources), rules.as_dims(targets)))
         bound = default_bound(math.prod(sources))
-        self.weight = uniform(weight_shape(sources, targets), bound)
-        self.bias = uniform(targets, bound) if bias else None
+        self.weight = uniform(weight_shape(sources, targets), bound, dtype)
+        self.bias = uniform(targets, bound, dtype) if bias else None
+
+    @property
+    def inputs(self) -> In:
+        """The sized dims that it consumes: one, or a tuple of several."""
+        return self._sized()[0]  # type: ignore[no-any-return]
+
+    @property
+    def outputs(self) -> Out:
+        """The sized dims that it adds: one, or a tuple of several."""
+        return self._sized()[1]  # type: ignore[no-any-return]
+
+    def _sized(self) -> list[Any]:
+        """Read from the weight, which may have been replaced by one of another size."""
+        inputs, outputs = self._names.args
+        sizes = map(self.weight.size, layers.weight_dims(inputs, outputs))
+        targets, sources = ([resized(x, next(sizes)) for x in dims] for dims in (outputs, inputs))
+        return [dims[0] if len(dims) == 1 else tuple(dims) for dims in (sources, targets)]
 
     if TYPE_CHECKING:
 
@@ -99,13 +127,13 @@ class Linear(Module, Generic[In, Out]):
     @overload
     def __call__(self, x: "NamedTensor[T, Unseen]") -> AnyTensor: ...
     @overload
-    def __call__(self: "Linear[D, E]", x: NamedTensor[T, *B, D]) -> NamedTensor[T, *B, E]: ...
+    def __call__(self: "Linear[D, E, Any]", x: NamedTensor[T, *B, D]) -> NamedTensor[T, *B, E]: ...
     @overload
-    def __call__(self: "Linear[D, Any]", x: "Holding[D]") -> AnyTensor: ...
+    def __call__(self: "Linear[D, Any, Any]", x: "Holding[D]") -> AnyTensor: ...
     @overload
-    def __call__(self: "Linear[Several, Any]", x: AnyTensor) -> AnyTensor: ...
+    def __call__(self: "Linear[Several, Any, Any]", x: AnyTensor) -> AnyTensor: ...
     @overload
-    def __call__(self: "Linear[Any, Several]", x: AnyTensor) -> AnyTensor: ...
+    def __call__(self: "Linear[Any, Several, Any]", x: AnyTensor) -> AnyTensor: ...
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.linear]:
         """Apply the layer."""
         return projected(self._names, x, self.weight, self.bias)
@@ -124,20 +152,23 @@ def _looked_up(
     return Picks(table, {vocab: ids}, "Embedding()").read(table)
 
 
-class Embedding(Module, Generic[Vocab, Embed]):
+class Embedding(Module, Generic[Vocab, Embed, Weights]):
     """A learned row for each id. The result has the dims of the ids, then `embed`.
+
+    It also has the `dtype` of the table, which is the last type argument.
 
     >>> nn.Embedding(Vocab(10), Embed(4))(nt.tensor([7, 7, 2], Seq)).shape
     (Seq(3), Embed(4))
     """
 
-    weight: NamedTensor[Float32, Vocab, Embed]
+    weight: NamedTensor[Weights, Vocab, Embed]
 
-    def __init__(self, vocab: Vocab, embed: Embed) -> None:
+    def __init__(self, vocab: Vocab, embed: Embed, *, dtype: type[Weights] = FLOAT32) -> None:
         with naming_the_call("Embedding", vocab, embed):
             shape = sized((one_sized(vocab), one_sized(embed)))
+            weight_dtype(dtype)
         self._names = rules.Layer(rules.as_dims(shape))
-        self.weight = parameter(randn(*shape))
+        self.weight = parameter(converted(randn(*shape), dtype))
 
     def __call__(self, ids: AnyTensor) -> Annotated[AnyTensor, layers.embedding]:
         """Look up integer `ids`. One that is out of range raises IndexError."""

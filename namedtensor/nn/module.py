@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 import textwrap
 import weakref
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from typing_extensions import override
 
+from .. import rules
 from ..backends import backend_for
 from ..core.mode import watch
 from ..core.values import Leaf
@@ -17,7 +18,7 @@ from ..dtypes import CONCRETE, HALVES, DType, Float32, Floating
 from ..errors import DTypeError
 from ..jit.api import Compiled
 from ..named.base import AnyTensor, Named, new_leaf
-from ..named.checks import naming_the_call
+from ..named.checks import check, naming_the_call
 from ..named.loading import Loading
 from ..named.ops.interop import VIEWS
 from ..named.state import (
@@ -45,7 +46,7 @@ from .tied_parameters import admit
 T = TypeVar("T", bound=Named)
 
 
-def parameter(tensor: T) -> T:
+def parameter(tensor: T) -> Annotated[T, rules.trainable]:
     """A new tensor with these values that collects its own gradient, so that a module trains it.
 
     >>> scale = nn.parameter(nt.ones(Embed(4)) * 0.1)
@@ -58,11 +59,7 @@ def parameter(tensor: T) -> T:
             "Name its axes with nt.tensor(data, *dims)."
         )
     given: Any = tensor
-    if not issubclass(given.dtype, Floating):
-        raise DTypeError(
-            f"parameter(): the tensor is {given.dtype}, which has no gradient. "
-            "Convert it with astype(Float32)."
-        )
+    check(rules.trainable, "parameter", tensor)
     leaf: T = given.detach().clone()
     leaf._edge = new_leaf(leaf._spec)
     register(leaf)
@@ -243,6 +240,12 @@ class Module(Holder):
         for _, held, _ in _saved(Search(self, every_key=True).found):
             if not isinstance(held, Named):
                 held._loaded()
+
+    if TYPE_CHECKING:
+
+        @property
+        def _replaces(self) -> Any:
+            """What the plugin matches against `nn.Layer`."""
 
     if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
 

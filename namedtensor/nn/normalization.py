@@ -1,7 +1,7 @@
 """Layers that standardise their input."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from ..named.base import AnyTensor, DimsLike, Number
 from ..named.checks import naming_the_call
 from ..named.dispatch import in_place, op
 from ..named.ops.creation import ones, zeros
-from ..named.tensor import NamedTensor
 from ..named.tracing import axes, axis, expr, labelled
 from ..rules import layers
-from .arguments import flag, one_sized, sized, spread_over, within
+from .arguments import FLOAT32, Weights, flag, one_sized, sized, spread_over, weight_dtype, within
 from .module import Module, parameter
 
 D = TypeVar("D", bound=Dim | tuple[Dim, ...])
@@ -59,7 +58,7 @@ def _layer_norm(
     return _affine(x, normalized(expr(x), axes(x, layer.args), eps, True), layer.args, weight, bias)
 
 
-class _Scaled(Module, Generic[D]):
+class _Scaled(Module, Generic[D, Weights]):
     if TYPE_CHECKING:
 
         @property
@@ -70,16 +69,18 @@ class _Scaled(Module, Generic[D]):
         def weight(self, weight: AnyTensor) -> None: ...
 
 
-class LayerNorm(_Scaled[D]):
+class LayerNorm(_Scaled[D, Weights]):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over a dim or a tuple of them."""
 
-    def __init__(self, over: D, eps: float = 1e-5, bias: bool = True) -> None:
+    def __init__(
+        self, over: D, eps: float = 1e-5, bias: bool = True, *, dtype: type[Weights] = FLOAT32
+    ) -> None:
         with naming_the_call("LayerNorm", over):
-            shape, bias = sized(over), flag("bias", bias)
+            shape, bias, dtype = sized(over), flag("bias", bias), weight_dtype(dtype)
         self._names = rules.Layer(rules.as_dims(shape))
         self.eps = within("LayerNorm", "eps", eps, math.inf)
-        self.weight = parameter(ones(*shape))
-        self.bias = parameter(zeros(*shape)) if bias else None
+        self.weight = parameter(ones(*shape, dtype=dtype))
+        self.bias = parameter(zeros(*shape, dtype=dtype)) if bias else None
 
     if TYPE_CHECKING:
 
@@ -105,15 +106,17 @@ def _rms_norm(
     return _affine(x, unit, layer.args, weight, None)
 
 
-class RMSNorm(_Scaled[D]):
+class RMSNorm(_Scaled[D, Weights]):
     """`x / sqrt(mean(x * x) + eps) * weight`. `eps` defaults to that of Float32, or Float64."""
 
-    def __init__(self, over: D, eps: float | None = None) -> None:
+    def __init__(
+        self, over: D, eps: float | None = None, *, dtype: type[Weights] = FLOAT32
+    ) -> None:
         with naming_the_call("RMSNorm", over):
-            shape = sized(over)
+            shape, dtype = sized(over), weight_dtype(dtype)
         self._names = rules.Layer(rules.as_dims(shape))
         self.eps = None if eps is None else within("RMSNorm", "eps", eps, math.inf)
-        self.weight = parameter(ones(*shape))
+        self.weight = parameter(ones(*shape, dtype=dtype))
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
         """Apply the layer."""
@@ -166,24 +169,54 @@ def _track(
     return [*moved, labelled(expr(steps) + 1, ())]
 
 
-class BatchNorm(Module, Generic[Channel]):
+class BatchNorm(_Scaled[Channel, Weights]):
     """Standardises each channel over all the other dims, whichever they are.
 
     While training it uses the batch's statistics, and moves `running_mean` and `running_var`
     towards them by `momentum`. After `eval()` it uses those.
     """
 
-    def __init__(self, channel: Channel, eps: float = 1e-5, momentum: float = 0.1) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        *,
+        dtype: type[Weights] = FLOAT32,
+    ) -> None:
         with naming_the_call("BatchNorm", channel):
-            size = one_sized(channel)
+            size, dtype = one_sized(channel), weight_dtype(dtype)
         self._names = rules.Layer((type(size),))
         self.eps = within("BatchNorm", "eps", eps, math.inf)
         self.momentum = within("BatchNorm", "momentum", momentum)
-        self.weight: NamedTensor[Float32, Channel] = parameter(ones(size))
-        self.bias: NamedTensor[Float32, Channel] = parameter(zeros(size))
-        self.running_mean: NamedTensor[Float32, Channel] = zeros(size)
-        self.running_var: NamedTensor[Float32, Channel] = ones(size)
+        self.weight = parameter(ones(size, dtype=dtype))
+        self.bias = parameter(zeros(size, dtype=dtype))
+        wide: Any = rules.promote(dtype, Float32)
+        self.running_mean, self.running_var = zeros(size, dtype=wide), ones(size, dtype=wide)
         self.num_batches_tracked = zeros(dtype=Int64)
+
+    if TYPE_CHECKING:
+
+        @property
+        def bias(self) -> Annotated[AnyTensor, layers.feature_weight]:
+            """`[Channel]`."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor) -> None: ...
+
+        @property
+        def running_mean(self) -> Annotated[AnyTensor, layers.feature_buffer]:
+            """`[Channel]`, in Float32 or wider."""
+
+        @running_mean.setter
+        def running_mean(self, running_mean: AnyTensor) -> None: ...
+
+        @property
+        def running_var(self) -> Annotated[AnyTensor, layers.feature_buffer]:
+            """Like `running_mean`."""
+
+        @running_var.setter
+        def running_var(self, running_var: AnyTensor) -> None: ...
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
         """Apply the layer."""

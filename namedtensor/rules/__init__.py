@@ -15,6 +15,7 @@ out those it does not need. Each arrives as an abstract value:
     a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
     None, ..., True, "text"      the value itself
     a tuple or list              a tuple of these, or Many(value) if mypy cannot see its length
+    a dataclass or named tuple   in the plugin, a Record: a tuple of its fields
     a slice, a bare array        SLICE, Array(dtype)
     any other receiver           Layer(args), the type arguments of its class
     whatever mypy cannot see     UNKNOWN
@@ -59,6 +60,7 @@ and returns Any. Other checkers see that; the plugin sees the real signature.
 from .abstract import (
     ANY_DIMS as ANY_DIMS,
     ANY_DTYPE as ANY_DTYPE,
+    ANY_NUMBER as ANY_NUMBER,
     BOOL as BOOL,
     FLOAT as FLOAT,
     INT as INT,
@@ -73,6 +75,7 @@ from .abstract import (
     Many as Many,
     Name as Name,
     Other as Other,
+    Record as Record,
     Scalar as Scalar,
     Sized as Sized,
     TensorType as TensorType,
@@ -147,7 +150,7 @@ from .creation import (
     spaced as spaced,
     tensor as tensor,
 )
-from .gradients import backward as backward
+from .gradients import backward as backward, grad as grad, trainable as trainable
 from .indexing import (
     assign as assign,
     index as index,

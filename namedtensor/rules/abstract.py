@@ -2,8 +2,8 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Iterator
-from typing import Any, Final, TypeAlias, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Final, Self, TypeAlias, cast
 
 from ..dims import Dim, DimMeta, listed, root
 from ..dtypes import Bool, DType, DTypeMeta, Float32, Int64
@@ -63,17 +63,38 @@ class Array(_Aval):
 
 
 class Many(_Aval):
-    """A sequence of any length whose items are alike."""
+    """Any number of items that are alike. Only the plugin can read the `container`'s type."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: Any, container: object = None) -> None:
         self.item: Final = item
+        self.container: Final = container
+
+
+class Record(tuple[Any, ...]):
+    """The parts of a dataclass, named tuple, typed dict or list display, in the plugin."""
+
+    kind: object
+    is_as_given: bool
+
+    def __new__(cls, fields: Iterable[Any], kind: object, is_as_given: bool = False) -> Self:
+        """`kind` is the type that the record was given with."""
+        record = super().__new__(cls, fields)
+        record.kind, record.is_as_given = kind, is_as_given
+        return record
 
 
 class Layer(_Aval):
-    """A receiver that is not a tensor, given as the type arguments of its class."""
+    """A receiver that is not a tensor, given as the type arguments of its class.
 
-    def __init__(self, args: tuple[Any, ...]) -> None:
+    The `dtype` of a built-in layer's weights is not among `args`, and only the plugin gives it.
+    """
+
+    dtype: type[DType] = Float32
+
+    def __init__(self, args: tuple[Any, ...], dtype: type[DType] = Float32) -> None:
         self.args: Final = args
+        if dtype is not Float32:  # So that it equals one from an earlier release's pickle.
+            self.dtype = dtype
 
 
 class Callee(_Aval):
@@ -117,6 +138,8 @@ ANY_DTYPE = dtype_variable("Any", DType)
 BOOL, INT, FLOAT = Scalar(Bool), Scalar(Int64), Scalar(Float32)
 # A value annotated `float` may well be an int.
 INT_OR_FLOAT = Scalar(dtype_variable("float", DType))
+# An untyped value that cannot be a tensor, such as `array.max()`.
+ANY_NUMBER = Scalar(dtype_variable("number", DType), numpy=True)
 
 
 def is_variadic(dim: Name) -> bool:
@@ -142,10 +165,10 @@ def abstractify(value: Any) -> Any:
     """The abstract value for a run-time value. An abstract value is returned as it is."""
     if value is None or value is ... or isinstance(value, bool | str | DimMeta | DTypeMeta):
         return value
-    if isinstance(value, TensorType | Scalar | Sized | Array | Many | Callee | Other):
+    if isinstance(value, TensorType | Scalar | Sized | Array | Many | Record | Callee | Other):
         return value
     if isinstance(value, Layer):
-        return Layer(_without_sizes(abstractify(value.args)))
+        return Layer(_without_sizes(abstractify(value.args)), value.dtype)
     if isinstance(value, Dim):
         return Sized(type(value))
     if isinstance(value, tuple | list):
@@ -203,7 +226,7 @@ def map_dims(change: Callable[[Name], Name], aval: Any) -> Any:
     if isinstance(aval, Many):
         return Many(map_dims(change, aval.item))
     if isinstance(aval, Layer):
-        return Layer(map_dims(change, aval.args))
+        return Layer(map_dims(change, aval.args), aval.dtype)
     return change(cast(Name, aval)) if isinstance(aval, DimMeta) else aval
 
 

@@ -1,9 +1,9 @@
 """Rules for arithmetic, with operands aligned by name."""
 
-from .abstract import TensorType
+from .abstract import FLOAT, TensorType
 from .arguments import as_operand, dims_of
 from .names import broadcast_dims, require_within
-from .promotion import floating, promote, require_numeric, require_storable
+from .promotion import promote, require_numeric, require_storable
 
 
 def aligned(*operands: object) -> TensorType:
@@ -26,8 +26,9 @@ def multiply(a: object, b: object) -> TensorType:
 
 def divide(a: object, b: object) -> TensorType:
     """Like `arithmetic`, and integers give Float32."""
-    result = arithmetic(a, b)
-    return TensorType(floating(result.dtype), result.dims)
+    dims = arithmetic(a, b).dims
+    # With a float among them from the start, it does not matter whether a number is an int.
+    return TensorType(promote(FLOAT, as_operand(a), as_operand(b)), dims)
 
 
 def copy_in_place(x: TensorType, value: object) -> TensorType:

@@ -28,6 +28,7 @@ from .abstract import (
 )
 from .arguments import as_tensor
 from .names import distinct
+from .promotion import require_gradients
 
 Rule = Callable[..., Any]
 
@@ -142,7 +143,11 @@ def _apply(rule: Rule, avals: tuple[Any, ...], options: dict[str, Any]) -> Any:
                 named[parameter.name] = as_tensor(named[parameter.name])
             else:
                 arguments[position] = as_tensor(arguments[position])
-    return _settle(rule(*arguments, **named))
+    result = _settle(rule(*arguments, **named))
+    # Each of the many ways to make a tensor takes this, and none of their rules needs it.
+    if options.get("requires_grad") is True and isinstance(result, TensorType):
+        require_gradients(result.dtype)
+    return result
 
 
 def _settle(result: Any) -> Any:
@@ -153,7 +158,7 @@ def _settle(result: Any) -> Any:
             dims = (ANY_DIMS,)
         return TensorType(result.dtype, dims)
     if isinstance(result, Many):
-        return Many(_settle(result.item))
+        return Many(_settle(result.item), result.container)
     return tuple(map(_settle, result)) if type(result) is tuple else result
 
 

@@ -5,7 +5,18 @@ from typing import cast
 from ..dims import listed
 from ..dtypes import CONCRETE, Bool, DType, DTypeMeta, Floating, Integer
 from ..errors import DimError, DTypeError
-from .abstract import ANY_DTYPE, BOOL, FLOAT, INT, Many, Scalar, TensorType, is_generic, is_variadic
+from .abstract import (
+    ANY_DTYPE,
+    BOOL,
+    FLOAT,
+    INT,
+    Array,
+    Many,
+    Scalar,
+    TensorType,
+    is_generic,
+    is_variadic,
+)
 from .arguments import as_dims, as_dtype
 from .names import spelled
 from .promotion import candidates
@@ -34,10 +45,11 @@ def expect(x: TensorType, *dims: object, dtype: object = None) -> TensorType:
     return TensorType(x.dtype if is_narrower else wanted, expected)
 
 
-def export(x: TensorType, *dims: object) -> None:
-    """`dims`, if any are given, are an order for the dims of `x`."""
+def export(x: TensorType, *dims: object) -> Array:
+    """An array with the dtype of `x`. `dims`, if any are given, are an order for its dims."""
     if dims:
         permute(x, *dims)
+    return Array(x.dtype)
 
 
 def item(x: TensorType) -> Scalar | None:

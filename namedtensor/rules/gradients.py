@@ -2,12 +2,12 @@
 
 from ..dims import listed
 from ..dtypes import Floating
-from ..errors import DimError
-from .abstract import ANY_DIMS, TensorType, is_variadic
+from ..errors import DimError, DTypeError
+from .abstract import ANY_DIMS, Many, TensorType, is_variadic
 from .arguments import as_tensor
 from .contraction import is_backward
 from .names import beside, require_same, unknown
-from .promotion import require_dtype
+from .promotion import may_be, require_dtype
 
 
 def jacobian(y: object, *, wrt: object) -> TensorType:
@@ -37,3 +37,20 @@ def backward(x: TensorType, gradient: object = None) -> None:
             f"the tensor has {x}, but a loss has no dims. "
             "Reduce it with sum() or mean(), or pass a gradient with those dims."
         )
+
+
+def grad(y: TensorType, gradient: object = None, *, wrt: object) -> None:
+    """`backward`, where each tensor in `wrt` is floating."""
+    backward(y, gradient)
+    targets = (wrt.item,) if isinstance(wrt, Many) else wrt if isinstance(wrt, tuple) else (wrt,)
+    for x in map(as_tensor, targets):
+        require_dtype(x, Floating, subject="`wrt`", way_out="Only those have gradients.")
+
+
+def trainable(x: TensorType) -> TensorType:
+    """The type of `x`, which is floating."""
+    if not may_be(x.dtype, Floating):
+        raise DTypeError(
+            f"the tensor is {x.dtype}, which has no gradient. Convert it with astype(Float32)."
+        )
+    return x

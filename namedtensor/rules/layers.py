@@ -3,10 +3,11 @@
 from typing import Any
 
 from ..dims import listed, twin
-from ..dtypes import Float32, Floating, Integer
+from ..dtypes import DType, Float32, Floating, Integer
 from ..errors import DimError
 from .abstract import (
     ANY_DIMS,
+    ANY_DTYPE,
     UNKNOWN,
     Dims,
     Layer,
@@ -32,6 +33,10 @@ def arguments(layer: object) -> tuple[Any, ...]:
     if not isinstance(layer, Layer):
         raise Undecidable
     return layer.args
+
+
+def _dtype(layer: object) -> type[DType]:
+    return layer.dtype if isinstance(layer, Layer) else ANY_DTYPE
 
 
 def activations(x: object, *needed: Name, subject: str = "the input") -> TensorType:
@@ -73,26 +78,32 @@ def linear(layer: object, x: object) -> TensorType:
 def linear_weight(layer: object) -> TensorType:
     """`[Out, In]`, or `[Out, Twin[In]]` when both are one dim."""
     inputs, outputs = map(as_dims, arguments(layer))
-    return TensorType(Float32, weight_dims(inputs, outputs))
+    return TensorType(_dtype(layer), weight_dims(inputs, outputs))
 
 
 def output_weight(layer: object) -> TensorType:
     """A weight for each of the layer's outputs, such as a bias."""
     if len(arguments(layer)) < 2:
         raise Undecidable
-    return TensorType(Float32, as_dims(arguments(layer)[1]))
+    return TensorType(_dtype(layer), as_dims(arguments(layer)[1]))
 
 
 def feature_weight(layer: object) -> TensorType:
     """A weight with the layer's own dims."""
-    return TensorType(Float32, as_dims(arguments(layer)))
+    return TensorType(_dtype(layer), as_dims(arguments(layer)))
+
+
+def feature_buffer(layer: object) -> TensorType:
+    """A buffer with the layer's own dims, which is never narrower than Float32."""
+    weight = feature_weight(layer)
+    return TensorType(promote(weight, Float32), weight.dims)
 
 
 def embedding(layer: object, ids: object) -> TensorType:
     """The dims of `ids`, then the layer's width. Nothing in `ids` pairs up with the table."""
     indices, width = as_tensor(ids), as_dim(arguments(layer)[1])
     require_dtype(indices, Integer, subject="the input", way_out="Convert it with astype(Int64).")
-    return TensorType(Float32, replace(indices, (), (width,)))
+    return TensorType(_dtype(layer), replace(indices, (), (width,)))
 
 
 def _sliding(layer: object) -> tuple[Dims, Dims, Dims]:
@@ -110,7 +121,7 @@ def convolution(layer: object, x: object) -> TensorType:
 def convolution_weight(layer: object) -> TensorType:
     """A linear layer's weight, and then the dims that the kernel slides over."""
     inputs, outputs, over = _sliding(layer)
-    return TensorType(Float32, weight_dims(inputs, outputs) + over)
+    return TensorType(_dtype(layer), weight_dims(inputs, outputs) + over)
 
 
 def channels_of(x: TensorType, weight: TensorType, over: Dims) -> tuple[Name, Name]:

@@ -20,16 +20,17 @@ from ..dtypes import (
     UInt8,
 )
 from ..errors import DTypeError
-from .abstract import ANY_DTYPE, INT_OR_FLOAT, Scalar, TensorType, describe
+from .abstract import ANY_DTYPE, ANY_NUMBER, INT_OR_FLOAT, Scalar, TensorType, describe
 from .arguments import as_number, as_operand
 
 _ABSTRACT = (Floating, Integer, DType)
+_NUMBERS = {INT_OR_FLOAT.dtype: (Float32, Int64), ANY_NUMBER.dtype: (Float32, Int64, Bool)}
 
 
 def candidates(dtype: type[DType]) -> tuple[type[DType], ...]:
     """The concrete dtypes that `dtype` may turn out to be."""
-    if dtype is INT_OR_FLOAT.dtype:
-        return (Float32, Int64)
+    if dtype in _NUMBERS:
+        return _NUMBERS[dtype]
     bound = next(base for base in dtype.__mro__ if base in CONCRETE or base in _ABSTRACT)
     return tuple(each for each in CONCRETE if issubclass(each, bound))
 
@@ -45,7 +46,7 @@ def over_dtypes(function: Callable[..., type[DType]]) -> Callable[..., type[DTyp
         if all(dtype in CONCRETE for dtype in dtypes):
             return function(*dtypes)
         # A type variable is the same dtype each time it appears. `Floating` need not be.
-        free = (*_ABSTRACT, ANY_DTYPE, INT_OR_FLOAT.dtype)
+        free = (*_ABSTRACT, ANY_DTYPE, *_NUMBERS)
         slots = [at if dtype in free else dtypes.index(dtype) for at, dtype in enumerate(dtypes)]
         outcomes, refusal = [], None
         for choice in itertools.product(*map(candidates, dtypes)):
@@ -154,6 +155,15 @@ def require_numeric(*operands: object) -> None:
 def require_mask(mask: TensorType) -> None:
     """Refuse a mask that is not Bool."""
     require_dtype(mask, Bool, subject="the mask", way_out="Make one by comparing: mask != 0.")
+
+
+def require_gradients(dtype: type[DType]) -> None:
+    """Refuse `requires_grad=True` for a tensor that is not floating."""
+    if not (issubclass(dtype, Floating) or may_be(dtype, Floating)):
+        raise DTypeError(
+            f"requires_grad=True needs a floating dtype, but the tensor is {dtype}. "
+            "Pass dtype=Float32."
+        )
 
 
 def require_storable(value: object, x: TensorType) -> None:

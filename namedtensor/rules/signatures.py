@@ -1,7 +1,7 @@
 """Match the dims of a call's arguments to a user's annotations, which may hold variables."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from ..dims import is_twin, listed, twin
 from ..errors import DimError
@@ -11,6 +11,17 @@ from .names import related, replace, unknown, without
 
 class Mismatch(DimError):
     """An argument does not have the dims that its parameter is annotated with."""
+
+
+class Misordered(Mismatch):
+    """It has them, in another order."""
+
+
+def reordering(wanted: Sequence[object]) -> str:
+    """The way out where only the order of dims is wrong. `*B` is what `...` leaves."""
+    names = [dim if isinstance(dim, str) else repr(dim) for dim in wanted]
+    order = ", ".join("..." if name.startswith("*") else name for name in names)
+    return f"Only the order of the dims differs. Reorder it with permute({order})"
 
 
 class ByName:
@@ -63,8 +74,8 @@ class Match:
             self.require_distinct()
             way_out = "Pass a tensor with those dims."
             if arranged is not None:
-                way_out = "Reorder it with permute, or decorate the function with @nt.by_name."
-            raise Mismatch(
+                way_out = f"{reordering(arranged)}, or decorate the function with @nt.by_name."
+            raise (Mismatch if arranged is None else Misordered)(
                 f"{self.function}(): {parameter} has {listed(passed)}, but is annotated "
                 f"{listed(self.substitute(annotated))}. {way_out}"
             )

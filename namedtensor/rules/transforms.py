@@ -12,6 +12,7 @@ from .abstract import (
     Layer,
     Many,
     Name,
+    Record,
     TensorType,
     Undecidable,
     describe,
@@ -23,17 +24,16 @@ from .names import require, require_same, unknown, without
 
 def _each(change: Callable[[TensorType], Any], aval: Any) -> Any:
     if isinstance(aval, tuple):
-        return tuple(_each(change, item) for item in aval)
+        items = tuple(_each(change, item) for item in aval)
+        return Record(items, aval.kind) if isinstance(aval, Record) else items
     if isinstance(aval, Many):
-        return UNKNOWN
+        return Many(_each(change, aval.item), aval.container)
     return change(aval) if isinstance(aval, TensorType) else aval
 
 
 def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
     tensors: list[TensorType] = []
     _each(tensors.append, xs)
-    if any(isinstance(x, Many) for x in xs):
-        raise Undecidable
     if not tensors:
         raise DimError(f"there is no tensor to work through. Pass one that has {dim}.")
     if not any(dim in x.dims or unknown(x.dims) for x in tensors):
@@ -98,6 +98,8 @@ def _require_kept(before: object, after: object) -> None:
     elif isinstance(before, tuple) and isinstance(after, tuple) and len(before) == len(after):
         for pair in zip(before, after, strict=True):
             _require_kept(*pair)
+    elif isinstance(before, Many) and isinstance(after, Many):
+        _require_kept(before.item, after.item)
     elif not any(x is UNKNOWN or isinstance(x, Many) for x in (before, after)) and any(
         isinstance(x, TensorType | tuple) for x in (before, after)
     ):

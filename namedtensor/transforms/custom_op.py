@@ -59,20 +59,31 @@ def operation(function: F) -> F:
             raise TypeError(f"{name}() {error}") from None
         if signature.is_method and not isinstance(positional[0], Named):
             positional[0] = _layer(positional[0], function)
-        avals = aval_of(positional), {key: aval_of(value) for key, value in keywords.items()}
-        expected = rules.evaluate(rule, name, *avals)
-        result = function(*args, **kwargs)
-        try:
-            return _held(result, expected)
-        except _Broken as broken:
-            kind, found, promised = broken.args
-            raise kind(
-                f"{rules.describe_call(name, *avals)}: the body returns {found}, but the rule "
-                f"{rule.__name__} promises {promised}. Correct one of them."
-            ) from None
+        return held_to(rule, name, positional, keywords, lambda: function(*args, **kwargs))
 
     vars(wrapper).update(_scope=scope)
     return wrapper  # type: ignore[return-value]
+
+
+def held_to(
+    rule: rules.Rule,
+    name: str,
+    positional: list[Any],
+    keywords: dict[str, Any],
+    body: Callable[[], Any],
+) -> Any:
+    """Apply `rule` to the arguments, run `body`, and hold its result to the rule's."""
+    avals = aval_of(positional), {key: aval_of(value) for key, value in keywords.items()}
+    expected = rules.evaluate(rule, name, *avals)
+    result = body()
+    try:
+        return _held(result, expected)
+    except _Broken as broken:
+        kind, found, promised = broken.args
+        raise kind(
+            f"{rules.describe_call(name, *avals)}: the body returns {found}, but the rule "
+            f"{rule.__name__} promises {promised}. Correct one of them."
+        ) from None
 
 
 def _layer(instance: object, method: Callable[..., Any]) -> rules.Layer:

@@ -72,6 +72,46 @@ def test_check_needs_no_set_up(project):
     assert (done.returncode, done.stdout) == (0, "Success: no issues found in 1 source file\n")
 
 
+def test_strict_turns_on_the_optional_codes_but_for_those_disabled(project):
+    lines = ["x.sum(*x.dims)", "x + x.astype(nt.Float64)", "if x: pass"]
+    project.write(model=HEADER + "\n".join(lines))
+
+    def codes(*options):
+        return re.findall(r"\[(named-\w+)\]$", project.check("model.py", *options).stdout, re.M)
+
+    assert codes() == []
+    found = codes("--strict", "--disable-error-code", "named-scalar")
+    assert sorted(found) == ["named-precision", "named-unknown"]
+
+
+def test_a_module_without_a_call_is_told_the_order(project):
+    project.write(
+        model="""\
+from namedtensor import Dim, Float32, NamedTensor, Twin
+class A(Dim): ...
+def f(x: NamedTensor[Float32, A, Twin[A]]) -> NamedTensor[Float32, Twin[A], A] | None:
+    return x
+"""
+    )
+    assert "Reorder it with permute(Twin[A], A)." in project.check("model.py").stdout
+
+
+@pytest.mark.slow
+def test_the_examples_are_clean_under_strict(project):
+    config = f"--config-file={static.ROOT / 'pyproject.toml'}"
+    done = project.check("--strict", config, str(static.ROOT / "examples"))
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.slow
+def test_a_lambda_is_followed_from_the_cache(project):
+    library = "from namedtensor import nn\nnet = nn.Sequential(lambda h: h.mean(Seq) * x.sum())\n"
+    model = "from library import net, x\nreveal_type(net(x))\n"
+    for edit in ("", "edited = True\n"):
+        project.write(library=HEADER + library, model=model + edit)
+        assert '"NamedTensor[Float32, Batch]"' in static.plain(project.check("model.py").stdout)
+
+
 def test_check_respects_the_projects_configuration_and_options(project):
     project.write(model=f"{HEADER}x.sum(Embed)\n~x\n")
     defaults = "check_untyped_defs = true\nallow_redefinition = true\nlocal_partial_types = true"

@@ -124,7 +124,7 @@ def grad(
 ) -> Ts: ...
 def grad(
     y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Any, unused: Unused = "error"
-) -> Annotated[Any, rules.backward]:
+) -> Annotated[Any, rules.grad]:
     """The gradient of `y` with respect to a tensor, or to each of several. `.grad` is left alone.
 
     The results can be differentiated again, to any order.
@@ -141,11 +141,9 @@ def grad(
     """
     several = isinstance(wrt, tuple | list)
     targets = list(wrt) if several else [wrt]
-    check(rules.backward, "grad", check(rules.same, "grad", y), gradient)
+    check(rules.grad, "grad", y, gradient, wrt=wrt)
     seed = _ones(y) if gradient is None else as_gradient(y, gradient)
     with naming_the_call("grad"):
-        for target in targets:
-            rules.as_tensor(target._spec.aval if isinstance(target, Named) else target)
         if unused not in ("error", "zeros"):
             raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
         lenient = unused == "zeros"

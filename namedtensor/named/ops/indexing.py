@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -89,11 +89,14 @@ class Indexing(Named):
         selected: AnyTensor = x[tuple(itertools.chain(*pairs))]
         return selected
 
-    def __iter__(self) -> NoReturn:
-        raise DimError(
-            f"iter(x): the tensor has {self._spec.aval}, so the dim to iterate over is ambiguous. "
-            "Name the one to loop over, as in `for row in x.unbind(Batch)`, or use tolist()."
-        )
+    if not TYPE_CHECKING:  # So that a type checker refuses a loop too.
+
+        def __iter__(self):
+            raise DimError(
+                f"iter(x): the tensor has {self._spec.aval}, so the dim to iterate over is "
+                "ambiguous. Name the one to loop over, as in `for row in x.unbind(Batch)`, or use "
+                "tolist()."
+            )
 
 
 def _resolved(x: Named, key: Any, name: str) -> list[Any]:

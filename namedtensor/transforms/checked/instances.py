@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
 from ... import rules
 from ...cache import BoundedCache
 from ...dims import Dim, is_dim, name_of
+from ...dtypes import Floating
 from ...hints import Scope
 from ...named.base import Named
 from ...rules import Dims, Name
@@ -72,7 +73,8 @@ class _Hierarchy:
                 passed += self._clues(vars(base).get("__init__"), base)
         # A built-in layer keeps the type arguments of its first generic class.
         for base in [x for x in cls.__mro__ if self.terms[x] and _is_built_in(x)][-1:]:
-            own = (dim for variable in _parameters(base) for dim in self.terms[base][variable])
+            named = [x for x in _parameters(base) if getattr(x, "__bound__", None) is not Floating]
+            own = (dim for variable in named for dim in self.terms[base][variable])
             annotated.insert(0, _Clue("_names", tuple(own), rules.Layer))
         # Dims come first, so that tensors are matched by name. A parameter is the weakest clue.
         clues = dict.fromkeys(annotated + passed)

@@ -1,0 +1,81 @@
+"""Calls to NumPy's functions, which refuse a tensor, and often leave a number untyped."""
+
+import functools
+import itertools
+import re
+from typing import cast
+
+from mypy import nodes, types
+from mypy.checker import TypeChecker
+from mypy.lookup import lookup_fully_qualified
+from mypy.plugin import MethodContext
+from mypy.types import Type, get_proper_type, get_proper_types
+
+from .calls import CallContext
+from .reporting import NAMED_DIMS, remark
+from .translation import ANY, Translator, has_base, tensors_within
+from .untyped import as_number, is_real
+
+_WITHOUT_CONVERTING = re.compile(
+    "from_dlpack|isscalar|iterable|ndim|shape|size|format_float_.*|assert_|assert_approx_equal"
+)
+
+
+def call_numpy(node: nodes.SymbolNode | None, ctx: CallContext) -> Type:
+    """The type of a call to any function or method of NumPy's."""
+    is_function = isinstance(node, nodes.FuncBase | nodes.Decorator) and not node.info
+    is_ufunc = isinstance(ctx, MethodContext) and has_base(ctx.type, "numpy.ufunc")
+    if is_ufunc or (node and is_function and not _WITHOUT_CONVERTING.fullmatch(node.name)):
+        _refuse_tensors(ctx)
+    return (is_ufunc and _real_ufunc(ctx)) or as_number(ctx)
+
+
+def _refuse_tensors(ctx: CallContext) -> None:
+    """NumPy's stubs take a tensor for its `__array__`, which is there only to raise an error."""
+    given = get_proper_types(list(itertools.chain(*ctx.arg_types)))
+    tensors = [x for y in given if not has_base(y, "typing.Mapping") for x in tensors_within(y)]
+    passes_them_on = any(isinstance(x, types.FunctionLike) and not x.is_type_obj() for x in given)
+    if tensors and not passes_them_on and isinstance(call := ctx.context, nodes.CallExpr):
+        checker, name = cast(TypeChecker, ctx.api), getattr(call.callee, "name", "")
+        if isinstance(call.callee, nodes.MemberExpr):
+            name = nodes.get_member_expr_fullname(call.callee) or name
+        x, method = Translator(checker, call).tensor(tensors[0]), name.rpartition(".")[2]
+        own = f", or call x.{method}()" if tensors[0].type.get(method) else ""
+        message = f"the tensor has {x}, and an array would lose those names. Pass x.numpy(){own}."
+        remark(checker, f"{name}(): {message}", call, NAMED_DIMS)
+
+
+def _real_ufunc(ctx: CallContext) -> Type | None:
+    """`np.sqrt(size)` is a float64, though it is declared Any."""
+    declared = ctx.default_return_type
+    ufunc = get_proper_type(ctx.type) if isinstance(ctx, MethodContext) else ANY
+    if not (isinstance(ufunc, types.Instance) and ufunc.args):
+        return None
+    name, operands = get_proper_type(ufunc.args[0]), list(itertools.chain(*ctx.arg_types))
+    if (
+        isinstance(get_proper_type(declared), types.AnyType)
+        and isinstance(name, types.LiteralType)
+        and all(kind == nodes.ARG_POS for kind in itertools.chain(*ctx.arg_kinds))
+        and all(map(is_real, operands))
+        and _gives_float64(str(name.value), len(operands))
+    ):
+        float64 = lookup_fully_qualified("numpy.float64", cast(TypeChecker, ctx.api).modules)
+        # Before NumPy 2.2 it is an alias that does not pass for a float, so Any is kinder.
+        if float64 and isinstance(float64.node, nodes.TypeInfo):
+            return types.Instance(float64.node, [])
+    return None
+
+
+@functools.cache
+def _gives_float64(name: str, count: int) -> bool:
+    """Whether a ufunc does for any mix of Python's ints and floats."""
+    import numpy as np
+
+    ufunc = getattr(np, name, None)
+    if not isinstance(ufunc, np.ufunc) or (ufunc.nin, ufunc.nout) != (count, 1):
+        return False
+    mixes = itertools.product(map(np.dtype, (int, float)), repeat=count)
+    try:
+        return all(ufunc.resolve_dtypes((*mix, None))[-1] == np.float64 for mix in mixes)
+    except TypeError:  # It takes no floats.
+        return False

@@ -1,0 +1,58 @@
+"""What runs, but is rarely meant. `namedtensor check --strict` reports it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..dtypes import HALVES, DType, Float32, Float64, Int64
+from ..errors import NamedTensorError
+from .abstract import Callee, Many, TensorType, leaves
+from .calls import Rule, describe_call, evaluate
+from .names import unknown
+
+
+def widening(
+    rule: Rule, name: str, positional: Sequence[object], keywords: Mapping[str, object], result: Any
+) -> str | None:
+    """The complaint, if a call puts narrower floats into a Float64 result or target."""
+    found = list(leaves((*positional, *keywords.values())))
+    narrow = next((dtype for dtype in (Float32, *HALVES) if dtype in found), None)
+    if narrow is None or Float64 not in found or any(isinstance(x, Callee) for x in found):
+        return None
+    # With integers in place of Float64, only a call that merges the values would notice.
+    options = {key: _as_integers(aval) for key, aval in keywords.items()}
+    is_wide = isinstance(result, TensorType) and result.dtype is Float64
+    try:
+        other = evaluate(rule, name, _as_integers(tuple(positional)), options)
+        merges = is_wide and isinstance(other, TensorType) and other.dtype in (Float32, *HALVES)
+    except NamedTensorError:
+        merges = is_wide or (result is None and _dtype(positional) is Float64)
+    if not merges:
+        return None
+    return (
+        f"{describe_call(name, positional, keywords)}: {narrow} values go into a Float64 result, "
+        f"with the digits of {narrow}. Compute them in Float64 from the start, or accept that "
+        "with astype(Float64)."
+    )
+
+
+def _dtype(positional: Sequence[object]) -> type[DType] | None:
+    return positional[0].dtype if positional and isinstance(positional[0], TensorType) else None
+
+
+def _as_integers(aval: Any) -> Any:
+    if isinstance(aval, tuple):
+        return tuple(map(_as_integers, aval))
+    if isinstance(aval, Many):
+        return Many(_as_integers(aval.item))
+    is_wide = isinstance(aval, TensorType) and aval.dtype is Float64
+    return TensorType(Int64, aval.dims) if is_wide else aval
+
+
+def one_element(x: TensorType, use: str, is_condition: bool) -> str | None:
+    """The complaint, if a tensor with dims is used as one number."""
+    if not x.dims or unknown(x.dims):
+        return None
+    way_out = "Reduce it, as with sum(), or index it."
+    if is_condition:
+        way_out = "Say which you mean: x.any(), x.all() or `x is not None`."
+    return f"{use}: the tensor has {x}, so this works only if it has one element. {way_out}"
