@@ -144,7 +144,7 @@ class Dim(int, metaclass=DimMeta):
         return str(int(self))
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Dim) and type(other) is not type(self):
+        if isinstance(other, Dim) and other.__class__ is not type(self):
             return False
         return int.__eq__(self, other)
 
@@ -198,7 +198,7 @@ def twin(dim: object, /) -> object:
     (Twin[Seq], Twin[Seq](4))
     """
     if isinstance(dim, Dim):
-        return resized(twin(type(dim)), dim)
+        return resized(twin(name_of(dim)), dim)
     if not is_dim(dim):
         raise DimError(f"twin({dim!r}): expected a dim, such as Seq or Seq(4).")
     assert isinstance(dim, DimMeta)
@@ -214,7 +214,13 @@ def with_size(dim: Any) -> Any:
 
 
 def resized(dim: type[D], size: SupportsIndex) -> D:
-    """`dim(size)` whatever it declares, as a weight needs that stacks three `Embed`s in one."""
+    """`dim(size)` whatever it declares, as a weight needs that stacks three `Embed`s in one.
+
+    In an operation's body the size may be a symbol, and then so is the result. `name_of` and
+    `size_of` take it apart, where `type` and `int` would not.
+    """
+    if type(size) is not int and hasattr(size, "of_kind"):
+        return size.of_kind(dim)  # type: ignore[no-any-return]
     return dim(size) if dim.declared_size is None else int.__new__(dim, size)
 
 
@@ -247,7 +253,12 @@ def full_name(dim: type) -> str:
 
 def name_of(dim: type[Dim] | Dim) -> type[Dim]:
     """The name of a dim that may or may not have a size."""
-    return type(dim) if isinstance(dim, Dim) else dim
+    return dim.__class__ if isinstance(dim, Dim) else dim  # A symbolic size has its own `type`.
+
+
+def size_of(dim: Any) -> int:
+    """The size that a dim has or declares, as a plain number. A symbol stays a symbol."""
+    return +dim if isinstance(dim, int) else int(dim)
 
 
 def declare(module: str, qualname: str, size: int | None = None, factors: Any = ()) -> type[Dim]:

@@ -15,9 +15,6 @@ from ..dtypes import HALVES, Bool
 LARGE = 1 << 17
 """Work that takes NumPy several times as long as our call does."""
 
-TO_SCHEDULE = 1 << 23
-"""The work that NumPy does in the time that scheduling a large operation takes."""
-
 _EACH_CALL = 400
 """Only the longest graphs, such as a recurrent layer's, are large by their count of nodes."""
 

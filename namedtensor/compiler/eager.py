@@ -1,29 +1,28 @@
 """The engine behind operations that are not inside `nt.compile`.
 
-A graph may go through NumPy until it has been called often enough to repay compiling. When that
-happens depends on the past, which a resumed run does not share. So it is done only for graphs of
-which NumPy and generated code give the same bits, and both give them row-major.
+A small graph goes through NumPy until it has been called often enough to repay compiling. When
+that happens depends on the past, which a resumed run does not share. So it is done only for graphs
+of which NumPy and generated code give the same bits, and both give them row-major.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from typing_extensions import override
 
 from ..backends import Array, Backend
-from ..core.function import Engine
+from ..core.function import Engine, Function, cached_by_spec
 from ..core.interpreter import backend_of, interpret
-from ..core.ir import HOST, INPUT, ArraySpec, Expr, Graph, Kernel, Primitive, in_order, placeholder
+from ..core.ir import HOST, INPUT, ArraySpec, Expr, Graph, Kernel, Primitive, in_order
 from ..core.primitives.casts import CAST, copied
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.reductions import Reduction
-from ..core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, contiguous, viewed
+from ..core.primitives.views import CONTIGUOUS, EXPAND, RESHAPE, contiguous, viewed
+from ..core.symbolic.generic import SizedGraph, sized
+from ..core.symbolic.symbols import deferred
 from ..dtypes import HALVES, Float32, Floating, Integer
 from ..fork import no_fork
-from .cost_model import LARGE, TO_SCHEDULE, calls_of, work_of
+from .cost_model import LARGE, calls_of, work_of
 
 
 def is_exact(node: Expr) -> bool:
@@ -57,38 +56,34 @@ def exact_head(graph: Graph) -> tuple[Graph, Graph | None]:
     return Graph(graph.inputs, handed), Graph([*graph.inputs, *handed], graph.outputs)
 
 
-def on_first_use(graph: Graph, donated: frozenset[int]) -> Callable[[], Kernel]:
-    """A function that gives the graph's compiled kernel. Until it is called, nothing is loaded."""
+def compiled(graph: Graph, donated: frozenset[int], replays: bool = True) -> Kernel:
+    """The graph's generated kernel. The compiler is loaded only when one is wanted."""
+    with no_fork:
+        from .pipeline import compile_graph, target_for
 
-    @functools.cache
-    def compiled() -> Kernel:
-        with no_fork:
-            from .pipeline import compile_graph
-
-        return compile_graph(graph, donated).run
-
-    return compiled
+    return compile_graph(graph, donated, target_for(backend_of(graph).device, replays)).run
 
 
 def warming(graph: Graph, donated: frozenset[int], calls: int) -> Kernel:
     """A kernel for an exact graph that goes through NumPy for so many calls."""
     graph = Graph(graph.inputs, list(map(contiguous, graph.outputs)))
-    kernel, compiled = interpret(graph, donated), on_first_use(graph, donated)
+    return deferred(_warming, interpret(graph, donated), sized(graph), donated, calls)
 
+
+def _warming(kernel: Kernel, graph: SizedGraph, donated: frozenset[int], calls: int) -> Kernel:
     def run(*arrays: Any) -> Any:
         nonlocal calls, kernel
         if calls >= 0:
-            calls, kernel = calls - 1, kernel if calls else compiled()
+            calls, kernel = calls - 1, kernel if calls else compiled(graph.graph, donated)
         return kernel(*arrays)
 
     return run
 
 
-@functools.lru_cache(256)
-def copier(spec: ArraySpec) -> Kernel:
-    """A kernel that copies an array to row-major order."""
-    x = placeholder(spec)
-    return warming(Graph([x], [copied(x)]), frozenset(), TO_SCHEDULE // (4 * x.size + 1))
+@cached_by_spec
+def copier(spec: ArraySpec) -> Function:
+    """The function that copies a large array to row-major order."""
+    return Function.trace("copy", lambda x: contiguous(copied(x)), [spec], ENGINE)
 
 
 def may_copy(node: Expr) -> bool:
@@ -112,7 +107,7 @@ def _reshape(backend: Backend, expr: Expr) -> Kernel:
         try:
             return x.reshape(shape, copy=False)
         except ValueError:
-            return copier(spec)(x).reshape(shape)
+            return copier(spec).kernel(x).reshape(shape)
 
     return reshaped
 
@@ -120,7 +115,7 @@ def _reshape(backend: Backend, expr: Expr) -> Kernel:
 _RESHAPE = Primitive("reshape", _reshape, view=True)
 _CONTIGUOUS = Primitive(
     "contiguous",
-    lambda backend, expr: lambda x: x if x.flags.c_contiguous else copier(expr.spec)(x),
+    lambda backend, expr: lambda x: x if x.flags.c_contiguous else copier(expr.spec).kernel(x),
     view=True,
 )
 
@@ -140,17 +135,10 @@ class _Fusing(Engine):
 
     @override
     def kernel(self, graph: Graph, donated: frozenset[int]) -> Kernel:
-        device = backend_of(graph).device
-        if device == "cpu":
-            work = work_of(graph)
-            return _large(graph, donated, work) if work >= LARGE else _small(graph, donated)
-        if not self.fuses(graph):
-            return interpret(graph, donated)
-        with no_fork:
-            from .pipeline import compile_graph, target_for
-
-        # An operation meets new addresses on every call, so a CUDA graph would not pay.
-        return compile_graph(graph, donated, target_for(device, replays=False)).run
+        if self.fuses(graph):
+            # An operation meets new addresses on every call, so a CUDA graph would not pay.
+            return compiled(graph, donated, replays=backend_of(graph).device == "cpu")
+        return (_small if backend_of(graph).device == "cpu" else interpret)(graph, donated)
 
 
 ENGINE = _Fusing()
@@ -163,23 +151,6 @@ def _may_warm(graph: Graph) -> bool:
         if source.primitive is INPUT or any(x.primitive in (EXPAND, SLICE) for x in views):
             return False
     return all(map(is_exact, graph.nodes))
-
-
-def _large(graph: Graph, donated: frozenset[int], work: int) -> Kernel:
-    """Generated code: at once, unless NumPy can stand in for it while the size may be passing."""
-    compiled = on_first_use(graph, donated)
-    permutes = any(x.primitive is PERMUTE for x in graph.nodes)
-    if work > TO_SCHEDULE or permutes or not _may_warm(graph):
-        return compiled()
-    row_major = warming(graph, donated, TO_SCHEDULE // work)
-
-    def run(*arrays: Any) -> Any:
-        for array in arrays:
-            if type(array) is np.ndarray and not array.flags.c_contiguous:
-                return compiled()(*arrays)  # The result had better follow its order.
-        return row_major(*arrays)
-
-    return run
 
 
 def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
@@ -200,6 +171,10 @@ def _small(graph: Graph, donated: frozenset[int]) -> Kernel:
     if any(x.primitive.in_place for x in graph.nodes):
         return interpret(graph, donated)
     first, rest = warming(head, frozenset(), _CALLS_TO_COMPILE // calls), interpret(tail)
-    if len(head.outputs) == 1:
+    return deferred(_in_turn, first, rest, len(head.outputs))
+
+
+def _in_turn(first: Kernel, rest: Kernel, handed: int) -> Kernel:
+    if handed == 1:
         return lambda *arrays: rest(*arrays, first(*arrays))
     return lambda *arrays: rest(*arrays, *first(*arrays))

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import Any, NamedTuple, TypeAlias
 
 from ..backends import backend_for
 from ..cache import BoundedCache
@@ -11,9 +11,13 @@ from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, Expr, Graph, Kernel, Shape
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.views import viewed
+from ..core.symbolic.generic import SizedGraph, sized, trace_in
+from ..core.symbolic.size_cache import SizeCache, Sizes
+from ..core.symbolic.symbols import deferred, keep_apart
 from ..fork import no_fork
 from .ir.index import identity, row_major
-from .ir.schedule import Area, Place, Schedule
+from .ir.scalar import LOAD
+from .ir.schedule import Area, Call, FusedKernel, Place, Schedule, Step
 from .passes.fusion import fuse, ordered
 from .passes.lower import Lowering
 from .passes.memory_plan import Memory
@@ -37,6 +41,8 @@ def schedule(
         for whole in rearranged(step, target)
         for part in split(whole, target)
     ]
+    if trace_in(graph):
+        keep_apart(_accesses([*(task.step for task in work.tasks), *fused, *steps]))
     arrays = {i: view for i, view in enumerate(work.inputs) if view is not None}
     given = {view.buffer: Place(Area.INPUT, i) for i, view in arrays.items()}
     given |= {buffer: Place(Area.NUMBER, i) for i, buffer in enumerate(work.numbers.values())}
@@ -55,6 +61,16 @@ def schedule(
         memory.places,
         memory.arena_bytes,
     )
+
+
+def _accesses(steps: Sequence[Step]) -> Iterator[tuple[object, object]]:
+    """What the passes look up by hash, and would have merged had its sizes been equal."""
+    for step in steps:
+        kernel = step.epilogue if isinstance(step, Call) else step
+        if isinstance(kernel, FusedKernel):
+            yield from ((store.address.buffer, store.address) for store in kernel.stores)
+            for x in kernel.terms:
+                yield x.params.buffer if x.op is LOAD else (x.op, x.dtype, x.operands), x.params
 
 
 class Program(NamedTuple):
@@ -87,20 +103,26 @@ def compile_graph(
     """
     device = backend_of(graph).device
     target = target or target_for(device)
+    if not target.takes_symbols and (trace := trace_in(graph)):
+        trace.pin(0, by_chance=False)
     checks = [x for x in graph.nodes if x.primitive is BOUNDS_CHECK]
     if not checks or all(x.size for x in graph.nodes):
         return _compiled(graph, donated, target, device)
     # Simplifying drops what only an empty array needs, but a bad index must still be refused.
     program = _compiled(Graph(graph.inputs, [*graph.outputs, *checks]), donated, target, device)
     wanted = operator.itemgetter(*range(len(graph.outputs)))
-    return program._replace(run=lambda *arrays: wanted(program.run(*arrays)))
+    return program._replace(run=deferred(_composed, wanted, program.run))
+
+
+def _composed(after: Kernel, first: Kernel) -> Kernel:
+    return lambda *arrays: after(first(*arrays))
 
 
 def _compiled(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
     graph = simplify(graph, target, device)
     can_compile = compilable(target, device)
     if all(map(can_compile, graph.nodes)) and all(x.device == device for x in graph.outputs):
-        return _CompiledStage(graph, donated, target, device).program()
+        return _stage(graph, donated, target, device)
     parts = stages(graph, can_compile)
     # What an earlier stage gives may be a view of what it took.
     shared = {x for part in parts[:-1] for x in _viewed_inputs(part)} | set(graph.outputs)
@@ -110,11 +132,9 @@ def _compiled(graph: Graph, donated: Set[int], target: Target, device: str) -> P
         spent = {i for i, x in enumerate(part.takes) if x in free and part is parts[-1]}
         compiled = part.compiled and all(x.device == device for x in part.gives)
         programs.append(
-            _CompiledStage(part.graph, spent, target, device).program()
-            if compiled
-            else _interpreted(part.graph)
+            _stage(part.graph, spent, target, device) if compiled else _interpreted(part.graph)
         )
-    return _chained(graph, parts, programs)
+    return deferred(_chained, graph, parts, programs)
 
 
 def _viewed_inputs(part: Stage) -> list[Expr]:
@@ -124,7 +144,11 @@ def _viewed_inputs(part: Stage) -> list[Expr]:
 
 
 def _interpreted(graph: Graph) -> Program:
-    return Program(interpret(graph), lambda: "\n".join(f"   -  {x!r}" for x in graph.nodes))
+    return Program(interpret(graph), deferred(_listing, sized(graph)))
+
+
+def _listing(graph: SizedGraph) -> Callable[[], str]:
+    return lambda: "\n".join(f"   -  {x!r}" for x in graph.graph.nodes)
 
 
 def _chained(graph: Graph, parts: Sequence[Stage], programs: Sequence[Program]) -> Program:
@@ -143,41 +167,112 @@ def _chained(graph: Graph, parts: Sequence[Stage], programs: Sequence[Program]) 
     return Program(run, lambda: "\n".join(program.explain() for program in programs))
 
 
+_Nesting: TypeAlias = tuple[tuple[int, bool], ...]
+"""An array's axes that move, innermost first, and whether each just spans the one before."""
+
+
+class _Schedules:
+    """What one stage has built, for each layout of its inputs and class of sizes."""
+
+    def __init__(self, donated: Set[int], target: Target, device: str) -> None:
+        self.donated, self.target, self.device = donated, target, device
+        self._caches: dict[tuple[_Nesting, ...], SizeCache[Kernel]] = BoundedCache(16)
+        self._last: tuple[SizeCache[Kernel], Sizes] | None = None
+
+    def guess(self, graph: SizedGraph) -> Kernel | None:
+        """The kernel for inputs that are laid out as the last were, at other sizes."""
+        return self._last and self._last[0].find(graph.sizes + self._last[1])
+
+    def built(self, graph: SizedGraph, layouts: Sequence[tuple[Shape, Shape] | None]) -> Kernel:
+        """The kernel for inputs with these shapes and strides."""
+        gaps: list[int] = []
+        nestings = tuple([_nesting(*x, gaps) if x else () for x in layouts])
+        count = len(graph.sizes)
+
+        def planner(sizes: Sizes) -> Kernel:
+            at, given = graph.at(sizes[:count]), iter(sizes[count:])
+            strides = [
+                _nested(x.shape, nesting, given) if x.device == self.device else None
+                for x, nesting in zip(at.inputs, nestings, strict=True)
+            ]
+            return self.target.build(schedule(at, strides, self.donated, self.target))
+
+        if graph.generic is None:
+            return planner(tuple(gaps))
+        if (cache := self._caches.get(nestings)) is None:
+            cache = self._caches[nestings] = SizeCache(range(count))
+        self._last = cache, tuple(gaps)
+        return cache.get((*graph.sizes, *gaps), planner)
+
+
+def _nesting(shape: Shape, strides: Shape, gaps: list[int]) -> _Nesting:
+    """Describe strides apart from sizes. Those that the sizes do not imply go in `gaps`."""
+    found, span = [], 1
+    for _, axis in sorted([(abs(stride), axis) for axis, stride in enumerate(strides) if stride]):
+        found.append((axis, strides[axis] == span))
+        if strides[axis] != span:
+            gaps.append(strides[axis])
+        span = strides[axis] * shape[axis]
+    return tuple(found)
+
+
+def _nested(shape: Shape, nesting: _Nesting, gaps: Iterator[int]) -> Shape:
+    strides, span = [0] * len(shape), 1
+    for axis, spans in nesting:
+        strides[axis] = span if spans else next(gaps)
+        span = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def _stage(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
+    stage = deferred(_CompiledStage, sized(graph), _Schedules(donated, target, device))
+    return Program(stage.run, stage.explain)
+
+
 class _CompiledStage:
     """A graph that one target runs, with a schedule for each layout of inputs that it meets."""
 
-    def __init__(self, graph: Graph, donated: Set[int], target: Target, device: str) -> None:
-        self.graph, self.donated, self.target, self.device = graph, donated, target, device
-        self.built: dict[tuple[Shape | None, ...], Kernel] = BoundedCache(16)
-        self.latest: Kernel = lambda *arrays: None
-        self.strides = tuple(None if x.device == HOST else row_major(x.shape) for x in graph.inputs)
+    __slots__ = ("built", "graph", "latest", "schedules", "strides")
 
-    def program(self) -> Program:
-        return Program(self.run, self.explain)
+    def __init__(self, graph: SizedGraph, schedules: _Schedules) -> None:
+        self.graph, self.schedules = graph, schedules
+        self.built: dict[tuple[Shape | None, ...], Kernel] | None = None
+        self.latest: Kernel | None = None
+        self.strides: tuple[Shape | None, ...] | None = None
 
     def run(self, *arrays: Any) -> Any:
-        outputs = self.latest(*arrays)
+        if (latest := self.latest) is None:
+            latest = self.latest = self.schedules.guess(self.graph)
+        outputs = latest and latest(*arrays)
         return self._run_with_new_strides(arrays) if outputs is None else outputs
 
     def _run_with_new_strides(self, arrays: Sequence[Any]) -> Any:
-        xp, inputs = backend_for(self.device).xp, self.graph.inputs
+        device = self.schedules.device
+        xp, on_device = (
+            backend_for(device).xp,
+            [x.device == device for x in self.graph.outline.inputs],
+        )
         arrays = [
-            _addressable(xp.asarray(array)) if x.device == self.device else array
-            for x, array in zip(inputs, arrays, strict=True)
+            _addressable(xp.asarray(array)) if here else array
+            for here, array in zip(on_device, arrays, strict=True)
         ]
         strides = tuple(
-            _strides(array) if x.device == self.device else None
-            for x, array in zip(inputs, arrays, strict=True)
+            [_strides(x) if here else None for here, x in zip(on_device, arrays, strict=True)]
         )
-        found = self.built.get(strides)
-        if found is None:
-            planned = schedule(self.graph, strides, self.donated, self.target)
-            found = self.built[strides] = self.target.build(planned)
+        built = self.built = self.built or BoundedCache(16)
+        if (found := built.get(strides)) is None:
+            pairs = zip(arrays, strides, strict=True)
+            layouts = [None if steps is None else (x.shape, steps) for x, steps in pairs]
+            found = built[strides] = self.schedules.built(self.graph, layouts)
         self.latest, self.strides = found, strides
         return found(*arrays)
 
     def explain(self) -> str:
-        return schedule(self.graph, self.strides, self.donated, self.target).explain()
+        graph, schedules = self.graph.graph, self.schedules
+        strides = self.strides or [
+            None if x.device == HOST else row_major(x.shape) for x in graph.inputs
+        ]
+        return schedule(graph, strides, schedules.donated, schedules.target).explain()
 
 
 def _addressable(array: Any) -> Any:

@@ -20,6 +20,9 @@ class Target(ABC):
     longest_row: int
     """The most positions in a row that a kernel may walk more than once."""
 
+    takes_symbols = False
+    """Whether its methods can be traced with symbols for sizes."""
+
     transposes_apart = False
     """Whether a large operand that is read against the grain is better copied first."""
 

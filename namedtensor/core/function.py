@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..backends import backend_for
@@ -11,6 +12,9 @@ from ..cache import cached_property
 from .interpreter import interpret
 from .ir import HOST, ArraySpec, Expr, Graph, Kernel, in_order, placeholder
 from .primitives.pointwise import BOUNDS_CHECK
+from .symbolic.generic import GenericGraph, SizedGraph, generalized
+from .symbolic.size_cache import SizeCache, Sizes
+from .symbolic.symbols import deferred
 
 FEWEST_TO_REUSE = 1 << 13
 """Fewer elements are copied in less time than it takes to find out that they need not be."""
@@ -56,19 +60,32 @@ class Engine:
         return interpret(graph, donated)
 
 
-class Function:
+class Function(SizedGraph):
     """One operation for one set of input specs: one kernel call, tape node or recorded step."""
 
-    def __init__(self, name: str, graph: Graph, engine: Engine, is_backward: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        graph: Graph | GenericGraph,
+        engine: Engine,
+        is_backward: bool = False,
+        sizes: Sizes = (),
+    ) -> None:
+        SizedGraph.__init__(self, graph, sizes)
         self.is_backward = is_backward
         self.name = name
-        self.graph = graph
         self.engine = engine
-        self.returns_one = len(graph.outputs) == 1
+        self.returns_one = len(self.outline.outputs) == 1
         self.kernel: Kernel = self._first_call
         self._donating: dict[frozenset[int], Kernel] = {}
         self.pullbacks: dict[int, Any] = {}
         """The tape's cache, by which inputs need gradients."""
+
+    @classmethod
+    def of(cls, name: str, graph: Graph, engine: Engine, is_backward: bool = False) -> Function:
+        """The function of a graph whose sizes may be symbols."""
+        generic, sizes = generalized(graph)
+        return deferred(cls, name, generic, engine, is_backward, sizes)
 
     @classmethod
     def trace(
@@ -81,31 +98,30 @@ class Function:
         """The function that `body` computes, found by calling it on placeholders."""
         inputs = [placeholder(spec) for spec in specs]
         outputs = body(*inputs)
-        return cls(name, Graph(inputs, [outputs] if isinstance(outputs, Expr) else outputs), engine)
+        return cls.of(
+            name, Graph(inputs, [outputs] if isinstance(outputs, Expr) else outputs), engine
+        )
+
+    @cached_property
+    def input_specs(self) -> Sequence[ArraySpec]:
+        """The spec of each input."""
+        return self.derive(_input_specs)
 
     @cached_property
     def reuses_memory(self) -> bool:
         """Whether its kernel gains from an input that it may overwrite."""
-        if sum(output.size for output in self.graph.outputs) < FEWEST_TO_REUSE:
-            return False
-        writes = any(node.primitive.in_place for node in self.graph.nodes)
-        return writes or self.engine.fuses(self.graph)
+        return self.derive(_reuses_memory, self.engine)
 
     @cached_property
     def owners(self) -> list[Owner]:
         """See `owners_of`."""
-        return owners_of(self.graph, range(len(self.graph.inputs)))
+        return owners_of(self.outline, range(len(self.outline.inputs)))
 
     @cached_property
     def checks(self) -> Checks | None:
         """The part of it that may raise for some values, if there is any."""
-        nodes = [node for node in self.graph.nodes if node.primitive is BOUNDS_CHECK]
-        if not nodes or self.is_backward:  # That repeats the checks of the forward pass.
-            return None
-        used = set(in_order(nodes))
-        positions = [i for i, x in enumerate(self.graph.inputs) if x in used]
-        graph = Graph([self.graph.inputs[i] for i in positions], nodes)
-        return Checks(Function(self.name, graph, Engine()), picker(positions))
+        # A backward pass would repeat the checks of the forward pass.
+        return None if self.is_backward else self.derive(_checks, self.name) or None
 
     def _first_call(self, *arrays: Any) -> Any:
         # A function that is only ever recorded never pays for a kernel.
@@ -115,8 +131,49 @@ class Function:
     def donating(self, donated: frozenset[int]) -> Kernel:
         """A kernel that may overwrite the inputs at these positions."""
         if donated not in self._donating:
-            self._donating[donated] = self.engine.kernel(self.graph.runnable().pruned(), donated)
+            self._donating[donated] = self.derive(_kernel, self.engine, donated, patient=True)
         return self._donating[donated]
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"
+
+
+def _input_specs(graph: Graph) -> list[ArraySpec]:
+    return [x.spec for x in graph.inputs]
+
+
+def _reuses_memory(graph: Graph, engine: Engine) -> bool:
+    if sum(output.size for output in graph.outputs) < FEWEST_TO_REUSE:
+        return False
+    return any(node.primitive.in_place for node in graph.nodes) or engine.fuses(graph)
+
+
+def _checks(graph: Graph, name: str) -> Checks | tuple[()]:
+    nodes = [node for node in graph.nodes if node.primitive is BOUNDS_CHECK]
+    if not nodes:
+        return ()
+    used = set(in_order(nodes))
+    positions = [i for i, x in enumerate(graph.inputs) if x in used]
+    checking = Graph([graph.inputs[i] for i in positions], nodes)
+    return Checks(Function.of(name, checking, _INTERPRETING), picker(positions))
+
+
+def _kernel(graph: Graph, engine: Engine, donated: frozenset[int]) -> Kernel:
+    return engine.kernel(graph.runnable().pruned(), donated)
+
+
+_INTERPRETING = Engine()
+
+
+def cached_by_spec(make: Callable[..., Function]) -> Callable[..., Function]:
+    """Cache `make(spec, *settings)`, and trace it once for all the sizes that the spec may have."""
+    caches: Callable[..., SizeCache[Function]] = functools.lru_cache(256)(lambda *_: SizeCache())
+
+    @functools.lru_cache(1024)
+    @functools.wraps(make)
+    def cached(spec: ArraySpec, *settings: Hashable) -> Function:
+        shape, dtype, device = spec
+        cache = caches(len(shape), dtype, device, *settings)
+        return cache.get(shape, lambda sizes: make(ArraySpec(sizes, dtype, device), *settings))
+
+    return cached

@@ -11,6 +11,8 @@ from ..backends import Backend, backend_for
 from .ir import HOST, INPUT, Expr, Graph, Kernel
 from .primitives.pointwise import Pointwise
 from .primitives.views import PERMUTE
+from .symbolic.generic import SizedGraph, sized
+from .symbolic.symbols import deferred
 
 _LARGEST_CONSTANT = 4096
 
@@ -28,26 +30,20 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
 
     It may overwrite the inputs whose positions are `donated`, and no others.
     """
-    backend = backend_of(graph)
+    device = backend_of(graph).device
     names = {expr: f"v{i}" for i, expr in enumerate([*graph.inputs, *graph.nodes])}
-    constants, steps = _fold_constants(graph, backend)
+    constants = _constants(graph)
+    steps = [node for node in graph.nodes if node not in constants]
     last_use = {operand: step for step in steps for operand in step.operands}
     overwritable = _overwritable(graph, steps, donated)
-    closure: dict[str, Any] = {"as_array": backend.xp.asarray, "copy": backend.xp.array}
-    closure |= {names[node]: array for node, array in constants.items()}
     lines, kept = [], {*graph.inputs, *graph.outputs, *constants}
     for step in steps:
-        closure[f"k{names[step]}"] = step.primitive.kernel(backend, step)
         arguments = [names[operand] for operand in step.operands]
-        if isinstance(step.primitive, Pointwise) and step.device == "cpu" and not step.shape:
-            # NumPy's operators are ten times quicker on its scalars than on arrays of rank 0.
-            closure[f"k{names[step]}"] = step.primitive.operator or closure[f"k{names[step]}"]
-            for i, operand in enumerate(step.operands):
-                if operand in constants:
-                    arguments[i] += "_"
-                    closure[arguments[i]] = constants[operand][()]
-                elif operand.primitive is INPUT:
-                    arguments[i] += "[()]"
+        for i, operand in enumerate(step.operands if _is_scalar(step) else ()):
+            if operand in constants:
+                arguments[i] += "_"
+            elif operand.primitive is INPUT:
+                arguments[i] += "[()]"
         if step.primitive.in_place and step not in overwritable:
             arguments[0] = f"copy({arguments[0]}, order='C')"
         elif step.primitive.in_place and not step.shape:
@@ -56,16 +52,43 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
         for operand in dict.fromkeys(step.operands):
             if last_use[operand] is step and operand not in kept:
                 lines.append(f"del {names[operand]}")
+    folded = [node in constants for node in graph.nodes]
     if len(steps) == 1 and _is_whole(steps[0], graph) and not steps[0].primitive.in_place:
-        return backend.bind(closure[f"k{names[steps[0]]}"])
+        return deferred(_linked, sized(graph), device, folded, lambda *parts: parts[-1])
     # NumPy gives scalars, not arrays, for results of rank 0.
     results = [
-        f"as_array({names[x]})" if not x.shape and x.device == backend.device else names[x]
+        f"as_array({names[x]})" if not x.shape and x.device == device else names[x]
         for x in graph.outputs
     ]
     lines.append(f"return {', '.join(results) or '()'}")
-    parameters = ", ".join(names[x] for x in graph.inputs)
-    return backend.bind(_builder(tuple(closure), parameters, tuple(lines))(*closure.values()))
+    closure = ["as_array", "copy"]
+    for x in graph.nodes:
+        closure += [names[x], f"{names[x]}_"] if x in constants else [f"k{names[x]}"]
+    build = _builder(tuple(closure), ", ".join(names[x] for x in graph.inputs), tuple(lines))
+    return deferred(_linked, sized(graph), device, folded, build)
+
+
+def _linked(
+    graph: SizedGraph, device: str, folded: list[bool], build: Callable[..., Kernel]
+) -> Kernel:
+    """The straight-line code, given each node's kernel, or its value as an array and a scalar."""
+    backend = backend_for(device)
+    constants: dict[Expr, Any] = {}
+    closure: list[Any] = [backend.xp.asarray, backend.xp.array]
+    for node, is_constant in zip(graph.graph.nodes, folded, strict=True):
+        kernel = node.primitive.kernel(backend, node)
+        if is_constant:
+            array = quiet().run(backend.bind(kernel), *[constants[x] for x in node.operands])
+            array = constants[node] = np.asarray(array) if node.device == "cpu" else array
+            closure += array, array[()] if node.device == "cpu" else array
+        else:
+            closure.append((_is_scalar(node) and node.primitive.operator) or kernel)  # type: ignore[attr-defined]
+    return backend.bind(build(*closure))
+
+
+def _is_scalar(step: Expr) -> bool:
+    """NumPy's operators are ten times quicker on its scalars than on arrays of rank 0."""
+    return not step.shape and isinstance(step.primitive, Pointwise) and step.device == "cpu"
 
 
 def backend_of(graph: Graph) -> Backend:
@@ -78,18 +101,14 @@ def _is_whole(step: Expr, graph: Graph) -> bool:
     return step.operands == graph.inputs and graph.outputs == (step,) and step.rank > 0
 
 
-def _fold_constants(graph: Graph, backend: Backend) -> tuple[dict[Expr, Any], list[Expr]]:
-    constants: dict[Expr, Any] = {}
-    steps = []
+def _constants(graph: Graph) -> set[Expr]:
+    """The nodes that are computed once, and kept."""
+    constants: set[Expr] = set()
     for node in graph.nodes:
-        known = type(node) is Expr and all(operand in constants for operand in node.operands)
-        if known and node.size <= _LARGEST_CONSTANT and not node.primitive.in_place:
-            kernel = backend.bind(node.primitive.kernel(backend, node))
-            array = quiet().run(kernel, *[constants[operand] for operand in node.operands])
-            constants[node] = np.asarray(array) if node.device == "cpu" else array
-        else:
-            steps.append(node)
-    return constants, steps
+        known = type(node) is Expr and constants.issuperset(node.operands)
+        if known and not node.primitive.in_place and node.size <= _LARGEST_CONSTANT:
+            constants.add(node)
+    return constants
 
 
 def _overwritable(graph: Graph, steps: list[Expr], donated: Set[int]) -> set[Expr]:

@@ -11,7 +11,7 @@ from threading import get_ident, main_thread
 from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
-from .mode import Mode, outside, thread
+from .mode import outside, thread
 
 R = TypeVar("R")
 
@@ -93,20 +93,6 @@ def uninterrupted(function: Callable[..., R], *args: Any) -> R:
             held, mode.held, thread.mode = mode.held, None, mode
             if held:
                 _deliver(*held.values())
-
-
-def deferring(function: Callable[..., R], args: Any, kwargs: Any) -> R:
-    """Call a user's function with no tracer, `uninterrupted` but for a second Ctrl-C."""
-
-    def call() -> R:
-        mode, own = thread.mode, Mode()
-        try:
-            own.deferred, thread.mode = mode.held, own
-            return function(*args, **kwargs)
-        finally:
-            thread.mode = mode
-
-    return uninterrupted(call)
 
 
 def _deliver(first: tuple[Any, ...], *others: tuple[Any, ...]) -> None:

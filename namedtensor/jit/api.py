@@ -11,11 +11,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 from ..cache import BoundedCache
 from ..core.autograd.grad_mode import in_no_grad
 from ..core.mode import thread
-from ..core.signals import deferring, uninterrupted
+from ..core.signals import uninterrupted
 from ..errors import FrozenError
 from ..named.base import Named
 from ..named.pytree import outline
-from .cache import MOST_PROGRAMS, Programs
+from .cache import Programs
 from .frozen import Replay, cells_of
 from .recording import Recording
 
@@ -25,8 +25,7 @@ R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
 F_co = TypeVar("F_co", covariant=True)
 
-_PATIENCE = 64
-"""Once sizes keep changing, arguments must come this often before they are worth recording."""
+_MOST_SIGNATURES = 64
 
 
 class Compiled(Generic[P, R_co]):
@@ -38,10 +37,7 @@ class Compiled(Generic[P, R_co]):
         self._frozen = frozen
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._programs = Programs()
-        self._replays: dict[object, list[Replay]] = BoundedCache(MOST_PROGRAMS)
-        self._sightings: dict[object, int] = BoundedCache(4096)
-        self._steady: set[object] = set()
-        self._eager_calls = 0
+        self._replays: dict[object, list[Replay]] = BoundedCache(_MOST_SIGNATURES)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         """Run the function."""
@@ -49,8 +45,6 @@ class Compiled(Generic[P, R_co]):
             return self._function(*args, **kwargs)  # It becomes a part of the caller's program.
         if self._frozen:
             return self._replayed(args, kwargs)
-        if self._programs.refusals:
-            return self._recorded_if_steady(args, kwargs)
         return uninterrupted(self._recorded, args, kwargs)
 
     def _recorded(self, args: Any, kwargs: Any) -> R_co:
@@ -59,25 +53,6 @@ class Compiled(Generic[P, R_co]):
             return recording.run_body(self._function, args, kwargs)
         finally:
             recording.commit()
-
-    def _recorded_if_steady(self, args: Any, kwargs: Any) -> R_co:
-        """Sizes have been changing, so run eagerly unless these ones have come to stay."""
-        tensors: list[Named] = []
-        outline((args, kwargs), tensors)
-        signature = tuple([x._spec for x in tensors])
-        if signature not in self._steady:
-            count = self._sightings[signature] = self._sightings.get(signature, 0) + 1
-            # Two calls in a row, since a program is compiled when its recording comes twice.
-            if count % _PATIENCE < _PATIENCE - 2:
-                self._eager_calls += 1
-                return deferring(self._function, args, kwargs)
-        refusals = self._programs.refusals
-        result = uninterrupted(self._recorded, args, kwargs)
-        if self._programs.refusals == refusals and len(self._steady) < MOST_PROGRAMS:
-            self._steady.add(signature)
-        else:
-            self._steady.discard(signature)
-        return result
 
     def _replayed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R_co:
         tensors: list[Named] = []
@@ -113,8 +88,7 @@ class Compiled(Generic[P, R_co]):
             f"Last compiled because: {programs.reason}.",
         ]
         if programs.refusals:
-            count = programs.refusals + self._eager_calls
-            lines.append(f"Ran uncompiled {count} time(s), as its sizes or steps keep changing.")
+            lines.append(f"Ran uncompiled {programs.refusals} time(s), as its steps keep changing.")
         return "\n".join([*lines, programs.latest.program.explain()])
 
     @overload

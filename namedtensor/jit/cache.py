@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..backends import backend_for
 from ..cache import BoundedCache
 from ..compiler.passes.rematerialize import Joiner
-from ..core.function import is_worth_reusing, owners_of, picker
+from ..core.function import Owner, is_worth_reusing, owners_of, picker
 from ..core.interpreter import quiet
 from ..core.ir import HOST, Expr, Graph, in_order, placeholder
 from ..core.primitives.creation import FULL, full
 from ..core.primitives.indexing import SLICE, UPDATE
 from ..core.primitives.pointwise import BOUNDS_CHECK
+from ..core.symbolic.size_cache import SizeCache, Sizes
 from ..core.values import Value, data_of
 from ..core.writing import unshared
 from ..fork import no_fork
+
+if TYPE_CHECKING:
+    from ..compiler.pipeline import Program
 
 Equation: TypeAlias = tuple[Any, ...]
 """`(function, slot of its first result, *slots of its operands)`.
@@ -29,20 +34,22 @@ Key: TypeAlias = tuple[tuple[Equation, ...], tuple[int, ...], tuple[int, ...]]
 """All that a program depends on: the steps, the slots still wanted, and those it may overwrite."""
 
 
-def graph_of(steps: Sequence[Equation], wanted: Sequence[int]) -> tuple[list[int], Graph]:
+def graph_of(
+    steps: Sequence[Equation], wanted: Sequence[int], sizes: Sizes
+) -> tuple[list[int], Graph]:
     """The slots that are inputs, and the runnable graph from those to the slots `wanted`.
 
     After those outputs come the checks that none of them needs, which must raise all the same.
     """
     exprs: dict[int, Expr] = {}
-    inputs, joiner = [], Joiner()
+    inputs, given, joiner = [], iter(sizes), Joiner()
     for function, first, *operands in steps:
-        for slot, formal in zip(operands, function.graph.inputs, strict=True):
+        graph = function.at(tuple([next(given) for _ in function.sizes]))
+        for slot, formal in zip(operands, graph.inputs, strict=True):
             if slot not in exprs:
                 exprs[slot] = placeholder(formal.spec)
                 inputs.append(slot)
-        results = joiner.inline(function.graph, [exprs[slot] for slot in operands])
-        exprs.update(enumerate(results, first))
+        exprs.update(enumerate(joiner.inline(graph, [exprs[slot] for slot in operands]), first))
     outputs = [exprs[slot] for slot in wanted]
     needed = set(in_order(outputs))
     unused = (x for x in in_order(exprs.values(), needed) if x not in needed)
@@ -101,119 +108,156 @@ def _described(step: Equation) -> str:
     )
 
 
-MOST_PROGRAMS = 64
+MOST_ENTRIES = 256
 
-# Compiling at first sight stops once this many programs have been made and never used again:
-# among those that differ only in their sizes, and among all.
-_MOST_WASTED_ALIKE, _MOST_WASTED = 2, 8
-# A full cache gives up a program only after it has sat out this many runs, so it cannot thrash.
-_IDLE_RUNS = 1000
+_MOST_UNUSED = 8
+"""Compiling at first sight stops once this many kinds of recording have never come again."""
+
+_SLOTS = operator.itemgetter(slice(1, None))
 
 
-class Entry:
+class Entry(NamedTuple):
     """A compiled recording."""
 
-    def __init__(self, key: Key, values: Sequence[Value], earlier: Entry | None = None) -> None:
-        with no_fork:
-            from ..compiler.pipeline import compile_graph
-
-        began = time.perf_counter()
-        steps, self.wanted, overwritten = key
-        self.inputs, graph = graph_of(steps, self.wanted)
-        self.pick_inputs = picker(self.inputs)
-        self._returns_one = len(graph.outputs) == 1
-        # Starts are built in until they are seen to change.
-        starts = {i: values[self.inputs[i]].data for i in window_starts(graph)}
-        if earlier is not None:
-            starts = {i: start for i, start in earlier.starts.items() if starts[i] == start}
-        self.starts: dict[int, int] = starts
-        position = {slot: i for i, slot in enumerate(self.inputs)}
-        given_up = (position[slot] for slot in overwritten if slot in position)
-        donated = {i for i in given_up if is_worth_reusing(graph.inputs[i])}
-        self.is_large = any(map(is_worth_reusing, graph.outputs))
-        self._owners, self._devices = owners_of(graph, donated), [x.device for x in graph.inputs]
-        self.is_repeatable = not donated and not any(x.primitive.has_effect for x in graph.nodes)
-        """It leaves its inputs and all else as they were, so a run of it can be thrown away."""
-        self.may_fail = any(node.primitive is BOUNDS_CHECK for node in graph.nodes)
-        self.program = compile_graph(with_starts(graph, starts), frozenset(donated))
-        self.kinship = _kinship(key)
-        self.seconds = time.perf_counter() - began
-        self.reused = earlier is not None
-        self.last_run = 0
-
-    def serves(self, values: Sequence[Value]) -> bool:
-        """Whether the starts that were built in are still right."""
-        return all(values[self.inputs[i]].data == start for i, start in self.starts.items())
+    program: Program
+    inputs: list[int]
+    """The slots that it takes."""
+    pick_inputs: Callable[[Sequence[Value]], Sequence[Value]]
+    devices: list[str]
+    owners: list[Owner]
+    """The inputs that it overwrites."""
+    starts: Mapping[int, int]
+    """The starts of slices that are built in, by slot."""
+    wanted: int
+    returns_one: bool
+    is_large: bool
+    is_repeatable: bool
+    """It leaves its inputs and all else as they were, so a run of it can be thrown away."""
+    may_fail: bool
+    kinship: int
 
     def run(self, inputs: Sequence[Value], references: int) -> Sequence[Any]:
         """The arrays wanted. The caller itself holds `references` to each input it gives up."""
-        free = unshared(inputs, references, self._owners) if self._owners else ()
+        owners = self.owners
+        free = unshared(inputs, references, owners) if owners else ()
         arrays = [*map(data_of, inputs)]
-        del arrays[len(self._devices) :]
-        if len(free) < len(self._owners):
+        del arrays[len(self.devices) :]
+        if len(free) < len(owners):
             # A snapshot or a view still shows the old values, so the program gets a copy.
-            for i in dict(self._owners).keys() - free:
-                arrays[i] = backend_for(self._devices[i]).bind(arrays[i].copy)()
+            for i in dict(owners).keys() - free:
+                arrays[i] = backend_for(self.devices[i]).bind(arrays[i].copy)()
         results = quiet().run(self.program.run, *arrays)
-        return (results,) if self._returns_one else results[: len(self.wanted)]
+        return (results,) if self.returns_one else results[: self.wanted]
+
+
+def _steady(starts: Mapping[int, int], values: Sequence[Value]) -> dict[int, int]:
+    return {slot: start for slot, start in starts.items() if values[slot].data == start}
+
+
+class _Family:
+    """The recordings that differ only in the sizes of generic functions."""
+
+    def __init__(self) -> None:
+        self.classes: SizeCache[Entry] = SizeCache()
+        self.starts: Mapping[int, int] | None = None
+        """Starts are built in until they are seen to change."""
+
+    def follow(self, values: Sequence[Value]) -> None:
+        """Forget the programs that have a start built in which has now changed."""
+        if self.starts and (steady := _steady(self.starts, values)) != self.starts:
+            self.starts = steady
+            self.classes.clear()
+
+    def compile(self, key: Key, values: Sequence[Value], sizes: Sizes) -> Entry:
+        """The program for a recording, with these sizes in place of its functions' own."""
+        with no_fork:
+            from ..compiler.pipeline import compile_graph
+
+        steps, wanted, overwritten = key
+        inputs, graph = graph_of(steps, wanted, sizes)
+        position = {slot: i for i, slot in enumerate(inputs)}
+        if self.starts is None:
+            self.starts = {inputs[i]: values[inputs[i]].data for i in window_starts(graph)}
+        starts = {position[slot]: start for slot, start in self.starts.items()}
+        given_up = (position[slot] for slot in overwritten if slot in position)
+        donated = frozenset(i for i in given_up if is_worth_reusing(graph.inputs[i]))
+        return Entry(
+            compile_graph(with_starts(graph, starts), donated),
+            inputs,
+            picker(inputs),
+            [x.device for x in graph.inputs],
+            owners_of(graph, donated),
+            self.starts,
+            len(wanted),
+            returns_one=len(graph.outputs) == 1,
+            is_large=any(map(is_worth_reusing, graph.outputs)),
+            is_repeatable=not donated and not any(x.primitive.has_effect for x in graph.nodes),
+            may_fail=any(node.primitive is BOUNDS_CHECK for node in graph.nodes),
+            kinship=_kinship(key),
+        )
 
 
 def _kinship(key: Key) -> int:
+    """The same for recordings that differ only in sizes, if their device takes symbols."""
+    if any(x.device not in ("cpu", HOST) for step in key[0] for x in step[0].outline.outputs):
+        return hash(key)
     return hash(tuple([(step[0].name, *step[1:]) for step in key[0]]))
 
 
 class Programs:
-    """A bounded cache, which declines to compile what looks like a stream of new sizes."""
+    """A bounded cache, which declines to compile a stream of recordings that never come again."""
 
     def __init__(self) -> None:
-        self.entries: dict[Key, Entry] = {}
-        self.runs = 0
+        self.entries: dict[Key, Entry] = BoundedCache(MOST_ENTRIES)
+        self.families: dict[object, _Family] = BoundedCache(MOST_ENTRIES)
         self.compilations = 0
         self.refusals = 0
         self.latest: Entry | None = None
         self.reason = ""
         self._last_compiled: Key | None = None
-        self._seen_once: dict[int, None] = BoundedCache(4096)
+        self._unused: set[int] = set()
+        """The kinships that were compiled at first sight, and have not come again."""
+        self._seen: dict[int, None] = BoundedCache(4096)
 
     def find(self, key: Key, values: Sequence[Value], insist: bool = False) -> Entry | None:
         """The program for a recording, or None if it had better run step by step."""
-        self.runs += 1
-        entry = self.entries.get(key)
-        if entry is not None and (not entry.starts or entry.serves(values)):
-            entry.reused = True
-        elif entry is not None:
-            entry = self._compile(key, values, entry, "an index changed, so it became an input")
-        elif self._is_worthwhile(key) or insist:
-            last = self._last_compiled
-            entry = self._compile(
-                key, values, None, difference(last, key) if last else "first call"
-            )
-        else:
-            self.refusals += 1
+        entry = known = self.entries.get(key)
+        if entry is None or (entry.starts and _steady(entry.starts, values) != entry.starts):
+            if (entry := self._made(key, values, known, insist)) is None:
+                self.refusals += 1
+                return None
+            self.entries[key] = entry
+        elif self._unused:
+            self._unused.discard(entry.kinship)
+        self.latest = entry
+        return entry
+
+    def _made(
+        self, key: Key, values: Sequence[Value], stale: Entry | None, insist: bool
+    ) -> Entry | None:
+        functions = [step[0] for step in key[0]]
+        sizes = tuple([size for function in functions for size in function.sizes])
+        unsized = *[x.generic or x for x in functions], *map(_SLOTS, key[0]), *key[1:]
+        family = self.families.get(unsized) or _Family()
+        family.follow(values)
+        if (entry := family.classes.find(sizes)) is not None:
+            return entry
+        if not (self._is_worthwhile(_kinship(key)) or insist):
             return None
-        entry.last_run, self.latest = self.runs, entry
-        return entry
-
-    def _compile(
-        self, key: Key, values: Sequence[Value], earlier: Entry | None, reason: str
-    ) -> Entry:
-        entry = Entry(key, values, earlier)
-        if earlier is None and len(self.entries) >= MOST_PROGRAMS:
-            self.entries.pop(min(list(self.entries.items()), key=lambda x: x[1].last_run)[0], None)
-        self.entries[key] = entry
+        self.families[unsized] = family
+        entry = family.classes.get(sizes, functools.partial(family.compile, key, values))
+        last, self._last_compiled = self._last_compiled, key
+        self.reason = difference(last, key) if last else "first call"
+        if stale:
+            self.reason = "an index changed, so it became an input"
         self.compilations += 1
-        self._last_compiled, self.reason = key, reason
         return entry
 
-    def _is_worthwhile(self, key: Key) -> bool:
-        entries = list(self.entries.values())
-        if len(entries) >= MOST_PROGRAMS and all(
-            self.runs - entry.last_run < _IDLE_RUNS for entry in entries
-        ):
-            return False
-        wasted = [entry.kinship for entry in entries if not entry.reused]
-        if len(wasted) < _MOST_WASTED and wasted.count(_kinship(key)) < _MOST_WASTED_ALIKE:
+    def _is_worthwhile(self, kinship: int) -> bool:
+        if kinship in self._seen:
+            self._unused.discard(kinship)
             return True
-        seen = hash(key) in self._seen_once
-        self._seen_once[hash(key)] = None
-        return seen
+        self._seen[kinship] = None
+        if len(self._unused) < _MOST_UNUSED:
+            self._unused.add(kinship)
+        return kinship in self._unused

@@ -102,7 +102,7 @@ class Recording(Trace):
             self.steps.append(tuple(step))
             result.source = self
             return (result,)
-        results = [*starmap(Pending, repeat((), len(function.graph.outputs)))]
+        results = [*starmap(Pending, repeat((), len(function.outline.outputs)))]
         for result in results:
             result.source, slots[result] = None, len(slots)
         self.steps.append(tuple(step))

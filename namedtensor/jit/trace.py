@@ -12,7 +12,7 @@ from typing import Any
 from ..compiler.cost_model import LARGE
 from ..core.function import Function
 from ..core.interpreter import quiet
-from ..core.ir import HOST, ArraySpec, Several
+from ..core.ir import HOST, ArraySpec, Graph, Several
 from ..core.values import Pending, Value
 from ..core.writing import await_overwrites
 from ..dtypes import Floating
@@ -117,7 +117,10 @@ def run_steps(
 @functools.lru_cache(1024)
 def _is_cheap(function: Function) -> bool:
     """Whether it is worth running twice: integers alone, not many, and no GPU to wait for."""
-    graph = function.graph
+    return function.derive(_has_few_integers)
+
+
+def _has_few_integers(graph: Graph) -> bool:
     if any(isinstance(x, Several) for x in graph.nodes):
         return False  # A loop may be of any length.
     return all(x.device in ("cpu", HOST) and x.size <= LARGE for x in graph.nodes) and not any(

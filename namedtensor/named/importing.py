@@ -108,7 +108,7 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
     if is_usable and not (copy or thread.mode.tracer):
         return source.borrow(array)
     if is_usable and array.size >= LARGE and source.device == "cpu":
-        return quiet().run(copier(ArraySpec(array.shape, own, "cpu")), array)
+        return quiet().run(copier(ArraySpec(array.shape, own, "cpu")).kernel, array)
     return quiet().run(source.bind(_converted), array, stored)
 
 

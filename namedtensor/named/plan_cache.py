@@ -13,10 +13,13 @@ from ..core.ir import HOST, Expr, Graph, placeholder
 from ..core.primitives.casts import cast
 from ..core.primitives.creation import full
 from ..core.primitives.views import permute
-from ..errors import DeviceError
+from ..core.symbolic.size_cache import SizeCache, Sizes
+from ..core.symbolic.symbols import concrete, deferred
+from ..errors import DeviceError, NamedTensorError
 from .base import Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
-from .limits import limits_of
+from .keys import with_sizes, without_sizes
+from .limits import Limit, limits_of
 from .signature import Signature, rule_of, split, substitute
 from .spec import TensorSpec, require_declared, tensor_spec
 from .tracing import aval_of, expr, labelled
@@ -31,13 +34,18 @@ class Plan:
     __slots__ = ("function", "limits", "makes_leaf", "several", "spec", "specs")
 
     def __init__(
-        self, function: Function, specs: Sequence[TensorSpec], several: bool, makes_leaf: bool
+        self,
+        function: Function,
+        specs: Sequence[TensorSpec],
+        limits: Sequence[Limit],
+        several: bool,
+        makes_leaf: bool,
     ) -> None:
         self.function = function
         self.specs = specs
         self.spec: Any = specs[0] if specs else None
         self.makes_leaf = makes_leaf
-        self.limits = limits_of(function.graph)
+        self.limits = limits
         self.several = several
 
     def check_numbers(self, operands: Sequence[Named]) -> None:
@@ -95,16 +103,17 @@ class Planner:
             several = isinstance(traced, tuple)
             results = traced if several else (traced,)
             view = self.view if isinstance(self.view, bool) else self.view(*args, **kwargs)
-            specs = [tensor_spec(x.dims, x._spec.array, view) for x in results]
-            for spec in specs:
-                if any(dim.is_sized for dim in spec.dims):
-                    shapes = [size for x in operands for size in x._spec.shape]
-                    require_declared(spec, [*rules.spread(args), *shapes])
+            specs = [deferred(tensor_spec, x.dims, x._spec.array, view) for x in results]
+            for x in results:
+                if any(dim.is_sized for dim in x.dims):
+                    shapes = [size for operand in operands for size in operand._spec.shape]
+                    require_declared(x._spec, [*rules.spread(args), *shapes])
             if makes_leaf := bool(kwargs.get("requires_grad")):
-                new_leaf(specs[0])
+                new_leaf(results[0]._spec)
         call = rules.describe_call(self.name, aval_of(positional), {})
-        function = Function(call, Graph(inputs, list(map(expr, results))), ENGINE)
-        return Plan(function, specs, several, makes_leaf)
+        graph = Graph(inputs, list(map(expr, results)))
+        function = Function.of(call, graph, ENGINE)
+        return deferred(Plan, function, specs, limits_of(graph), several, makes_leaf)
 
     def _traced(
         self,
@@ -155,8 +164,11 @@ class PlanCache(Planner):
         self, body: Callable[..., Any], name: str | None, view: IsView, writes: bool
     ) -> None:
         super().__init__(body, name or body.__name__, view, writes)
+        self.counts = getattr(body, "counts", False)
         self.spellings: dict[object, tuple[int, dict[object, Plan]]] = {}
         """By the count of arguments and the keywords: which take numbers, and the plans."""
+        self.families: dict[object, SizeCache[Plan]] = BoundedCache()
+        """By spelling and a key without its sizes: the plans for classes of sizes."""
 
     def find(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
@@ -178,6 +190,38 @@ class PlanCache(Planner):
         if plan is None:
             if any(isinstance(x._value, Expr) for x in operands):
                 return None
-            plan = self.plan(args, kwargs, operands)
-            plans[key] = plan
+            plan = plans[key] = self._for_new_key(key, args, kwargs, operands)
         return plan
+
+    def _for_new_key(
+        self, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any], operands: list[Named]
+    ) -> Plan:
+        found: list[int] = []
+        unsized, sizes = (without_sizes(key, found, self.counts), *kwargs), tuple(found)
+        if (family := self.families.get(unsized)) is None:
+            family = self.families[unsized] = SizeCache()
+        try:
+            if (plan := family.find(sizes)) is not None:
+                return plan
+        except NamedTensorError:
+            pass  # It is raised again below, with the call in its message.
+        plain = self.plan(args, kwargs, operands)
+
+        def planner(symbols: Sizes) -> Plan:
+            tensors: list[Named] = []
+            given = with_sizes(key, (*args, *kwargs.values()), iter(symbols), self.counts, tensors)
+            keywords = dict(zip(kwargs, given[len(args) :], strict=True))
+            generic = self.plan(given[: len(args)], keywords, tensors)
+            # A body that asks for `type(size)` can tell a symbol from a number.
+            if _facts(concrete(generic)) != _facts(plain):
+                raise AssertionError(f"{plain.function.name} plans otherwise on symbols")
+            return generic
+
+        return family.generalize(sizes, planner) or plain
+
+
+def _facts(plan: Plan) -> object:
+    graph = plan.function.graph
+    position = {x: i for i, x in enumerate((*graph.inputs, *graph.nodes))}
+    nodes = [(x.primitive, x.params, x.spec, *map(position.get, x.operands)) for x in position]
+    return plan.function.name, plan.specs, plan.limits, nodes, *map(position.get, graph.outputs)

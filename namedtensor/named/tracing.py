@@ -9,7 +9,7 @@ from ..core.ir import HOST, ArraySpec, Expr
 from ..core.primitives.casts import convert
 from ..core.primitives.creation import full
 from ..core.primitives.views import permute, reshape
-from ..dims import Dim, listed, name_of
+from ..dims import Dim, listed, name_of, size_of
 from ..dtypes import REALS, DType
 from ..errors import SizeError
 from ..rules import Dims
@@ -65,7 +65,7 @@ def sizes_of(*operands: object) -> dict[type[Dim], int]:
                         else "Slice or pad one side, or rename it if the two mean different things."
                     )
                 )
-    return {dim: int(spec.sizes[dim]) for dim, spec in holders.items()}
+    return {dim: size_of(spec.sizes[dim]) for dim, spec in holders.items()}
 
 
 def arranged(x: object, dims: Sequence[type[Dim]]) -> Expr:
@@ -73,7 +73,7 @@ def arranged(x: object, dims: Sequence[type[Dim]]) -> Expr:
     assert isinstance(x, Named)
     ordered = permute(expr(x), (x.dims.index(dim) for dim in dims if dim in x.dims))
     first = next((i for i, dim in enumerate(dims) if dim in x.dims), len(dims))
-    return reshape(ordered, (int(x._spec.sizes.get(dim, 1)) for dim in dims[first:]))
+    return reshape(ordered, (size_of(x._spec.sizes.get(dim, 1)) for dim in dims[first:]))
 
 
 def device_of(*operands: object) -> str:

@@ -12,7 +12,7 @@ import typing_extensions
 from .. import rules
 from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
-from ..dims import Dim, listed, with_size
+from ..dims import Dim, listed, name_of, with_size
 from ..dtypes import CONCRETE, REALS, Float32, Floating
 from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
@@ -98,7 +98,7 @@ def default_bound(fan_in: int) -> float:
 def require_sizes(x: Named, dims: Iterable[Dim], subject: str = "the input") -> None:
     """Refuse a tensor whose dims do not have the sizes that the weights were made for."""
     for dim in dims:
-        if x._spec.sizes[type(dim)] != dim:
+        if x._spec.sizes[name_of(dim)] != dim:
             raise SizeError(
                 f"{subject} has {listed(x._spec.shape)}, but the weights are for {dim!r}. "
                 "Check the sizes that the layer was built with."

@@ -106,12 +106,12 @@ class _LabelledLogits:
         kept = (*self.shape[: self.axis], 1, *self.shape[self.axis :])
         given = cast(reshape(arranged(labels, self.dims), kept), Int64)
         self.counted = not_equal(given, whole("ignore_index", ignored, least=None))
-        classes = logits._spec.shape[self.axis]
+        classes, count = logits.dims[self.axis], self.logits.shape[self.axis]
         message = (
-            f"{call}(over={type(classes)}): label {{}} is out of range for {classes!r}. Labels "
-            f"start at 0 and end below {classes}, or are ignore_index ({ignored})."
+            f"{call}(over={classes}): label {{}} is out of range for {classes}({{limit}}). Labels "
+            f"start at 0 and end below {{limit}}, or are ignore_index ({ignored})."
         )
-        self.labels = bounds_checked(where(self.counted, given, 0), int(classes), message)
+        self.labels = bounds_checked(where(self.counted, given, 0), count, message)
 
     def reduced(self, each: Expr, reduction: ReductionMode) -> AnyTensor:
         """The loss over the rows that count."""

@@ -170,7 +170,7 @@ def abstractify(value: Any) -> Any:
     if isinstance(value, Layer):
         return Layer(_without_sizes(abstractify(value.args)), value.dtype)
     if isinstance(value, Dim):
-        return Sized(type(value))
+        return Sized(value.__class__)
     if isinstance(value, tuple | list):
         return tuple(map(abstractify, value))
     if isinstance(value, slice):

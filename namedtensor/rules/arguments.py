@@ -33,7 +33,7 @@ def as_dim(argument: object) -> Name:
     if isinstance(argument, Sized):
         return argument.name
     if isinstance(argument, Dim):
-        return type(argument)
+        return argument.__class__
     if argument is UNKNOWN or isinstance(argument, Many):
         return ANY_DIMS
     raise DimError(

@@ -114,7 +114,7 @@ class BatchTracer(Interceptor):
         else:
             function = batched(function, stacked, self.n)
             operands = list(map(self._outside, values, [*cells, *[None] * len(values)]))
-            results = [Variable() for _ in function.graph.outputs]
+            results = [Variable() for _ in function.outline.outputs]
             with tracing(self.outer):
                 apply(function, operands, results)
             outputs = [BatchedValue(self, result) for result in results]

@@ -117,16 +117,15 @@ def test_warming_changes_no_bit(seed):
         assert cold[number].tobytes() == warm[number].tobytes()
 
 
-@pytest.mark.parametrize("rows", [3, 1500])
-def test_an_exact_operation_is_compiled_once_it_is_called_often(rows, monkeypatch):
+def test_a_small_exact_operation_is_compiled_once_it_is_called_often(monkeypatch):
     lowered = []
     monkeypatch.setattr(
         pipeline, "compile_graph", lambda *args: lowered.append(args) or compile_graph(*args)
     )
-    nt.rand(Batch(rows), Embed(11))
+    nt.rand(Batch(3), Embed(11))
     assert not lowered
     for _ in range(5000):
-        nt.rand(Batch(rows), Embed(11))
+        nt.rand(Batch(3), Embed(11))
     assert len(lowered) == 1
 
 

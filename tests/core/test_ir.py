@@ -5,7 +5,7 @@ import pytest
 
 from namedtensor.compiler.eager import ENGINE
 from namedtensor.compiler.pipeline import compile_graph
-from namedtensor.core.autograd.vjp import VJP
+from namedtensor.core.autograd.vjp import vjp_of
 from namedtensor.core.batching import batched
 from namedtensor.core.function import Function
 from namedtensor.core.interpreter import interpret
@@ -61,8 +61,8 @@ def test_the_kernel_runs_once_for_all_its_outputs(build):
 
 @pytest.mark.parametrize("remat", [False, True])
 def test_the_vjp_is_given_a_gradient_for_each_output(remat):
-    found = VJP(traced(), 1, remat)
-    outputs = interpret(found.forward.graph)(X)
+    found = vjp_of(function := traced(), 1, remat)
+    outputs = interpret((found.forward or function).graph)(X)
     known = [X, *([outputs] if remat else outputs)]
     grad = interpret(found.backward.graph)(*[known[i] for i in found.saved], np.ones(3))
     np.testing.assert_allclose(grad, 2 * np.cos(X) - np.sin(X) * (X > 0))

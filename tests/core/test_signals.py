@@ -196,22 +196,19 @@ def test_a_handler_loses_no_write_to_a_large_tensor():
             assert x.min().item() == x.max().item() == 11
 
 
-@pytest.mark.parametrize("why", ["long", "of changing sizes"])
-def test_a_call_that_commits_in_parts_keeps_signals_waiting_but_for_a_second_ctrl_c(why):
+def test_a_call_that_commits_in_parts_keeps_signals_waiting_but_for_a_second_ctrl_c():
     count, seen = nt.zeros(), []
 
     @nt.compile
     def step(x, signals):
         count.add_(1)
-        for _ in range(4100 if why == "long" else 1):
+        for _ in range(4100):
             x * 1
         for _ in range(signals):
             signal.raise_signal(signal.SIGINT)
         count.add_(1)
         return x * 1
 
-    for size in range(1, 1 if why == "long" else 6):
-        step(nt.ones(Seq(size)), 0)
     with handling(signal.SIGINT, lambda *_: seen.append(count.item() % 2)):
         step(nt.ones(Seq(9)), 1)
         step(nt.ones(Seq(10)), 2)

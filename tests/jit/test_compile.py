@@ -232,28 +232,35 @@ def test_a_moving_index_compiles_twice_and_writes_in_place(device):
 
 
 @pytest.mark.parametrize("through_argument", [True, False])
-def test_a_growing_length_stops_compiling_until_one_stays(device, through_argument):
-    length, whole = 0, nt.ones(Seq(100), device=device)
+def test_a_growing_length_needs_few_programs(through_argument):
+    length, whole = 0, nt.ones(Seq(100))
     total = nt.compile(lambda x: (x[Seq, :length] * 2).sum())
-
-    def call():
-        return total(whole[Seq, :length] if through_argument else whole).item()
-
     for length in range(1, 90):
-        assert call() == 2 * length
-    assert compilations(total) == 2
-    assert "Ran uncompiled" in total.explain()
-    assert {call() for _ in range(130)} == {2 * length}
-    assert compilations(total) == 3
+        assert total(whole[Seq, :length] if through_argument else whole).item() == 2 * length
+    assert compilations(total) < 8
+    assert "Ran uncompiled" not in total.explain()
+
+
+def test_steps_that_never_come_again_stop_compiling_until_one_does(device):
+    @nt.compile
+    def doubled(x, times):
+        for _ in range(times):
+            x = x * 2
+        return x
+
+    one = nt.ones(Seq(1), device=device)
+    assert [doubled(one, n).item() for n in range(1, 13)] == [2**n for n in range(1, 13)]
+    assert compilations(doubled) == 8
+    assert "Ran uncompiled 4 time(s)" in doubled.explain()
+    assert (doubled(one, 12).item(), compilations(doubled)) == (2**12, 9)
 
 
 def test_the_cache_of_programs_is_bounded(monkeypatch):
-    monkeypatch.setattr(cache, "MOST_PROGRAMS", 3)
-    monkeypatch.setattr(cache, "_IDLE_RUNS", 2)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 4)
     total = nt.compile(lambda x: x.sum())
-    for size in range(1, 8):
+    for size in range(1, 20):
         assert [total(nt.ones(Seq(size))).item() for _ in range(2)] == [size, size]
-    assert (compilations(total), len(total._programs.entries)) == (7, 3)
+    assert len(total._programs.entries) <= 4
 
 
 @MODES

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...backends import Array, backend_for, numpy_dtype
+from ...backends import Array, numpy_dtype
 from ...backends.memory_pool import allocator
-from ...core.interpreter import quiet
+from ...core.ir import Shape
+from ...core.primitives.pointwise import Bounds
 from ...core.primitives.reductions import CUMSUM
 from ...core.primitives.views import inverse
+from ...core.symbolic.symbols import deferred, distinct
 from ..ir.index import picked
 from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
@@ -25,6 +27,7 @@ from .cores import thread_count
 from .gemm import blocking
 from .kernels import Launch, interleaved
 from .llvm import Machine, NativeFunction, compiled
+from .tables import Table
 from .templates import Locator
 from .thread_pool import MISMATCH, STEP_WORDS, pool, this_thread
 
@@ -37,25 +40,41 @@ Finder: TypeAlias = Callable[[tuple[Any, ...]], Array]
 """Gives an array from the tuple that a run is handed: inputs, numbers, results, and the arena."""
 
 
+def executable(schedule: Schedule, machine: Machine) -> Executable:
+    """Build a schedule."""
+    items, threads = _Items(schedule), thread_count()
+    numbers = [(position, numpy_dtype(dtype)) for position, dtype in schedule.numbers]
+    outputs = [items.finder(view) for view in schedule.outputs]
+    steps = [part for step in schedule.steps for part in interleaved(step)]
+    checks = [
+        (i + 1, step.node.params, items.finder(step.values))
+        for i, step in enumerate(steps)
+        if isinstance(step, Check)
+    ]
+    launches = [_launch(step, machine, items.locate, threads) for step in steps]
+    functions = [deferred(compiled, launch.source) for launch in launches]
+    table = _tabulated(items.slots(), launches, functions, threads)
+    kept = distinct([*functions, *(launch.keeps for launch in launches)])[0]
+    return deferred(Executable, table, kept, numbers, items.allocators(), outputs, checks)
+
+
 class Executable:
     """Runs a schedule. It keeps none of it, as there may be one for each of many sizes."""
 
-    def __init__(self, schedule: Schedule, machine: Machine) -> None:
-        items, threads = _Items(schedule), thread_count()
-        self._numbers = [(position, numpy_dtype(dtype)) for position, dtype in schedule.numbers]
-        self._allocators = items.allocators()
-        self._outputs = [items.finder(view) for view in schedule.outputs]
-        steps = [part for step in schedule.steps for part in interleaved(step)]
-        self._checks = {
-            i + 1: (step.node, items.finder(step.values))
-            for i, step in enumerate(steps)
-            if isinstance(step, Check)
-        }
-        launches = [_launch(step, machine, items.locate, threads) for step in steps]
-        functions = [compiled(launch.source) for launch in launches]
-        self.table = _tabulated(items.slots(), launches, functions, threads)
-        self._address = self.table.ctypes.data
-        self._kept = functions, [launch.keeps for launch in launches]
+    __slots__ = ("_address", "_allocators", "_checks", "_kept", "_numbers", "_outputs", "table")
+
+    def __init__(
+        self,
+        table: Table,
+        kept: object,
+        numbers: Sequence[tuple[int, np.dtype[Any]]],
+        allocators: Sequence[Callable[[], Array]],
+        outputs: Sequence[Finder],
+        checks: Sequence[tuple[int, Bounds, Finder]],
+    ) -> None:
+        self.table, self._address, self._kept = table.words, table.address, kept
+        self._numbers, self._allocators = numbers, allocators
+        self._outputs, self._checks = outputs, checks
 
     def __call__(self, *inputs: Any) -> Any:
         """The outputs, or None if the inputs' strides are not the schedule's."""
@@ -70,8 +89,8 @@ class Executable:
         if outcome == MISMATCH:
             return None
         if outcome:
-            node, find = self._checks[outcome]
-            quiet().run(node.primitive.kernel(backend_for("cpu"), node), find(items))
+            _, bounds, find = next(check for check in self._checks if check[0] == outcome)
+            bounds.require(find(items))
             raise AssertionError("a check failed in generated code, but not in its own kernel")
         if len(self._outputs) == 1:
             return self._outputs[0](items)
@@ -97,7 +116,7 @@ class _Items:
         schedule = self._schedule
         found = [_allocator(self._owners[schedule.places[x]]) for x in schedule.results]
         if schedule.arena_bytes:
-            found.append(allocator((schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
+            found.append(deferred(allocator, (schedule.arena_bytes,), np.dtype(np.uint8), (1,)))
         return found
 
     def _item(self, place: Place) -> int:
@@ -124,14 +143,23 @@ class _Items:
         item, owner = self._item(place), self._owners.get(place)
         shape, axes = picked(view.shape, view.order), inverse(view.order)
         if place.area is Area.ARENA:
-            span, dtype = (
-                slice(place.position, place.position + view.buffer.nbytes),
-                numpy_dtype(view.buffer.dtype),
-            )
-            return lambda items: items[item][span].view(dtype).reshape(shape).transpose(axes)
+            start, dtype = place.position, numpy_dtype(view.buffer.dtype)
+            return deferred(_in_arena, item, start, view.buffer.nbytes, dtype, shape, axes)
         if owner is not None and owner[1:] == view[1:]:
             return operator.itemgetter(item)
-        return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
+        return deferred(_rearranged, item, shape, axes)
+
+
+def _in_arena(
+    item: int, start: int, size: int, dtype: np.dtype[Any], shape: Shape, axes: Shape
+) -> Finder:
+    return lambda items: (
+        items[item][start : start + size].view(dtype).reshape(shape).transpose(axes)
+    )
+
+
+def _rearranged(item: int, shape: Shape, axes: Shape) -> Finder:
+    return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
 
 
 def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Launch:
@@ -146,17 +174,24 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
 
 def _tabulated(
     slots: list[int], launches: list[Launch], functions: list[NativeFunction], threads: int
-) -> np.ndarray[Any, Any]:
+) -> Table:
     """The table that `run_source` describes, followed by each step's arguments."""
-    head = [*slots, len(launches)]
+    head, pointers = [*slots, len(launches)], []
+    arguments: list[int] = []
     start = len(head) + STEP_WORDS * len(launches)
-    arguments = [number for launch in launches for number in launch.arguments]
-    table = np.empty(start + len(arguments), np.int64)
-    address = table.ctypes.data + 8 * start
     for launch, function in zip(launches, functions, strict=True):
-        head += [function.address, address, launch.work_items, _tasks(launch, threads)]
-        address += 8 * len(launch.arguments)
-    table[:] = head + arguments
+        pointers.append(len(head) + 1)
+        tasks = deferred(_tasks, launch.work_items, launch.cycles, threads)
+        head += [function.address, 8 * (start + len(arguments)), launch.work_items, tasks]
+        arguments += launch.arguments
+    words, which = distinct(head + arguments)
+    return deferred(_table, words, np.array(which), np.array(pointers, int))
+
+
+def _table(words: list[int], which: Array, pointers: Array) -> Table:
+    """Most words stand many times, so only those that differ are worked out for each size."""
+    table = Table(np.array(words, np.int64)[which])
+    table.words[pointers] += table.address
     return table
 
 
@@ -170,16 +205,16 @@ def _strides_that_matter(view: View | None) -> list[tuple[int, int]]:
     return [(axis, n) for axis, n in enumerate(_byte_strides(view)) if view.shape[axis] > 1]
 
 
-def _tasks(launch: Launch, threads: int) -> int:
+def _tasks(work_items: int, cycles: int, threads: int) -> int:
     """How many pieces a step is shared in: the same number for each thread, if it can be."""
-    if threads == 1 or launch.cycles < _CYCLES_TO_SHARE:
+    if threads == 1 or cycles < _CYCLES_TO_SHARE:
         return 1
-    tasks = min(launch.cycles // _CYCLES_EACH_TASK, _TASKS_EACH * threads)
-    return min(launch.work_items, tasks - tasks % threads if tasks > threads else tasks)
+    tasks = min(cycles // _CYCLES_EACH_TASK, _TASKS_EACH * threads)
+    return min(work_items, tasks - tasks % threads if tasks > threads else tasks)
 
 
 def _allocator(view: View) -> Callable[[], Array]:
-    return allocator(view.shape, numpy_dtype(view.buffer.dtype), _byte_strides(view))
+    return deferred(allocator, view.shape, numpy_dtype(view.buffer.dtype), _byte_strides(view))
 
 
 @functools.cache

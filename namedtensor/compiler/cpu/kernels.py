@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...core.ir import Shape
 from ...core.primitives.reductions import Reduction
+from ...core.symbolic.symbols import deferred
 from ...dtypes import Bool
 from ..ir.index import Index, index_of
 from ..ir.scalar import LOAD, Term, cost, moved, rewriter, term
@@ -15,7 +18,7 @@ from ..ir.schedule import FusedKernel, Loop, Step
 from .codegen import LONGEST_SWEEP, MOST_SWEPT, Nest, source_of
 from .llvm import Machine
 from .ops import COMBINERS
-from .templates import Locator, abstract
+from .templates import Locator, Template, abstract
 
 _STREAMS = 4
 _SMALLEST = 1 << 19
@@ -86,56 +89,103 @@ class Launch(NamedTuple):
 def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch:
     """Plan a kernel."""
     loops = kernel.loops or (Loop(1, 1, False),)
-    lanes = natural_lanes(kernel, machine)
-    costs = [_cycles(kernel, loop, lanes) for loop in loops]
-    vector = min(reversed(range(len(loops))), key=costs.__getitem__)
-    along = loops[vector]
-    strided = any(index.stride(along.period) not in (0, 1) for index in _accesses(kernel))
-    scatters = any(store.address.jumps for store in kernel.stores) and along.reduced
-    reductions = [x for x in kernel.terms if isinstance(x.op, Reduction)]
-    columns = bool(reductions) and not along.reduced
-    light = columns and len(reductions) == 1 and cost(kernel.terms) < 4
-    widths = vector_widths(kernel, along.size, lanes, 1 if strided else 8 if light else None)
-    widths = (1, 0) if scatters or along.size == 1 else widths
-    blocks = _blocks(kernel, loops, vector, max(widths), strided)
-    if sweeps := columns and not strided and along.size > max(widths) and _may_sweep(kernel):
-        widths = vector_widths(kernel, along.size, lanes)
-        pieces = -(-along.size // LONGEST_SWEEP)
-        blocks[vector] = -(-along.size // (pieces * max(widths))) * max(widths)
-    work_items = math.prod(
-        -(-x.size // n) for x, n in zip(loops, blocks, strict=True) if not x.reduced
-    )
     sizes, periods, reduced = zip(*loops, strict=True)
     template, arguments = abstract(kernel, sizes, periods, locate)
-    source = source_of(template, Nest(reduced, vector, widths, sweeps, len(arguments)))
-    return Launch(source, arguments + blocks, work_items, int(costs[vector] * kernel.size))
-
-
-def _may_sweep(kernel: FusedKernel) -> bool:
-    """Narrow strips down a large array would defeat the prefetcher."""
+    lanes, accesses = natural_lanes(kernel, machine), _accesses(kernel)
     dtypes = [x.dtype for x in kernel.terms if isinstance(x.op, Reduction)]
-    large = sum(x.params.at.reach for x in kernel.loads) >= 1 << 18 and kernel.row_length >= 16
-    return large and not kernel.revisits and len(dtypes) <= MOST_SWEPT and Bool not in dtypes
+    traits = _traits(
+        template,
+        reduced,
+        len(arguments),
+        lanes,
+        cost(kernel.terms),
+        len(dtypes),
+        any(store.address.jumps for store in kernel.stores),
+        not kernel.revisits and len(dtypes) <= MOST_SWEPT and Bool not in dtypes,
+        tuple([_memory_cycles(kernel, loop, lanes) for loop in loops]),
+        tuple([any(x.stride(period) not in (0, 1) for x in accesses) for period in periods]),
+        tuple([any(x.stride(period) == 1 for x in accesses) for period in periods]),
+    )
+    loaded = sum([x.params.at.reach for x in kernel.loads])
+    source, blocks, work_items, cycles = deferred(traits.plan, sizes, loaded)
+    return Launch(source, [*arguments, *blocks], work_items, cycles)
 
 
-def _blocks(
-    kernel: FusedKernel, loops: Sequence[Loop], vector: int, width: int, strided: bool
-) -> list[int]:
-    """How much of each loop a work item covers. A transpose takes whole cache lines each way."""
-    blocks = [1] * len(loops)
-    for index in _accesses(kernel) if strided else ():
-        for i, loop in enumerate(loops):
-            if index.stride(loop.period) == 1 and not loop.reduced:
-                blocks[i] = min(loop.size, _TRANSPOSED_BLOCK)
-    for i in sorted(range(len(loops)), key=lambda i: (i != vector, -i)):
-        taken = math.prod(min(n, x.size) for n, x in zip(blocks, loops, strict=True))
-        room = 1 if loops[i].reduced else max(1, _WORK_ITEM_SIZE // (taken * kernel.row_length))
-        blocks[i] *= room
-        if i == vector:
-            blocks[i] = (
-                -(-(min(blocks[i], _TRANSPOSED_BLOCK) if strided else blocks[i]) // width) * width
-            )
-    return blocks
+@dataclass(frozen=True, eq=False)
+class _Traits:
+    """What a kernel is like, apart from its sizes. The tuples have an item for each loop."""
+
+    template: Template
+    reduced: tuple[bool, ...]
+    arguments: int
+    lanes: int
+    work: int
+    reductions: int
+    scatters: bool
+    may_sweep: bool
+    memory_cycles: tuple[int, ...]
+    strided: tuple[bool, ...]
+    """Some access neither stays put nor moves by one."""
+    in_order: tuple[bool, ...]
+    """Some access moves by one."""
+
+    def plan(self, sizes: Shape, loaded: int) -> tuple[str, Shape, int, int]:
+        """The source, the blocks, the work items and the cycles, for loops of these sizes."""
+        reduced, lanes, work = self.reduced, self.lanes, self.work
+        row_length = math.prod(itertools.compress(sizes, reduced))
+        cycles, vector = math.inf, 0
+        for loop, size in enumerate(sizes):
+            if (each := self._cycles(loop, size, row_length)) <= cycles:
+                cycles, vector = each, loop
+        size, strided = sizes[vector], self.strided[vector]
+        columns = bool(self.reductions) and not reduced[vector]
+        light = columns and self.reductions == 1 and work < 4
+        widths = vector_widths(work, size, lanes, 1 if strided else 8 if light else None)
+        widths = (1, 0) if (self.scatters and reduced[vector]) or size == 1 else widths
+        blocks = self._blocks(sizes, vector, max(widths), row_length)
+        # Narrow strips down a large array would defeat the prefetcher.
+        large = loaded >= 1 << 18 and row_length >= 16
+        if sweeps := columns and not strided and size > max(widths) and large and self.may_sweep:
+            widths = vector_widths(work, size, lanes)
+            pieces = -(-size // LONGEST_SWEEP)
+            blocks[vector] = -(-size // (pieces * max(widths))) * max(widths)
+        work_items = 1
+        for loop, block in enumerate(blocks):
+            work_items *= 1 if reduced[loop] else -(-sizes[loop] // block)
+        source = _source(self, vector, widths, sweeps)
+        return source, tuple(blocks), work_items, int(cycles * math.prod(sizes))
+
+    def _cycles(self, loop: int, size: int, row_length: int) -> float:
+        """About what one position costs if this is the vector loop."""
+        if self.reduced[loop] and self.scatters:
+            return 2.0 * self.lanes + self.work
+        each = (self.work / 2 + self.memory_cycles[loop]) * -(-size // self.lanes) + 2
+        return each / size + self.reductions * 12 * self.reduced[loop] / row_length
+
+    def _blocks(self, sizes: Shape, vector: int, width: int, row_length: int) -> list[int]:
+        """How much of each loop a work item covers. A transpose takes whole cache lines."""
+        strided, reduced, blocks = self.strided[vector], self.reduced, [1] * len(sizes)
+        for i, size in enumerate(sizes if strided else ()):
+            if self.in_order[i] and not reduced[i]:
+                blocks[i] = min(size, _TRANSPOSED_BLOCK)
+        for i in (vector, *range(len(sizes) - 1, vector, -1), *range(vector - 1, -1, -1)):
+            if not reduced[i]:
+                taken = math.prod(map(min, blocks, sizes)) * row_length
+                blocks[i] *= _WORK_ITEM_SIZE // taken or 1
+            if i == vector:
+                block = min(blocks[i], _TRANSPOSED_BLOCK) if strided else blocks[i]
+                blocks[i] = -(-block // width) * width
+        return blocks
+
+
+_traits = functools.lru_cache(4096)(_Traits)
+
+
+@functools.lru_cache(4096)
+def _source(traits: _Traits, vector: int, widths: tuple[int, int], sweeps: bool) -> str:
+    return source_of(
+        traits.template, Nest(traits.reduced, vector, widths, sweeps, traits.arguments)
+    )
 
 
 def natural_lanes(kernel: FusedKernel, machine: Machine) -> int:
@@ -143,11 +193,8 @@ def natural_lanes(kernel: FusedKernel, machine: Machine) -> int:
     return machine.vector_bytes // (8 if all(x.dtype.bits == 64 for x in kernel.terms) else 4)
 
 
-def vector_widths(
-    kernel: FusedKernel, size: int, lanes: int, most: int | None = None
-) -> tuple[int, int]:
+def vector_widths(work: int, size: int, lanes: int, most: int | None = None) -> tuple[int, int]:
     """The widths for `each_vector`. Several registers at a time hide the latency of each."""
-    work = cost(kernel.terms)
     most = most or (4 if work < 60 else 2 if work < 120 else 1)
     if size % lanes == 0:
         dividing = math.gcd(size // lanes, most)
@@ -160,10 +207,8 @@ def _accesses(kernel: FusedKernel) -> list[Index]:
     return [x.params.at for x in kernel.loads] + [store.address.at for store in kernel.stores]
 
 
-def _cycles(kernel: FusedKernel, loop: Loop, lanes: int) -> float:
-    """About what one position costs if `loop` is the vector loop."""
-    if loop.reduced and any(store.address.jumps for store in kernel.stores):
-        return 2.0 * lanes + cost(kernel.terms)
+def _memory_cycles(kernel: FusedKernel, loop: Loop, lanes: int) -> int:
+    """About what the loads and stores of one vector cost, if `loop` is the vector loop."""
     moves: dict[Term, bool] = {}
     memory = sum(lanes if s.address.at.stride(loop.period) > 1 else 1 for s in kernel.stores)
     for x in kernel.terms:
@@ -172,7 +217,4 @@ def _cycles(kernel: FusedKernel, loop: Loop, lanes: int) -> float:
         moves[x] = jumps or stride != 0
         if x.op is LOAD:
             memory += 2 * lanes if jumps else 1 if stride in (0, 1) else lanes
-    across = sum(isinstance(x.op, Reduction) for x in kernel.terms) * 12 * loop.reduced
-    vectors = -(-loop.size // lanes)
-    each = (cost(kernel.terms) / 2 + memory) * vectors + 2
-    return each / loop.size + across / kernel.row_length
+    return memory

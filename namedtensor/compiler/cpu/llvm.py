@@ -91,13 +91,16 @@ class _Library:
         self.function: Callable[[], NativeFunction | None] = lambda: None
 
 
+_libraries: dict[str, _Library] = {}
+
+
 class _Jit:
     """Loads machine code. It is never freed, as worker threads may be running when Python exits."""
 
     def __init__(self) -> None:
         self.generator = code_generator(host())
         self.linker = llvm.create_lljit_compiler(self.generator)
-        self.libraries: dict[str, _Library] = {}
+        self.libraries = _libraries
         self.loads = 0
         keep_forever(self)
 
@@ -141,6 +144,8 @@ _jit = functools.cache(_Jit)
 
 def compiled(source: str, **imports: int) -> NativeFunction:
     """The function `@main` in `source`. `imports` are addresses that never change, by symbol."""
+    if (library := _libraries.get(source)) and (function := library.function()):
+        return function
     with no_fork:
         # Ctrl-C would be dropped in llvmlite's finalizers, or leave a module half added.
         return uninterrupted(lambda: _jit().function(source, imports))

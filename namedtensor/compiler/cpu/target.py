@@ -16,7 +16,7 @@ from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
 from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
-from .executable import Executable
+from .executable import executable
 from .gemm.layout import gemm_layout, split_k
 from .llvm import Machine
 from .ops import COMBINERS, forms
@@ -30,6 +30,7 @@ class CpuTarget(Target):
     """Generates code for a processor. It generates its calls too: products and running sums."""
 
     longest_row = LONGEST_ROW
+    takes_symbols = True
     transposes_apart = True
 
     def __init__(self, machine: Machine) -> None:
@@ -101,15 +102,14 @@ class CpuTarget(Target):
             orders.insert(0, wanted)
         lanes = self.machine.vector_bytes * 8 // node.dtype.bits
 
-        def merit(order: Shape) -> tuple[float, bool]:
+        def merit(order: Shape) -> tuple[int, bool]:
             """How full a vector is, and whether a large right operand can be packed by vectors."""
             strides = dense_strides(node.shape, order)
             result = View(Buffer(node.size, node.dtype), node.shape, strides)
             found = gemm_layout(node, operands, result, ())
             in_order = 1 in (found.columns.right, found.k_axes[-1].right)
-            return min(1, found.columns.size / lanes), in_order or found.right.buffer.size < max(
-                node.size, 1 << 16
-            )
+            right = operands[not found.swapped].buffer.size
+            return min(lanes, found.columns.size), in_order or right < 1 << 16 or right < node.size
 
         return max(dict.fromkeys(orders), key=merit)
 
@@ -138,4 +138,4 @@ class CpuTarget(Target):
 
     @override
     def build(self, schedule: Schedule) -> Callable[..., Any]:
-        return Executable(schedule, self.machine)
+        return executable(schedule, self.machine)

@@ -13,6 +13,7 @@ from ...core.interpreter import quiet
 from ...core.ir import Primitive, Shape
 from ...core.primitives.creation import FULL, IOTA, Fill
 from ...core.primitives.pointwise import floor_div, fmod, remainder, shift_right
+from ...core.symbolic.symbols import deferred
 from ...dtypes import HALVES, DType, Integer
 from ..ir.index import Index
 from ..ir.scalar import LOAD, Address, Buffer, Term
@@ -97,7 +98,7 @@ def abstract(
             return Instruction(x.op, x.dtype, tuple([numbered[operand] for operand in x.operands]))
         if (x.params.value in _LITERALS and x.dtype not in HALVES) or x in divisors:
             return Instruction(FULL, x.dtype, (), literal=x.params)
-        return Instruction(FULL, x.dtype, (), passed(_bits(x.params.value, x.dtype)))
+        return Instruction(FULL, x.dtype, (), passed(deferred(_bits, x.params.value, x.dtype)))
 
     nodes = tuple(map(node, numbered))
     stores = tuple(

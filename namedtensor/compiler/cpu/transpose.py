@@ -3,14 +3,15 @@
 import functools
 import math
 
+from ...core.symbolic.symbols import deferred
 from ..ir.index import identity
 from ..ir.scalar import LOAD
 from ..ir.schedule import FusedKernel, Loop
 from .builder import BYTES, Register
 from .codegen import step_function
-from .gemm.layout import offsets
 from .kernels import Launch
 from .llvm import Machine
+from .tables import offsets
 from .templates import Locator
 
 _BAND = 64
@@ -34,7 +35,7 @@ def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch | N
     def table(chosen: tuple[Loop, ...]) -> tuple[tuple[int, int], ...]:
         return tuple((x.size, source.at.stride(x.period) * size) for x in chosen)
 
-    tables = [offsets(table(loops[:down])), offsets(table(loops[down + 1 :]))]
+    tables = [deferred(offsets, table(part)) for part in (loops[:down], loops[down + 1 :])]
     slot, offset = locate(source.buffer)
     bands = [-(-lines // _BAND), -(-length // _BAND)]
     arguments = [
@@ -45,8 +46,8 @@ def launch(kernel: FusedKernel, machine: Machine, locate: Locator) -> Launch | N
         length,
         *bands,
     ]
-    arguments += [x.ctypes.data for x in tables]
-    work_items = len(tables[0]) * math.prod(bands)
+    arguments += [x.address for x in tables]
+    work_items = math.prod([*(x.size for x in loops[:down]), *bands])
     return Launch(
         _source("float" if size == 4 else "double", side),
         arguments,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...backends import Array, Backend
 from ...core.ir import Expr, Kernel, Primitive, Shape
+from ...core.symbolic.symbols import ascending
 
 
 class Extent(NamedTuple):
@@ -111,7 +112,7 @@ def boundaries(indices: Iterable[Index], size: int) -> list[int] | None:
     for index in indices:
         for period, length, _ in index.extents:
             found.update((period, period * length))
-    ordered = sorted(found)
+    ordered = ascending(found)
     return None if any(b % a for a, b in itertools.pairwise(ordered)) else ordered
 
 
@@ -126,7 +127,7 @@ def strides_over(index: Index, shape: Shape) -> Shape | None:
 @functools.lru_cache(4096)
 def compose(outer: Index, inner: Index) -> Index | None:
     """`outer` at the position that `inner` gives, unless no index can express that."""
-    periods = sorted({1, *(p * n for p, size, _ in outer.extents for n in (1, size))})
+    periods = ascending([1, *(p * n for p, size, _ in outer.extents for n in (1, size))])
     sizes = [b // a for a, b in itertools.pairwise(periods)] + [1 << 62]
     strides = [outer.stride(period) for period in periods]
     first = [inner.offset // period % size for period, size in zip(periods, sizes, strict=True)]

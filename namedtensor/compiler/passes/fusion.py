@@ -263,7 +263,7 @@ def _joined(a: FusedKernel, b: FusedKernel) -> FusedKernel | None:
             b = FusedKernel(a.size, tuple(store.rewritten(lift, a.rows) for store in b.stores))
         except InexpressibleError:
             return None
-    if a.size != b.size or len({a.rows, b.rows} - {None}) > 1:
+    if a.size != b.size or (a.rows and b.rows and a.rows != b.rows):
         return None
     stored, written = {store.address: store.value for store in a.stores}, set(a.writes)
     passed = [x for x in b.loads if x.params.buffer in written]

@@ -85,7 +85,8 @@ def era(size: int, turn: int) -> int:
 
 
 def _merges_axes(reshape: Expr) -> bool:
-    return not {*row_major(reshape.operands[0].shape)} <= {*row_major(reshape.shape), reshape.size}
+    periods = (*row_major(reshape.shape), reshape.size)
+    return any(period not in periods for period in row_major(reshape.operands[0].shape))
 
 
 def _given_order(x: Expr, orders: Mapping[Expr, Shape]) -> Shape | None:

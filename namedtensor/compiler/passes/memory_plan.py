@@ -4,6 +4,7 @@ import bisect
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
+from ...core.symbolic.symbols import deferred, distinct, trace_of
 from ..ir.index import identity
 from ..ir.scalar import LOAD, Address, Buffer
 from ..ir.schedule import Area, Call, Check, FusedKernel, Place, Step, Store
@@ -82,17 +83,19 @@ class Memory:
         ends: dict[Buffer, int] = {}
         for i, step in enumerate(self.steps):
             ends |= {self._home[buffer]: i for buffer in (*step.reads, *step.writes)}
-        arena, freed_after = _Arena(), collections.defaultdict(list)
+        numbers: dict[Buffer, int] = {}
+        events, freed_after = [], collections.defaultdict(list)
         for i, step in enumerate(self.steps):
             for home in map(self._home.__getitem__, step.writes):
-                if home not in places:
-                    # The spare block keeps buffers of round sizes out of each other's cache sets.
-                    size = (-(-home.nbytes // _ALIGNMENT) + (home.nbytes >= 4096)) * _ALIGNMENT
-                    places[home] = Place(Area.ARENA, arena.take(size))
-                    freed_after[ends[home] + self._rest(home)].append((places[home].position, size))
-            for start, size in freed_after.pop(i, ()):
-                arena.give_back(start, size)
-        return arena.size
+                if home not in places and home not in numbers:
+                    events.append(numbers.setdefault(home, len(numbers)))
+                    freed_after[ends[home] + self._rest(home)].append(numbers[home])
+            events += freed_after.pop(i, ())
+        sizes, which = distinct([home.nbytes for home in numbers])
+        packer = _Packer(events, which)
+        total, *offsets = deferred(packer.roomy if trace_of(sizes) else packer.tight, sizes)
+        places |= {x: Place(Area.ARENA, at) for x, at in zip(numbers, offsets, strict=True)}
+        return total
 
 
 def _is_own(address: Address, kernel: FusedKernel) -> bool:
@@ -109,6 +112,39 @@ def _nearest_first(store: Store) -> Iterator[Buffer]:
             yield x.params.buffer
         queue += [operand for operand in x.operands if operand not in seen]
         seen.update(x.operands)
+
+
+class _Packer:
+    """Lays buffers out in the arena. Each is in `events` as it is born, and again as it dies."""
+
+    def __init__(self, events: Sequence[int], which: Sequence[int]) -> None:
+        self._events, self._which = events, which
+        self._packed: list[tuple[list[int], tuple[int, ...]]] = []
+
+    def tight(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """The arena's size and each offset, where buffer `i` has `sizes[which[i]]` bytes."""
+        # The spare block keeps buffers of round sizes out of each other's cache sets.
+        sizes = [(-(-size // _ALIGNMENT) + (size >= 4096)) * _ALIGNMENT for size in sizes]
+        arena = _Arena()
+        offsets: list[int] = []
+        for i in self._events:
+            if i == len(offsets):
+                offsets.append(arena.take(sizes[self._which[i]]))
+            else:
+                arena.give_back(offsets[i], sizes[self._which[i]])
+        return arena.size, *offsets
+
+    def roomy(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """The same with up to a half to spare, so that nearby sizes need no new layout."""
+        for room, packed in self._packed:
+            if all(
+                size <= most <= size + size // 2 for size, most in zip(sizes, room, strict=True)
+            ):
+                return packed
+        room = [size + size // 4 for size in sizes]
+        packed = self.tight(room)
+        self._packed = [(room, packed), *self._packed[:15]]
+        return packed
 
 
 class _Arena:

@@ -25,7 +25,6 @@ def split(step: Step, target: Target) -> list[Step]:
         length = -(-length // loops[cut].size) if loops[cut].reduced else length
         cut -= 1
     size, period, _ = loops[cut]
-    length = next((n for n in range(length, length // 2, -1) if size % n == 0), length)
     before, after = loops[:cut], loops[cut + 1 :]
 
     # Partial results are laid out as [outer reduced loops, parts, rows].

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -18,7 +19,7 @@ from ..mode import thread
 from ..values import Edge, Node, Value, Variable, call, current, read, run, variable_of
 from ..writing import run_replacing
 from .grad_mode import in_no_grad
-from .vjp import VJP, Pullback, adder, zero_gradient
+from .vjp import VJP, Pullback, adder, vjp_of, zero_gradient
 
 next_position = itertools.count(step=1 << 20).__next__
 """A node is always made after its inputs, so counting down is an order for the backward pass.
@@ -56,31 +57,25 @@ class Traced(Pullback):
     def __init__(self, function: Function, needed: int, remat: bool) -> None:
         self.name = function.name
         self.function = function
-        self.vjp = VJP(function, needed, remat)
-        self.forward = self.vjp.forward
-        self.save = picker(self.vjp.saved)
-        self.plain = self.forward.returns_one and bool(self.vjp.inputs)
+        self.vjp = vjp = vjp_of(function, needed, remat)
+        self.forward = vjp.forward or function
+        self.save = picker(vjp.saved)
+        self.plain = self.forward.returns_one and bool(vjp.inputs)
         """One output, with a gradient, and nothing else to keep."""
-        self._arity = len(function.graph.inputs)
-        self._reaches_all = len(self.vjp.inputs) == self._arity
+        self._arity = len(function.outline.inputs)
+        self._reaches_all = len(vjp.inputs) == self._arity
+        self.accumulator = vjp.accumulator
+        if (overwriter := vjp.overwriter) is not None:
+            self.overwriter = lambda cells: self._spread(vjp, run_replacing(overwriter, cells, 1))
 
     @cached_property
     def adders(self) -> Sequence[Function]:  # type: ignore[override]
         """Made on first use, as most tensors are used once."""
-        return [adder(x.spec, self.function.engine) for x in self.function.graph.inputs]
+        return [adder(spec, self.function.engine) for spec in self.function.input_specs]
 
     @cached_property
-    def accumulator(self) -> Function | None:
-        """Made on the first backward pass."""
-        return self.vjp.accumulator
-
-    @cached_property
-    def overwriter(self) -> Callable[..., Sequence[Value | None]] | None:
-        """Made on the first backward pass."""
-        function = self.vjp.overwriter
-        if function is None:
-            return None
-        return lambda cells: self._spread(self.vjp, run_replacing(function, cells, 1))
+    def _differentiable(self) -> Callable[[int], VJP]:
+        return functools.cache(functools.partial(vjp_of, self.function, remat=True, marked=True))
 
     @override
     def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Value | None]:
@@ -96,12 +91,11 @@ class Traced(Pullback):
     def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Variable | None]:
         function = self.function
         wanted &= sum(1 << i for i in self.vjp.inputs)
-        vjp = pullback_of(function, wanted, remat=True).vjp
+        vjp = self._differentiable(wanted)
         if not vjp.inputs:
             return [None] * self._arity
-        positions, backward = vjp.differentiable
         saved = dict(zip(self.vjp.saved, node[2], strict=True))
-        known = [variable_of(saved[p], self._edge_at(node, p)) for p in positions]
+        known = [variable_of(saved[p], self._edge_at(node, p)) for p in vjp.saved]
         seeds = [grad]
         if not function.returns_one:
             seeds = [
@@ -109,7 +103,7 @@ class Traced(Pullback):
                 for j in vjp.outputs
             ]
         results = [Variable() for _ in vjp.inputs]
-        apply(backward, [*known, *seeds], results)
+        apply(vjp.backward, [*known, *seeds], results)
         return self._spread(vjp, results)
 
     def _edge_at(self, node: Node, position: int) -> Edge:

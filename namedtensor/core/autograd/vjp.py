@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...cache import cached_property
 from ...dtypes import Floating
-from ..function import Engine, Function
+from ..function import Engine, Function, cached_by_spec
 from ..ir import INPUT, OUTPUT, ArraySpec, Expr, Graph, Several, drop_marker, in_order, placeholder
 from ..primitives.casts import CAST, cast, copied
 from ..primitives.creation import full
@@ -97,118 +95,107 @@ class Pullback(ABC):
         """The same, on the tape, for the inputs whose bits are set in `wanted`."""
 
 
-@functools.lru_cache(1024)
+@cached_by_spec
 def adder(spec: ArraySpec, engine: Engine) -> Function:
     """The function that adds two gradients."""
     return Function.trace("backward of a tensor used twice", operator.add, (spec, spec), engine)
 
 
-@functools.lru_cache(1024)
-def filler(value: int, spec: ArraySpec, engine: Engine) -> Function:
+@cached_by_spec
+def filler(spec: ArraySpec, value: int, engine: Engine) -> Function:
     """The function that makes a constant gradient."""
     return Function.trace("backward", lambda: full(value, spec), (), engine)
 
 
-class VJP:
-    """A function's backward pass for the inputs whose bits are set in `needed`.
+class VJP(NamedTuple):
+    """A function's backward pass."""
 
-    The forward pass gives its outputs and then the intermediate values worth keeping. With
-    `remat` it keeps none: the compiler merges what it computes again with the forward pass.
+    outputs: list[int]
+    """The outputs that have a gradient."""
+    inputs: list[int]
+    """The inputs that get one."""
+    saved: list[int]
+    """Positions in (*inputs, *outputs, *residuals)."""
+    forward: Function | None
+    """If there are residuals, the values worth keeping: the function that gives those too."""
+    backward: Function
+    """From (*saved, *output gradients) to the input gradients."""
+    accumulator: Function | None = None
+    """See `Pullback.accumulator`."""
+    overwriter: Function | None = None
+    """See `Pullback.overwriter`. It makes the gradient of filling a cache cost one row each."""
+
+
+def vjp_of(function: Function, needed: int, remat: bool, marked: bool = False) -> VJP:
+    """The backward pass for the inputs whose bits are set in `needed`.
+
+    With `remat` there are no residuals: the compiler merges what it computes again with the
+    forward pass. One that is `marked` can be differentiated in its turn.
     """
+    return function.derive(_vjp, function.name, function.engine, needed, remat, marked)
 
-    def __init__(self, function: Function, needed: int, remat: bool) -> None:
-        graph, self.function = function.graph, function
-        chosen = [x for i, x in enumerate(graph.inputs) if needed >> i & 1]
-        varying = varying_with(graph, chosen)
-        self.outputs = [j for j, output in enumerate(graph.outputs) if output in varying]
-        """The outputs that have a gradient."""
-        seeds = [(graph.outputs[j], placeholder(graph.outputs[j].spec)) for j in self.outputs]
-        grads = reverse(graph, seeds, varying)
-        self.inputs = [i for i, x in enumerate(graph.inputs) if x in grads]
-        """The inputs that get one."""
-        joint = Graph(
-            [*graph.inputs, *(seed for _, seed in seeds)],
-            [*graph.outputs, *(grads[graph.inputs[i]] for i in self.inputs)],
-        )
-        arity, count = len(graph.inputs), len(graph.outputs)
-        self._seeds, self._grads = joint.inputs[arity:], joint.outputs[count:]
-        self._ends = [*joint.inputs[:arity], *joint.outputs[:count]]
-        residuals = [] if remat else self._residuals(joint.outputs[:count])
-        self._known = self._ends + residuals
-        self._ends_used = self._used(self._ends)
-        # The ends alone must suffice too: only they have edges, which higher derivatives need.
-        self.saved = sorted({*self._ends_used, *self._used(self._known)})
-        """Positions in (*inputs, *outputs, *residuals)."""
-        self.forward = function
-        if residuals:
-            extended = Graph(joint.inputs[:arity], self._known[arity:])
-            self.forward = Function(function.name, extended, function.engine)
 
-    def _used(self, known: list[Expr]) -> list[int]:
-        position = {expr: i for i, expr in reversed(list(enumerate(known)))}
-        return sorted(position[x] for x in in_order(self._grads, position) if x in position)
+def _vjp(graph: Graph, name: str, engine: Engine, needed: int, remat: bool, marked: bool) -> VJP:
+    varying = varying_with(graph, [x for i, x in enumerate(graph.inputs) if needed >> i & 1])
+    outputs = [j for j, output in enumerate(graph.outputs) if output in varying]
+    seeds = [(graph.outputs[j], placeholder(graph.outputs[j].spec)) for j in outputs]
+    reached = reverse(graph, seeds, varying)
+    inputs = [i for i, x in enumerate(graph.inputs) if x in reached]
+    joint = Graph(
+        [*graph.inputs, *(seed for _, seed in seeds)],
+        [*graph.outputs, *(reached[graph.inputs[i]] for i in inputs)],
+    )
+    arity, count = len(graph.inputs), len(graph.outputs)
+    grads, ends = joint.outputs[count:], [*joint.inputs[:arity], *joint.outputs[:count]]
+    residuals = [] if remat else _residuals(ends, grads, recomputes=engine.fuses(graph))
+    known = ends + residuals
+    # The ends alone must suffice too: only they have edges, which higher derivatives need.
+    saved = sorted({*_used(ends, grads), *(_used(known, grads) if residuals else ())})
+    forward = Function.of(name, Graph(ends[:arity], known[arity:]), engine) if residuals else None
+    given = [*(known[position] for position in saved), *joint.inputs[arity:]]
+    backward = Graph(given, grads, None if marked else drop_marker)
+    graphs: list[Graph | None] = [backward]
+    if count == 1 and inputs[:1] == [0] and not marked:
+        graphs += None if inputs[1:] else _accumulating(backward), _overwriting(backward)
+    functions: Any = (x and Function.of(f"backward of {name}", x, engine, True) for x in graphs)
+    return VJP(outputs, inputs, saved, forward, *functions)
 
-    def _residuals(self, outputs: Sequence[Expr]) -> list[Expr]:
-        recomputes = self.function.engine.fuses(self.function.graph)
-        variable: set[Expr] = set()
-        worth_keeping: set[Expr] = set()
-        for node in in_order(outputs):
-            if node.primitive is INPUT or not variable.isdisjoint(node.operands):
-                variable.add(node)
-                cheap = isinstance(node.primitive, Pointwise) or node.primitive is CAST
-                if not (node.primitive.view or isinstance(node, Several) or (cheap and recomputes)):
-                    worth_keeping.add(node)
-        # A loop has outputs that only its gradient reads.
-        reads = (x for x in in_order(self._grads) if x.primitive is OUTPUT)
-        worth_keeping.update(x for x in reads if x.operands[0] in variable)
-        worth_keeping.difference_update(self._ends)
-        used = in_order(self._grads, worth_keeping.union(self._ends))
-        return [x for x in used if x in worth_keeping]
 
-    def _backward(self, positions: Sequence[int], *, marked: bool) -> Function:
-        inputs = [*(self._known[position] for position in positions), *self._seeds]
-        graph = Graph(inputs, self._grads, None if marked else drop_marker)
-        return Function(
-            f"backward of {self.function.name}", graph, self.function.engine, is_backward=True
-        )
+def _used(known: list[Expr], grads: Sequence[Expr]) -> list[int]:
+    position = {expr: i for i, expr in reversed(list(enumerate(known)))}
+    return [position[x] for x in in_order(grads, position) if x in position]
 
-    @cached_property
-    def backward(self) -> Function:
-        """From (*saved, *output gradients) to the input gradients."""
-        return self._backward(self.saved, marked=False)
 
-    @cached_property
-    def differentiable(self) -> tuple[list[int], Function]:
-        """The same from inputs and outputs alone, with their positions."""
-        return self._ends_used, self._backward(self._ends_used, marked=True)
+def _residuals(ends: Sequence[Expr], grads: Sequence[Expr], recomputes: bool) -> list[Expr]:
+    variable: set[Expr] = set()
+    worth_keeping: set[Expr] = set()
+    for node in in_order(ends):
+        if node.primitive is INPUT or not variable.isdisjoint(node.operands):
+            variable.add(node)
+            cheap = isinstance(node.primitive, Pointwise) or node.primitive is CAST
+            if not (node.primitive.view or isinstance(node, Several) or (cheap and recomputes)):
+                worth_keeping.add(node)
+    # A loop has outputs that only its gradient reads.
+    reads = (x for x in in_order(grads) if x.primitive is OUTPUT)
+    worth_keeping.update(x for x in reads if x.operands[0] in variable)
+    worth_keeping.difference_update(ends)
+    return [x for x in in_order(grads, worth_keeping.union(ends)) if x in worth_keeping]
 
-    @cached_property
-    def accumulator(self) -> Function | None:
-        """See `Pullback.accumulator`."""
-        if self.inputs != [0] or not self.function.returns_one:
-            return None
-        graph = self.backward.graph
-        running = placeholder(graph.outputs[0].spec)
-        summed = added_into(running, graph.outputs[0])
-        if summed is None:
-            return None
-        summing = Graph([running, *graph.inputs], [summed])
-        return Function(self.backward.name, summing, self.function.engine, is_backward=True)
 
-    @cached_property
-    def overwriter(self) -> Function | None:
-        """See `Pullback.overwriter`. It makes the gradient of filling a cache cost one row each."""
-        if not self.function.returns_one or self.inputs[:1] != [0]:
-            return None
-        graph = self.backward.graph
-        *saved, grad = graph.inputs
-        first, *others = graph.outputs
-        if not (first.primitive.in_place and first.operands[0] is grad):
-            return None
-        copying = Graph([grad, *saved], [first, *map(copied, others)])
-        return Function(self.backward.name, copying, self.function.engine, is_backward=True)
+def _accumulating(backward: Graph) -> Graph | None:
+    running = placeholder(backward.outputs[0].spec)
+    summed = added_into(running, backward.outputs[0])
+    return None if summed is None else Graph([running, *backward.inputs], [summed])
+
+
+def _overwriting(backward: Graph) -> Graph | None:
+    *saved, grad = backward.inputs
+    first, *others = backward.outputs
+    if not (first.primitive.in_place and first.operands[0] is grad):
+        return None
+    return Graph([grad, *saved], [first, *map(copied, others)])
 
 
 def zero_gradient(function: Function, output: int) -> Value:
     """The gradient of an output that nothing used."""
-    return run(filler(0, function.graph.outputs[output].spec, function.engine), ())[0]
+    return run(filler(function.graph.outputs[output].spec, 0, function.engine), ())[0]

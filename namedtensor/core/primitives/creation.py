@@ -10,6 +10,7 @@ import numpy as np
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Floating, Int64
 from ..ir import ArraySpec, Cost, Expr, Kernel, Primitive, Shape
+from ..symbolic.symbols import trace_of
 
 
 def _full(backend: Backend, expr: Expr) -> Kernel:
@@ -39,6 +40,11 @@ IOTA = Primitive("iota", _iota, exact=True)
 def full(value: float, spec: ArraySpec) -> Expr:
     """An array of one value."""
     kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
+    if trace_of(value) and (kind is float or (kind is int and isinstance(value, int))):
+        number = value * kind(1)
+        return Expr(
+            FULL, (), Fill(number, math.copysign(1, (value > 0) - (value < 0) or value)), *spec
+        )
     return Expr(FULL, (), Fill(kind(value), math.copysign(1, value)), *spec)
 
 

@@ -1,6 +1,7 @@
 """Primitives that compute each element of the result from one element of each operand."""
 
 import functools
+import itertools
 import math
 import operator as op
 from collections.abc import Callable
@@ -15,13 +16,18 @@ from .casts import cast, narrow, widen
 from .creation import FULL, constant, full, is_zero
 from .views import custom_vjp
 
-_broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
-
 
 def broadcast_shape(*operands: Expr) -> Shape:
     """The shape that the operands broadcast to."""
-    shapes = {operand.shape for operand in operands if operand.shape}
-    return _broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop() if shapes else ()
+    return functools.reduce(_broadcast, [operand.shape for operand in operands], ())
+
+
+def _broadcast(a: Shape, b: Shape) -> Shape:
+    if not a or not b or a == b:
+        return a or b
+    pairs = [*itertools.zip_longest(reversed(a), reversed(b), fillvalue=1)]
+    assert all(1 in (m, n) or m == n for m, n in pairs), (a, b)
+    return tuple([n if m == 1 else m for m, n in reversed(pairs)])
 
 
 def _shared(name: str) -> Callable[[Backend, Expr], Kernel]:
@@ -301,15 +307,15 @@ def where(mask: Expr, a: Expr | float, b: Expr | float) -> Expr:
 
 
 def _bounds_check(backend: Backend, expr: Expr) -> Kernel:
-    (limit, error, message), few = expr.params, backend.device == "cpu" and expr.size <= 4096
+    bounds, limit = expr.params, expr.params.limit
+    few = backend.device == "cpu" and expr.size <= 4096
 
     def check(index: Array) -> Array:
         # Negative numbers are huge when read as unsigned, so one maximum checks both ends.
         unsigned = index.view(np.uint64)
         # On few elements, NumPy finds where the maximum is in a quarter of the time.
         if index.size and (unsigned.item(unsigned.argmax()) if few else unsigned.max()) >= limit:
-            flat = index.ravel()
-            raise error(message.format(flat[(flat < 0) | (flat >= limit)][0].item()))
+            bounds.require(index)
         return index
 
     return check
@@ -322,6 +328,12 @@ class Bounds(NamedTuple):
     error: type[Exception]
     message: str
 
+    def require(self, index: Array) -> None:
+        """Raise for the first that is outside, if one is."""
+        flat = index.ravel()
+        for offender in flat[(flat < 0) | (flat >= self.limit)][:1].tolist():
+            raise self.error(self.message.format(offender, limit=self.limit))
+
 
 BOUNDS_CHECK = Pointwise("bounds_check", _bounds_check, cost=Cost(calls=4), view=True)
 """Gives its Int64 operand back, or raises."""
@@ -330,7 +342,10 @@ BOUNDS_CHECK = Pointwise("bounds_check", _bounds_check, cost=Cost(calls=4), view
 def bounds_checked(
     index: Expr, limit: int, message: str, error: type[Exception] = IndexError
 ) -> Expr:
-    """`index` as Int64, raising unless all of it is in `range(limit)`. `{}` shows the offender."""
+    """`index` as Int64, raising unless all of it is in `range(limit)`.
+
+    In the message, `{}` shows the offender and `{limit}` the limit.
+    """
     operand = cast(index, Int64)
     return Expr(BOUNDS_CHECK, (operand,), Bounds(limit, error, message), *operand.spec)
 

@@ -9,7 +9,7 @@ from ... import rules
 from ...composites.statistics import root
 from ...core.primitives.contraction import contract
 from ...core.primitives.pointwise import where
-from ...dims import Dim, listed
+from ...dims import Dim, listed, size_of
 from ...dtypes import Float64
 from ...errors import SizeError
 from ...fork import no_fork
@@ -43,7 +43,7 @@ def _matrix_product(a: Named, b: Named) -> AnyTensor:
 
 
 def _require_one_size(a: Named, b: Named, own: type[Dim], theirs: type[Dim]) -> None:
-    if int(a._spec.sizes[own]) != int(b._spec.sizes[theirs]):
+    if size_of(a._spec.sizes[own]) != size_of(b._spec.sizes[theirs]):
         if own is theirs:
             sizes_of(a, b)
         raise SizeError(

@@ -12,7 +12,7 @@ from ...core.primitives.casts import cast
 from ...core.primitives.creation import iota
 from ...core.primitives.pointwise import equal, exp, log, power, sign, where
 from ...core.primitives.views import contiguous, expand
-from ...dims import Dim, name_of, with_size
+from ...dims import Dim, name_of, size_of, with_size
 from ...dtypes import HALVES, DType, Float32, Float64, Floating, Int64, Integer
 from ...errors import DTypeError
 from ..base import AnyTensor, DimLike, Named, Number
@@ -24,9 +24,8 @@ from ..tracing import aval_of, labelled, scalar
 
 def spec_of(dims: Sequence[object], dtype: type[DType] | None, device: str) -> ArraySpec:
     """The spec of a new tensor with sized dims, given one by one or as a tuple."""
-    return ArraySpec(
-        tuple(map(int, rules.spread(dims))), dtype or Float32, backend_for(device).device
-    )
+    shape = tuple(map(size_of, rules.spread(dims)))
+    return ArraySpec(shape, dtype or Float32, backend_for(device).device)
 
 
 @op

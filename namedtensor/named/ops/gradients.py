@@ -98,7 +98,7 @@ def _target(x: Named, name: str) -> Node | Leaf:
 
 
 def _ones(y: Named) -> Any:
-    return variable_of(run(filler(1, y._spec.array, ENGINE), ())[0])
+    return variable_of(run(filler(y._spec.array, 1, ENGINE), ())[0])
 
 
 def _like(x: rules.TensorType, gradient: object) -> rules.TensorType:
@@ -158,7 +158,7 @@ def grad(
     for target, flowing in zip(targets, found, strict=True):
         spec = target._spec.array
         if flowing is None:
-            flowing = variable_of(run(filler(0, spec, ENGINE), ())[0])
+            flowing = variable_of(run(filler(spec, 0, ENGINE), ())[0])
         edge = tape.tied(flowing, y._edge, adder(spec, ENGINE))
         results.append(tensor_of(tensor_spec(target.dims, spec), flowing._value, edge))
     return (results if isinstance(wrt, list) else tuple(results)) if several else results[0]

@@ -14,7 +14,7 @@ from ...core.primitives.creation import positions
 from ...core.primitives.indexing import Window, gather, scatter, update, window
 from ...core.primitives.pointwise import bounds_checked
 from ...core.primitives.views import inverse, permute, reshape
-from ...dims import Dim, DimMeta, name_of, resized
+from ...dims import Dim, DimMeta, name_of, resized, size_of
 from ...dtypes import Bool, Int64
 from ...errors import DimError, SizeError
 from ...rules import Dims
@@ -122,7 +122,7 @@ def _resolved(x: Named, key: Any, name: str) -> list[Any]:
             elif type(index) is int or not isinstance(index, Named):
                 position = index if type(index) is int else _position(index)
                 if not -size <= position < size:
-                    raise IndexError(out_of_range(sizes[dim]).format(position))
+                    raise IndexError(out_of_range(dim).format(position, limit=size))
                 resolved[i] = position % size
             elif index._spec.array.dtype is Bool:
                 masks = True
@@ -185,10 +185,11 @@ def _position(index: Any) -> int:
     return int(operator.index(index))
 
 
-def out_of_range(size: Dim) -> str:
-    """The message for a bad position on a dim, with `{}` where the position goes."""
+def out_of_range(dim: type[Dim]) -> str:
+    """The message for a bad position on a dim, with the blanks that `bounds_checked` fills."""
     return (
-        f"index {{}} is out of range for {size!r}. Valid positions start at 0 and end below {size}."
+        f"index {{}} is out of range for {dim}({{limit}}). "
+        "Valid positions start at 0 and end below {limit}."
     )
 
 
@@ -196,10 +197,10 @@ class Picks:
     """Index tensors, and how they line up with the tensor that they pick from."""
 
     def __init__(self, x: Named, indices: Mapping[type[Dim], Named], call: str) -> None:
-        rest = [size for size in x._spec.shape if type(size) not in indices]
+        rest = [size for size in x._spec.shape if name_of(size) not in indices]
         self.index_dims = rules.broadcast_dims(*(index.dims for index in indices.values()))
-        paired = [type(size) for size in rest if type(size) in self.index_dims]
-        self.rest = rules.without(tuple(map(type, rest)), *paired)
+        paired = [dim for dim in map(name_of, rest) if dim in self.index_dims]
+        self.rest = rules.without(tuple(map(name_of, rest)), *paired)
         self.order = (*indices, *paired, *self.rest)
         """The dims of `x`, as `gather` and `scatter` need them."""
         self.dims: Dims = self.index_dims + self.rest
@@ -210,8 +211,8 @@ class Picks:
         self.indices = [
             bounds_checked(
                 arranged(index, self.index_dims),
-                int(x._spec.sizes[dim]),
-                f"{call}: {out_of_range(x._spec.sizes[dim])}",
+                size_of(x._spec.sizes[dim]),
+                f"{call}: {out_of_range(dim)}",
             )
             for dim, index in indices.items()
         ] + [positions(grid, self.index_dims.index(dim), x.device) for dim in paired]
@@ -229,13 +230,13 @@ class Picks:
 
 def shaped_like(x: Named, shape: Sequence[Dim]) -> Named:
     """A tracer with these sized dims, for `sizes_of` to check others against."""
-    return labelled(placeholder(x._spec.array._replace(shape=tuple(map(int, shape)))), shape)
+    return labelled(placeholder(x._spec.array._replace(shape=tuple(map(size_of, shape)))), shape)
 
 
 def fitted(value: object, x: Named, shape: Sequence[Dim]) -> Expr:
     """A tensor or a number in the dtype of `x`, ready to broadcast against `shape`."""
     sizes_of(shaped_like(x, shape), value)
-    return convert(arranged(value, tuple(map(type, shape))), x._spec.array.dtype, x.device)
+    return convert(arranged(value, tuple(map(name_of, shape))), x._spec.array.dtype, x.device)
 
 
 class _Subscript:

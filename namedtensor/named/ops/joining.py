@@ -10,10 +10,11 @@ from ...composites import joining
 from ...core.ir import Expr
 from ...core.primitives.casts import cast
 from ...core.primitives.views import reshape
-from ...dims import Dim, is_dim, listed, name_of
+from ...dims import Dim, is_dim, listed, name_of, size_of
 from ...errors import NamedTensorError, SizeError
 from ..base import AnyTensor, DimLike, Named
 from ..dispatch import op
+from ..keys import counting
 from ..tracing import arranged, aval_of, axis, expr, labelled, sizes_of
 from .indexing import shaped_like
 
@@ -76,7 +77,7 @@ def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.
     (Batch(2), Seq(4))
     """
     name = name_of(dim)
-    sizes_of(*(shaped_like(x, [size for size in x.shape if type(size) is not name]) for x in xs))
+    sizes_of(*(shaped_like(x, [size for size in x.shape if name_of(size) is not name]) for x in xs))
     _require_size(dim, sum(x._spec.sizes[name] for x in xs))
     return labelled(joining.concat(_like_the_first(xs), axis(xs[0], name)), xs[0].dims)
 
@@ -96,13 +97,13 @@ def stack(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.s
 
 def _part_sizes(whole: Dim, parts: int | Sequence[int]) -> list[int]:
     if isinstance(parts, Sequence):
-        sizes = [int(size) for size in parts]
+        sizes = [*map(size_of, parts)]
         if sum(sizes) != whole or min(sizes, default=0) < 0:
             raise SizeError(
                 f"the sizes {listed(sizes)} do not make up {whole!r}. Give sizes with that sum."
             )
         return sizes
-    if type(parts) is type(whole):
+    if isinstance(parts, name_of(whole)):
         raise SizeError(
             f"{parts!r} looks like the size of a part, but one number is a count of parts. "
             "Pass a plain count, or a size for each part."
@@ -118,6 +119,7 @@ class Splitting(Named):
     __slots__ = ()
 
     @op(view=True)
+    @counting
     def split(
         self, dim: DimLike, parts: int | Sequence[int]
     ) -> Annotated[tuple[AnyTensor, ...], rules.split]:

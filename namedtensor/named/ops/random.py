@@ -9,7 +9,7 @@ from ...composites import random as formulas
 from ...composites.random import formula_for
 from ...core.ir import Expr
 from ...core.primitives.casts import cast
-from ...dims import Dim
+from ...dims import Dim, size_of
 from ...distributions import Distribution, Integers, Poisson
 from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64, Integer
 from ..base import AnyTensor, DimLike, Named, Number
@@ -229,7 +229,7 @@ def randint(
 
 @op(name="randperm")
 def _randperm(dim: Dim, *, key: Named) -> Annotated[AnyTensor, rules.random_integers]:
-    return labelled(formulas.permutation(expr(key), int(dim)), (dim,))
+    return labelled(formulas.permutation(expr(key), size_of(dim)), (dim,))
 
 
 def randperm(

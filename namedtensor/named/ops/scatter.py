@@ -10,7 +10,7 @@ from ...core.primitives.creation import constant, full, iota
 from ...core.primitives.indexing import scatter
 from ...core.primitives.pointwise import bounds_checked, equal, where
 from ...core.primitives.views import reshape
-from ...dims import Dim, name_of
+from ...dims import Dim, name_of, size_of
 from ...dtypes import DType, Int64
 from ..base import AnyTensor, DimLike, Named, Number, Operand
 from ..checks import check, naming_the_call
@@ -22,7 +22,9 @@ from .indexing import Picks, out_of_range
 
 
 def _positions_on(x: Named, dim: Dim, name: str) -> Expr:
-    return bounds_checked(expr(x), int(dim), f"{name}({type(dim)}): {out_of_range(dim)}")
+    return bounds_checked(
+        expr(x), size_of(dim), f"{name}({name_of(dim)}): {out_of_range(name_of(dim))}"
+    )
 
 
 def _picks(x: Named, dim: DimLike, index: Named, name: str) -> Picks:
@@ -62,7 +64,7 @@ class Scatter(Named):
         [[0, 0, 1], [1, 0, 0]]
         """
         index = _positions_on(self, dim, "one_hot")
-        hot = equal(reshape(index, (*index.shape, 1)), iota((int(dim),), self.device))
+        hot = equal(reshape(index, (*index.shape, 1)), iota((size_of(dim),), self.device))
         like = ArraySpec((), dtype or rules.promote(*aval_of((on, off))), self.device)
         return labelled(where(hot, scalar(on, like), scalar(off, like)), (*self.dims, dim))
 
@@ -73,7 +75,7 @@ class Scatter(Named):
         >>> nt.tensor([2, 0, 2], Batch).bincount(Vocab(4)).tolist()
         [1, 0, 2, 0]
         """
-        counts = full(0, ArraySpec((int(dim),), Int64, self.device))
+        counts = full(0, ArraySpec((size_of(dim),), Int64, self.device))
         index = _positions_on(self, dim, "bincount")
         return labelled(scatter(counts, [index], constant(1, counts), add=True), (dim,))
 

@@ -8,24 +8,25 @@ from typing import Annotated
 from ... import rules
 from ...composites import joining
 from ...core.primitives import indexing, views
-from ...dims import Dim, listed, name_of, resized, with_size
+from ...dims import Dim, listed, name_of, resized, size_of, with_size
 from ...dtypes import Int64
 from ...errors import SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, Number
 from ..dispatch import op
+from ..keys import counting
 from ..tracing import arranged, aval_of, axes, axis, expr, labelled, scalar, sizes_of
 from .reductions import remaining
 
 
 def _spread(x: Named, shape: Sequence[Dim]) -> AnyTensor:
-    aligned = arranged(x, [type(size) for size in shape])
-    return labelled(views.expand(aligned, tuple(map(int, shape))), shape)
+    aligned = arranged(x, [*map(name_of, shape)])
+    return labelled(views.expand(aligned, tuple(map(size_of, shape))), shape)
 
 
 def _count(name: str, count: int) -> int:
     if count < 0:
         raise SizeError(f"{name} is {count}. Pass 0 or more, or shorten the dim with a slice.")
-    return int(count)
+    return size_of(count)
 
 
 @op(view=True)
@@ -46,7 +47,7 @@ def broadcast(
 def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
     """The sizes of the dims that replace `old`. The one that is bare, if any, is inferred."""
     count, parts = math.prod(old), list(map(with_size, parts))
-    known = math.prod(int(part) for part in parts if isinstance(part, Dim))
+    known = math.prod(part for part in parts if isinstance(part, Dim))
     bare = [part for part in parts if not isinstance(part, Dim)]
     if bare and not known:
         raise SizeError(f"any size of {bare[0]} fits {listed(parts)}. Give it one.")
@@ -55,7 +56,7 @@ def _sizes(parts: Sequence[DimLike], old: Sequence[Dim]) -> list[int]:
             f"{listed(old)} has {count} elements, which do not fill {listed(parts)}. "
             "Give sizes whose product is that, or leave one dim bare."
         )
-    return [int(part) if isinstance(part, Dim) else count // known for part in parts]
+    return [size_of(part) if isinstance(part, Dim) else count // known for part in parts]
 
 
 class Reshaping(Named):
@@ -160,7 +161,7 @@ class Reshaping(Named):
         shape: list[int] = []
         i_done = j_done = 0
         for i, j in [*stays, (len(old), len(new))]:
-            shape += _sizes(new[j_done:j], old[i_done:i]) + [int(size) for size in old[i : i + 1]]
+            shape += [*_sizes(new[j_done:j], old[i_done:i]), *map(size_of, old[i : i + 1])]
             i_done, j_done = i + 1, j + 1
         return labelled(views.reshape(expr(self), shape), new)
 
@@ -200,6 +201,7 @@ class Reshaping(Named):
         return _spread(self, other._spec.shape)
 
     @op
+    @counting
     def tile(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
         """Repeat the whole of `dim`.
 
@@ -209,6 +211,7 @@ class Reshaping(Named):
         return labelled(joining.repeated(expr(self), axis(self, dim), _count("n", n), 1), self.dims)
 
     @op
+    @counting
     def repeat_interleave(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
         """Repeat each element along `dim`.
 
@@ -218,6 +221,7 @@ class Reshaping(Named):
         return labelled(joining.repeated(expr(self), axis(self, dim), 1, _count("n", n)), self.dims)
 
     @op
+    @counting
     def pad(
         self, dim: DimLike, before: int, after: int, value: Number = 0
     ) -> Annotated[AnyTensor, rules.pad]:
@@ -248,7 +252,7 @@ class Reshaping(Named):
 def _replaced(x: Named, old: Sequence[DimLike], new: Sequence[DimLike]) -> AnyTensor:
     """`x` with the elements of `old`, taken in that order, laid out as `new`."""
     merged = [x._spec.shape[position] for position in axes(x, old)]
-    names = tuple(map(type, merged))
+    names = tuple(map(name_of, merged))
     place = x.dims.index(names[-1])
     before, after = (rules.without(part, *names) for part in (x.dims[:place], x.dims[place:]))
     ordered = arranged(x, (*before, *names, *after))

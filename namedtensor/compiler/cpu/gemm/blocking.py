@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
+from ....core.symbolic.symbols import deferred
 from ...ir.scalar import RESULT, cost
 from ...ir.schedule import Call
 from ...passes.fusion import plain_epilogue
 from ..builder import BYTES, Code, Local
 from ..codegen import Evaluation
 from ..kernels import Launch, vector_widths
-from ..llvm import Machine, compiled
+from ..llvm import Machine, NativeFunction, compiled
 from ..ops import stored_kind
+from ..tables import Table, offsets
 from ..templates import Locator, Template, abstract
 from . import microkernel, pack
-from .layout import GemmLayout, count, gemm_layout, offsets
+from .layout import GemmLayout, count, gemm_layout
 from .microkernel import GemmArguments
 from .pack import KC_PACKED, MR, PACKED_MR
 
@@ -97,63 +99,93 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     """Plan a GEMM."""
     epilogue, kind = call.epilogue or plain_epilogue(call), stored_kind(call.node.dtype)
     shape, size = gemm_layout(call.node, call.operands, call.result, epilogue.indices), BYTES[kind]
-    blocking = Blocking(shape, size, machine, threads)
+    left, right = call.operands[:: -1 if shape.swapped else 1]
     loops = [*shape.batch, *shape.rows, shape.columns]
     sizes, periods = tuple(x.size for x in loops), [x.result for x in loops]
     template, own = abstract(epilogue, sizes, periods, locate)
-    run = (
-        blocking.columns
-        if blocking.columns % blocking.lanes
-        else math.gcd(blocking.columns, blocking.granule)
-    )
-    widths = vector_widths(epilogue, run, blocking.lanes)
-    direct = (
-        call.epilogue is None and len(shape.rows) == 1 and blocking.columns % blocking.panel == 0
-    )
-    functions = {
-        "pack": _packing(shape, kind, blocking) if blocking.packs_right else None,
-        "pack_left": pack.pack_left(kind) if blocking.packs_left else None,
-        "whole_kernel": microkernel.microkernel(
-            kind, blocking.lanes, min(blocking.rows, MR), blocking.registers, blocking.edge
-        ),
-        "last_kernel": microkernel.microkernel(
-            kind, blocking.lanes, blocking.rows % MR or MR, blocking.registers, blocking.edge
-        ),
-        "epilogue": None if direct else _epilogue(template, len(loops), widths),
-    }
-    tables = {
-        "left_batches": offsets(tuple((x.size, x.left * size) for x in shape.batch)),
-        "right_batches": offsets(tuple((x.size, x.right * size) for x in shape.batch)),
-        "result_batches": offsets(tuple((x.size, x.result * size) for x in shape.batch)),
-        "left_rows": offsets(tuple((x.size, x.left * size) for x in shape.rows)),
-        "left_k_offsets": offsets(tuple((x.size, x.left * size) for x in shape.k_axes)),
-        "right_k_offsets": offsets(tuple((x.size, x.right * size) for x in shape.k_axes)),
-        "packed_offsets": _packed_offsets(size),
-    }
-    gemm = {name: value for name, value in vars(blocking).items() if name in GemmArguments._fields}
-    native = {name: compiled(source) for name, source in functions.items() if source}
-    gemm |= {name: native[name].address if name in native else 0 for name in functions}
-    gemm |= {name: table.ctypes.data for name, table in tables.items()}
-    result = call.result._replace(buffer=epilogue.writes[0])
-    for name, view in (("left", shape.left), ("right", shape.right), ("result", result)):
-        gemm[f"{name}_slot"], start = locate(view.buffer)
-        gemm[f"{name}_offset"] = start + view.offset * size
-    gemm["column_stride"], gemm["k_stride"] = (
-        shape.columns.right * size,
-        shape.k_axes[0].right * size,
-    )
-    gemm["result_stride"] = shape.rows[0].result * size
+    finish = _finisher(template, len(loops), cost(epilogue.terms), call.epilogue is None)
+    planned, work_items, cycles, kept = deferred(_planned, shape, kind, finish, machine, threads)
+    result, places = call.result._replace(buffer=epilogue.writes[0]), {}
+    for name, view in (("left", left), ("right", right), ("result", result)):
+        places[f"{name}_slot"], start = locate(view.buffer)
+        places[f"{name}_offset"] = start + view.offset * size
+    arguments = [*planned._replace(**places), *own]
+    return Launch(microkernel.gemm_loops(kind), arguments, work_items, cycles, kept)
 
-    work_items = blocking.batch * blocking.parts * blocking.column_blocks * blocking.row_blocks
-    vectors = blocking.batch * blocking.rows * -(-blocking.columns // blocking.lanes)
-    cycles = vectors * (blocking.k_size + 8 + cost(epilogue.terms)) // 2
-    return Launch(
-        microkernel.gemm_loops(kind),
-        [*GemmArguments(**gemm), *own],
-        work_items,
-        cycles,
-        (tables, native),
+
+@dataclass(frozen=True, eq=False)
+class _Finisher:
+    """An epilogue, apart from its sizes."""
+
+    template: Template
+    loops: int
+    work: int
+    only_stores: bool
+
+
+_finisher = functools.lru_cache(4096)(_Finisher)
+
+
+def _planned(
+    shape: GemmLayout, kind: str, finish: _Finisher, machine: Machine, threads: int
+) -> tuple[GemmArguments, int, int, object]:
+    """The arguments but for the operands' places, the work items, the cycles, and what to keep."""
+    size = BYTES[kind]
+    blocking = Blocking(shape, size, machine, threads)
+    rows, columns, lanes = blocking.rows, blocking.columns, blocking.lanes
+    run = columns if columns % lanes else math.gcd(columns, blocking.granule)
+    direct = finish.only_stores and len(shape.rows) == 1 and columns % blocking.panel == 0
+    tile = blocking.registers, blocking.edge
+    sources = (
+        blocking.packs_right and _packing(shape, kind, blocking),
+        blocking.packs_left and pack.pack_left(kind),
+        microkernel.microkernel(kind, lanes, min(rows, MR), *tile),
+        microkernel.microkernel(kind, lanes, rows % MR or MR, *tile),
+        not direct and _epilogue(finish, vector_widths(finish.work, run, lanes)),
     )
+    functions = [compiled(source) if source else _NULL for source in sources]
+    tables = [
+        offsets(tuple([(axis.size, axis[side] * size) for axis in axes]))
+        for axes, sides in ((shape.batch, (1, 2, 3)), (shape.rows, (1,)), (shape.k_axes, (1, 2)))
+        for side in sides
+    ]
+    pack_right, pack_left, whole, last, epilogue = [x.address for x in functions]
+    left_batches, right_batches, result_batches, left_rows, left_k, right_k = tables
+    arguments = GemmArguments(
+        left_batches=left_batches.address,
+        right_batches=right_batches.address,
+        result_batches=result_batches.address,
+        left_rows=left_rows.address,
+        left_k_offsets=left_k.address,
+        right_k_offsets=right_k.address,
+        rows=rows,
+        columns=columns,
+        k_size=blocking.k_size,
+        granule=blocking.granule,
+        widest=blocking.widest,
+        kc=blocking.kc,
+        parts=blocking.parts,
+        row_blocks=blocking.row_blocks,
+        column_blocks=blocking.column_blocks,
+        column_stride=shape.columns.right * size,
+        panel=blocking.panel,
+        pack=pack_right,
+        k_stride=shape.k_axes[0].right * size,
+        pack_left=pack_left,
+        packed_offsets=_packed_offsets(size).address,
+        whole_kernel=whole,
+        last_kernel=last,
+        epilogue=epilogue,
+        result_stride=shape.rows[0].result * size,
+    )
+    work_items = blocking.batch * blocking.parts * blocking.column_blocks * blocking.row_blocks
+    vectors = blocking.batch * rows * -(-columns // lanes)
+    cycles = vectors * (blocking.k_size + 8 + finish.work) // 2
+    return arguments, work_items, cycles, [tables, functions]
+
+
+_NULL = NativeFunction()
+_NULL.address = 0
 
 
 def _packing(shape: GemmLayout, kind: str, blocking: Blocking) -> str:
@@ -165,13 +197,14 @@ def _packing(shape: GemmLayout, kind: str, blocking: Blocking) -> str:
 
 
 @functools.cache
-def _packed_offsets(size: int) -> np.ndarray[Any, Any]:
-    return np.append(np.arange(MR), np.arange(KC) * PACKED_MR) * size
+def _packed_offsets(size: int) -> Table:
+    return Table(np.append(np.arange(MR), np.arange(KC) * PACKED_MR) * size)
 
 
 @functools.lru_cache(4096)
-def _epilogue(template: Template, loops: int, widths: tuple[int, int]) -> str:
+def _epilogue(finish: _Finisher, widths: tuple[int, int]) -> str:
     """Stores rows `top` to `bottom`, counted through the whole batch, from the sums in `sums`."""
+    template, loops = finish.template, finish.loops
     code = Code("ptr", "ptr", "i64", "i64", "i64", "i64", "ptr", "i64")
     top, bottom, left, right, sums, sum_stride = code.parameters[2:]
     along, down = loops - 1, loops - 2

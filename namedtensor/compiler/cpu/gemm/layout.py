@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ....core.ir import Expr
 from ....core.primitives.contraction import contract
@@ -32,8 +29,8 @@ class Axis(NamedTuple):
 class GemmLayout(NamedTuple):
     """A call as a batch of `left @ right`. The columns are the result's innermost axis."""
 
-    left: View
-    right: View
+    swapped: bool
+    """The call's second operand is the left."""
     batch: list[Axis]
     rows: list[Axis]
     columns: Axis
@@ -46,8 +43,8 @@ def gemm_layout(
     """Group the axes. Two become one only if all of the epilogue's `indices` allow it."""
     *labels, out = node.params
     order = [out[axis] for axis in result.order if result.shape[axis] > 1]
-    sides = list(zip(operands, labels, strict=True))
-    (left, left_labels), (right, right_labels) = sides if order[-1] in labels[1] else sides[::-1]
+    sides, swapped = list(zip(operands, labels, strict=True)), order[-1] not in labels[1]
+    (left, left_labels), (right, right_labels) = sides[::-1] if swapped else sides
     sizes = dict(zip(left_labels + right_labels, left.shape + right.shape, strict=True))
     strides = [
         dict(zip(names, view.strides, strict=True))
@@ -76,8 +73,7 @@ def gemm_layout(
             Axis(_RUN, step, stride, 0),
         ]
     return GemmLayout(
-        left,
-        right,
+        swapped,
         merged(x for x in order if x in left_labels and x in right_labels) + wide,
         merged(x for x in order if x not in right_labels),
         columns,
@@ -114,12 +110,3 @@ def _continues(outer: Axis, inner: Axis, indices: list[Index]) -> bool:
 def count(axes: Iterable[Axis]) -> int:
     """How many positions some axes have."""
     return math.prod(axis.size for axis in axes)
-
-
-@functools.lru_cache(256)
-def offsets(axes: tuple[tuple[int, int], ...]) -> np.ndarray[Any, Any]:
-    """The offset of each position, row-major, along axes that are each a size and a stride."""
-    table = np.zeros(1, np.int64)
-    for size, stride in axes:
-        table = np.add.outer(table, np.arange(size) * stride).ravel()
-    return table

@@ -28,10 +28,6 @@ class GemmArguments(NamedTuple):
     that the rows are cut into, the blocks of columns, and then the blocks of rows in a part.
     """
 
-    left_slot: int
-    left_offset: int
-    right_slot: int
-    right_offset: int
     left_batches: int
     right_batches: int
     left_rows: int
@@ -60,11 +56,15 @@ class GemmArguments(NamedTuple):
     whole_kernel: int
     last_kernel: int
     epilogue: int
-    """Null where the sums go straight to the result, which the fields below then describe."""
-    result_slot: int
-    result_offset: int
+    """Null where the sums go straight to the result, which the next four fields describe."""
     result_batches: int
     result_stride: int
+    result_slot: int = 0
+    result_offset: int = 0
+    left_slot: int = 0
+    left_offset: int = 0
+    right_slot: int = 0
+    right_offset: int = 0
 
 
 _ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_k_offsets", "right_k_offsets"}

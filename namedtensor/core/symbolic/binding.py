@@ -1,0 +1,113 @@
+"""Writing the Python function that checks a trace's guards, and rebuilds its result."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+from .guards import SMALLEST, Range, Terms
+from .symbols import SizeTrace, Symbolic, trace_of
+
+_INLINE: dict[object, str] = {
+    operator.floordiv: "{} // {}",
+    operator.getitem: "{}[{}]",
+}
+
+
+def binder(
+    trace: SizeTrace, result: Any, names: Iterable[str] = (), guarded: bool = True
+) -> Callable[..., Any]:
+    """A function from a tuple of the trace's variables to `result`, or None if a guard fails.
+
+    With `names`, the tuple has those instead: each is a number that must be there, or `v0` for the
+    first variable and so on, which may stand several times.
+    """
+    writer = _Writer(trace)
+    variables = [f"v{i}" for i in range(trace.variable_count)]
+    if guarded:
+        writer.lines += [f"if {name} < {SMALLEST}: return None" for name in variables]
+    for terms, bounds in trace.ranges.items() if guarded else ():
+        if tests := " or ".join(_violations(bounds)):
+            writer.lines.append(f"if {tests.format(writer.number(terms))}: return None")
+    returned = writer.source(result)
+    lines = [*_unpacking([*names] or variables), *writer.lines, f"return {returned}"]
+    source = "def bind(sizes):\n" + "".join(f" {line}\n" for line in lines)
+    exec(_compiled(source), writer.scope)
+    function: Callable[..., Any] = writer.scope.pop("bind")
+    return function
+
+
+def _unpacking(names: list[str]) -> Iterator[str]:
+    firsts = {name: i for i, name in reversed(list(enumerate(names))) if name.startswith("v")}
+    yield from (f"{name} = sizes[{i}]" for name, i in firsts.items())
+    if len(firsts) < len(names):
+        yield f"if sizes != ({', '.join(names)},): return None"
+
+
+def _violations(bounds: Range) -> Iterator[str]:
+    if bounds.low > bounds.floor:
+        yield f"{{0}} < {bounds.low}"
+    if bounds.high < math.inf:
+        yield f"{{0}} > {bounds.high}"
+    if excluded := [x for x in bounds.excluded if bounds.low <= x <= bounds.high]:
+        yield f"{{0}} in {{{{{', '.join(map(str, sorted(excluded)))}}}}}"
+
+
+@functools.lru_cache(256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<namedtensor sizes>", "exec")
+
+
+class _Writer:
+    """Straight-line code that computes each value once, where it is first needed."""
+
+    def __init__(self, trace: SizeTrace) -> None:
+        self.trace = trace
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {"new": tuple.__new__}
+        self._names: dict[object, str] = {
+            (((i,), 1),): f"v{i}" for i in range(trace.variable_count)
+        }
+
+    def _named(self, key: object, code: str) -> str:
+        if key not in self._names:
+            self._names[key] = f"x{len(self._names)}"
+            self.lines.append(f"{self._names[key]} = {code}")
+        return self._names[key]
+
+    def number(self, terms: Terms) -> str:
+        if terms in self._names:
+            return self._names[terms]
+        (atoms, factor), *others = terms
+        if others or factor != 1 or len(atoms) > 1:
+            products = (
+                [str(n)] * (n != 1 or not atoms) + [self.number((((i,), 1),)) for i in atoms]
+                for atoms, n in terms
+            )
+            return self._named(terms, " + ".join(map(" * ".join, products)))
+        function, args, _ = self.trace.atoms[atoms[0]]
+        sources = [*map(self.source, args)]
+        if function is getattr:
+            return self._named(terms, f"{sources[0]}.{args[1]}")
+        if function in _INLINE:
+            return self._named(terms, _INLINE[function].format(*sources))
+        return self._named(terms, f"{self.source(function)}({', '.join(sources)})")
+
+    def source(self, x: Any) -> str:
+        if isinstance(x, Symbolic):
+            return self.number(x._terms)
+        if type(x) is int:
+            return f"({x})"
+        if trace_of(x) is None:
+            name = self._names.setdefault(id(x), f"c{len(self._names)}")
+            self.scope[name] = x
+            return name
+        items = ", ".join(map(self.source, x))
+        if type(x) is list:
+            return f"[{items}]"
+        code = f"({items},)" if type(x) is tuple else f"new({self.source(type(x))}, ({items},))"
+        return self._named(code, code)

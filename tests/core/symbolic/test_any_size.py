@@ -1,0 +1,142 @@
+"""Whatever sizes came before, a program gives the bits that it gives in a fresh process."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import namedtensor as nt
+from namedtensor import nn, optim
+from namedtensor.core.symbolic.size_cache import SizeCache
+from namedtensor.named.plan_cache import Planner
+from tests.cases import CASES
+from tests.cases.table import SMALL
+from tests.dims import Batch, Embed, Seq, Vocab
+from tests.named.test_operations import LARGE
+
+from . import programs
+
+MODES = {"eager": (programs.uncompiled,) * 2, "compiled": (nt.compile, programs.compiled_anew)}
+modes = pytest.mark.parametrize("mode", MODES)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    with programs.fresh_process() as pool:
+        yield pool.apply_async
+
+
+@pytest.fixture(autouse=True)
+def _planners_take_symbols(monkeypatch):
+    """Falling back to numbers is safe, but slow, so here it fails the test."""
+
+    def give_up(self, error, sizes):
+        raise AssertionError("a planner could not take symbols") from error
+
+    monkeypatch.setattr(SizeCache, "give_up", give_up)
+
+
+@modes
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 6))])
+def test_random_programs(seed, mode, fresh):
+    kept, anew = MODES[mode]
+    expected = fresh(programs.program_outcomes, (seed, anew))
+    assert programs.program_outcomes(seed, kept) == expected.get()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "mode", "stride"),
+    [
+        (SMALL, "eager", 7),
+        slow(SMALL, "eager", 1),
+        slow(SMALL, "compiled", 3),
+        slow(LARGE, "eager", 3),
+    ],
+)
+def test_rows_of_the_case_table(sizes, mode, stride, fresh):
+    growths = [
+        {dim: n + k * (1 + i % 2) for i, (dim, n) in enumerate(sizes.items())} for k in (0, 6, 12)
+    ]
+    for row in range(0, len(CASES), stride):
+        expected = fresh(programs.row_outcomes, (row, growths[-1:], MODES[mode][1]))
+        assert programs.row_outcomes(row, growths, MODES[mode][1])[-1:] == expected.get(), CASES[
+            row
+        ]
+
+
+def training(wrap):
+    nt.seed(0)
+    model = nn.Sequential(
+        nn.Embedding(Vocab(50), Embed(32)),
+        nn.LayerNorm(Embed(32)),
+        nn.Dropout(0.1),
+        nn.Linear(Embed(32), Vocab(50)),
+    )
+    optimizer = optim.AdamW(model.parameters(), lr=0.01)
+
+    @wrap
+    def step(length):
+        ids = nt.tensor(np.random.default_rng(length).integers(50, size=(3, length)), Batch, Seq)
+        optimizer.zero_grad()
+        nn.cross_entropy(model(ids)[Seq, :-1], ids[Seq, 1:], over=Vocab).backward()
+        optimizer.step()
+
+    return {"model": model, "optimizer": optimizer, "random": nt.default_generator()}, step
+
+
+def trained(wrap, start, lengths, end):
+    state, step = training(wrap)
+    if start:
+        nt.restore(start, state)
+    for length in lengths:
+        step(length)
+    nt.save(end, state)
+    return programs.fingerprint(state["model"].parameters)
+
+
+@modes
+def test_a_resumed_run_repeats(mode, fresh, tmp_path):
+    wrap, middle, end = MODES[mode][0], tmp_path / "middle", tmp_path / "end"
+    before, after = [5, 200, 33, 90, 7, 140], [150, 31, 6, 64, 181]
+    trained(wrap, None, before, middle)
+    whole = trained(wrap, None, before + after, end)
+    assert fresh(trained, (wrap, middle, after, end)).get() == whole
+
+
+@modes
+def test_a_new_length_is_not_planned_again(mode, monkeypatch):
+    _, step = training(MODES[mode][0])
+    for length in (300, 302, 304, 306):
+        step(length)
+    monkeypatch.setattr(Planner, "plan", None)
+    monkeypatch.setattr(SizeCache, "generalize", None)
+    for length in (301, 303, 305):
+        step(length)
+
+
+@modes
+@pytest.mark.parametrize(
+    ("misuse", "fine", "wrong"),
+    [
+        (lambda x, y: x + y, lambda n: n, lambda n: n + 1),
+        (lambda x, y: nt.dot(x, y, over=Seq), lambda n: n, lambda n: n - 1),
+        (
+            lambda x, y: y.unflatten(Seq, into=(Batch(2), Embed)),
+            lambda n: 2 * n,
+            lambda n: 2 * n + 1,
+        ),
+        (lambda x, y: y.topk(Seq, Embed(4))[0], lambda n: n, lambda n: 3),
+        (lambda x, y: y[Seq, 3], lambda n: n, lambda n: 3),
+    ],
+)
+def test_a_size_error_comes_at_the_line_that_made_it(mode, misuse, fine, wrong):
+    call = MODES[mode][0](misuse)
+    for n in range(5, 12):
+        call(nt.ones(Seq(n)), nt.ones(Seq(fine(n))))
+    with pytest.raises((nt.SizeError, IndexError), match=str(wrong(20))) as caught:
+        call(nt.ones(Seq(20)), nt.ones(Seq(wrong(20))))
+    assert misuse.__code__ in [frame.f_code for frame, _ in traceback.walk_tb(caught.tb)]
