@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
@@ -23,7 +24,7 @@ from ..core.autograd.tape import apply
 from ..core.values import Leaf
 from .base import INDEXED, Named, new_leaf
 from .plan_cache import IsView, Plan, PlanCache
-from .shortcuts import Call, Finish, Form, Unusual, shortcut
+from .shortcuts import Chain, Finish, Form, Unusual
 from .signature import split
 from .writes import goes_to_a_name, write_results, write_to_gradient
 
@@ -33,6 +34,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PATIENCE = 101
 """So many calls go the general way before one gets a shortcut, which takes that long to make."""
 _MOST_SHORTCUTS = 12
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def _results(plan: Plan, operands: list[Named]) -> Any:
@@ -52,11 +54,10 @@ class _Dispatcher:
     """Takes an operation's calls to their plans, by a chain of shortcuts that grows with use."""
 
     def __init__(self, operation: PlanCache, finish: Finish) -> None:
-        self._operation, self._finish = operation, finish
-        self.first: list[Call] = [self._unmatched]
-        self._last = self.first
-        """The link that no shortcut is in yet."""
-        self._calls = self._shortcuts = 0
+        self._operation, self._finish, self._calls = operation, finish, 0
+        code, defaults = operation.body.__code__, operation.body.__defaults__
+        is_fixed = not (defaults or code.co_kwonlyargcount or code.co_flags & _STARRED)
+        self.chain = Chain(code if is_fixed else None, self._unmatched, self.general, finish)
 
     def general(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Serve any call."""
@@ -68,7 +69,9 @@ class _Dispatcher:
 
     def _unmatched(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         self._calls += 1
-        if self._calls % _PATIENCE == 0 and self._shortcuts < _MOST_SHORTCUTS:
+        if self.chain.length >= _MOST_SHORTCUTS and self._calls % (_PATIENCE * _PATIENCE) == 0:
+            self.chain.clear()  # The program has moved on to other forms.
+        if self.chain.length < _MOST_SHORTCUTS and self._calls % _PATIENCE == 0:
             self._add_shortcut(args, kwargs)
         return self.general(args, kwargs)
 
@@ -79,11 +82,9 @@ class _Dispatcher:
             (len(args), *kwargs) if kwargs else len(args)
         ]
         applies = not (self._operation.writes or plan.several or plan.makes_leaf)
-        link: list[Call] = [self._unmatched]
         with contextlib.suppress(Unusual):
             form = Form(args, kwargs, split((*args, *kwargs.values()), take_numbers, []))
-            call = shortcut(form, plans, self.general, link, self._finish, applies)
-            self._last[0], self._last, self._shortcuts = call, link, self._shortcuts + 1
+            self.chain.append(form, plans, applies)
 
 
 @overload
@@ -97,13 +98,8 @@ def op(body: Any = None, /, *, name: str | None = None, view: IsView = False) ->
     """
     if body is None:
         return functools.partial(op, name=name, view=view)
-    first = _Dispatcher(PlanCache(body, name, view, writes=False), _results).first
-
-    @functools.wraps(body)
-    def operation(*args: Any, **kwargs: Any) -> Any:
-        return first[0](args, kwargs)
-
-    return operation
+    dispatcher = _Dispatcher(PlanCache(body, name, view, writes=False), _results)
+    return functools.update_wrapper(dispatcher.chain.first, body)
 
 
 def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F], F]:
@@ -115,7 +111,8 @@ def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F
 
     def decorate(body: Any) -> Any:
         operation = PlanCache(body, name, view=False, writes=True)
-        first, anew = _Dispatcher(operation, write_results).first, _Dispatcher(operation, _results)
+        write = _Dispatcher(operation, write_results).chain.first
+        anew = _Dispatcher(operation, _results)
 
         @functools.wraps(body)
         def update(target: Any, *args: Any, **kwargs: Any) -> Any:
@@ -127,7 +124,7 @@ def in_place(*, name: str | None = None, augmented: bool = False) -> Callable[[F
                     target, origin, lambda gradient: update(gradient, *args, **kwargs)
                 ):
                     return target
-            first[0]((target, *args), kwargs)
+            write(target, *args, **kwargs)
             return target
 
         return update

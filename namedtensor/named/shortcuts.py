@@ -7,8 +7,10 @@ hands them any call that is out of the ordinary, so they alone raise errors and 
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from .. import rules
@@ -42,7 +44,7 @@ class Form:
         """`key` is what `split` makes of the call."""
         self.constants: dict[str, object] = {}
         self.tests: list[str] = []
-        """The lines that name each part of the call, and pass on one of another form."""
+        """The lines that name each part of the call, and `{pass_on}` one of another form."""
         self.operands: list[str] = []
         self.numbers: set[str] = set()
         """The operands that are bare Python numbers."""
@@ -54,6 +56,8 @@ class Form:
             self._require(f"{keyword} in kwargs")
             self.tests.append(f"{name} = kwargs[{keyword}]")
         self.tests.append(f"{_tuple(positional)} = args")
+        self.unpacking, self.tests = self.tests, []
+        """Those among them that come first, and name the arguments `a0`, `a1` and so on."""
         self.key = self._items(positional + keywords, (*args, *kwargs.values()), key)
 
     def _constant(self, value: object) -> str:
@@ -61,7 +65,7 @@ class Form:
         return name
 
     def _require(self, condition: str) -> None:
-        self.tests.append(f"if not ({condition}): return others[0](args, kwargs)")
+        self.tests.append(f"if not ({condition}): {{pass_on}}")
 
     def _items(self, names: Sequence[str], arguments: Sequence[Any], key: Any) -> str:
         if len(arguments) > _MOST_ITEMS:
@@ -93,15 +97,17 @@ class Form:
         return f"({kind}, {name}{'.args' * (type(argument) is rules.Layer)})"
 
     def _operand(self, name: str, argument: Any) -> str:
-        self.operands.append(name)
         if isinstance(argument, Named):
+            self.operands.append(name)
             return f"{name}._spec"
         kind = number_kind(argument)
         assert kind is not None
         if type(argument) is not kind:
-            self.tests.append(f"{name} = {self._constant(kind)}({name})")
+            self.tests.append(f"{name}_ = {self._constant(kind)}({name})")
+            name += "_"
         if kind is int:
             self._require(f"{-1 << 63} <= {name} < {1 << 63}")
+        self.operands.append(name)
         self.numbers.add(name)
         return self._constant(NUMBERS[kind])
 
@@ -110,30 +116,61 @@ def _tuple(items: Sequence[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
-def shortcut(
-    form: Form,
-    plans: Mapping[object, Plan],
-    general: Call,
-    others: Sequence[Call],
-    finish: Finish,
-    applies: bool,
-) -> Call:
-    """A function for calls of one form, which gives the rest to whatever is first in `others`.
+class Chain:
+    """An operation's shortcuts, each of which hands calls of other forms to the next.
 
-    One with no plan yet goes to `general`. If it `applies`, it does the usual work of `finish`.
+    The last link hands all to `unmatched`, until it is given a shortcut's code in place of its own.
+    So `first` can be the operation itself, which saves a call. Each link has its own globals.
     """
-    operands = [f"as_number({x})" if x in form.numbers else x for x in form.operands]
-    finishing = f"return finish(plan, [{', '.join(operands)}])"
-    lines = [
-        *form.tests,
-        f"try: plan = plans.get({form.key})",
-        "except TypeError: plan = None",
-        "if plan is None: return general(args, kwargs)",
-        *(_applying(form, finishing) if applies else [finishing]),
-    ]
-    closure = {"plans": plans, "general": general, "others": others, "finish": finish}
-    closure |= form.constants
-    return _builder(tuple(closure), tuple(lines))(*closure.values())
+
+    def __init__(
+        self, body: CodeType | None, unmatched: Call, general: Call, finish: Finish
+    ) -> None:
+        """Links take the parameters of `body`, if it is given, which is quicker than packing them.
+
+        A call with no plan yet goes to `general`. `finish` applies a plan the general way.
+        """
+        self._names = () if body is None else body.co_varnames[: body.co_argcount]
+        self._is_packed = body is None
+        own = [f"a{i}" for i in range(len(self._names))]
+        self._parameters = "args, kwargs" if body is None else ", ".join(own)
+        self._packed = "args, kwargs" if body is None else f"{_tuple(own)}, {{}}"
+        self._scope = {**_SCOPE, "unmatched": unmatched, "general": general, "finish": finish}
+        self.first = self._last = self._end(is_first=True)
+        self.length = 0
+
+    def _code(self, is_first: bool, *lines: str) -> CodeType:
+        """A copy, since Python keeps what it learns about a function's globals in the code."""
+        parameters = "*args, **kwargs" if is_first and self._is_packed else self._parameters
+        code = _compiled(parameters, lines)
+        return code.replace(co_varnames=self._names + code.co_varnames[len(self._names) :])
+
+    def _end(self, is_first: bool = False) -> FunctionType:
+        code = self._code(is_first, f"return unmatched({self._packed})")
+        return FunctionType(code, self._scope.copy())
+
+    def append(self, form: Form, plans: Mapping[object, Plan], applies: bool) -> None:
+        """Add a shortcut. If it `applies`, it does the usual work of `finish` by itself."""
+        operands = [f"as_number({x})" if x in form.numbers else x for x in form.operands]
+        finishing = f"return finish(plan, [{', '.join(operands)}])"
+        tests = form.unpacking + form.tests if self._is_packed else form.tests
+        lines = (
+            *(test.format(pass_on=f"return others({self._parameters})") for test in tests),
+            f"try: plan = plans.get({form.key})",
+            "except TypeError: plan = None",
+            f"if plan is None: return general({self._packed})",
+            *(_applying(form, finishing) if applies else [finishing]),
+        )
+        end = self._end()
+        link, self._last = self._last, end  # In one step, so no two threads fill the same link.
+        link.__globals__.update(form.constants, plans=plans, others=end, tensor=Named._concrete)
+        link.__code__ = self._code(link is self.first, *lines)
+        self.length += 1
+
+    def clear(self) -> None:
+        """Drop the shortcuts after the first, to make room."""
+        self._last = self.first.__globals__["others"] = self._end()
+        self.length = 1
 
 
 def _applying(form: Form, give_up: str) -> list[str]:
@@ -152,7 +189,7 @@ def _applying(form: Form, give_up: str) -> list[str]:
     lines += ["mode = thread.mode", "tracer = mode.tracer", "pullback = None"]
     edges = [f"{x}._edge" if x in tensors else "None" for x in operands]
     if tensors:
-        needed = (f"{1 << i} * ({x} is not None)" for i, x in enumerate(edges) if x != "None")
+        needed = (f"(0 if {x} is None else {1 << i})" for i, x in enumerate(edges) if x != "None")
         lines += [
             f"if ({' or '.join(f'{x}._edge is not None' for x in tensors)}) and not in_no_grad():",
             f"    needed = {' + '.join(needed)}",
@@ -203,6 +240,7 @@ def _recording(form: Form, tensors: Sequence[str]) -> list[str]:
 
 
 _SCOPE: dict[str, Any] = {
+    "__builtins__": builtins,
     "Pending": Pending,
     "Value": Value,
     "as_number": as_number,
@@ -214,11 +252,8 @@ _SCOPE: dict[str, Any] = {
 
 
 @functools.lru_cache(1024)
-def _builder(closure: tuple[str, ...], lines: tuple[str, ...]) -> Callable[..., Call]:
-    """Many operations have one form, and so share its code."""
-    body = "".join(f"        {line}\n" for line in lines)
-    head = f"def build({', '.join(closure)}):\n    def shortcut(args, kwargs):\n"
-    scope = {**_SCOPE, "tensor": Named._concrete}
-    exec(compile(f"{head}{body}    return shortcut", "<namedtensor shortcut>", "exec"), scope)
-    builder: Callable[..., Call] = scope["build"]
-    return builder
+def _compiled(parameters: str, lines: tuple[str, ...]) -> CodeType:
+    """Many operations have one form, and so compile it once."""
+    source = "\n    ".join([f"def shortcut({parameters}):", *lines])
+    module = compile(source, "<namedtensor shortcut>", "exec")
+    return next(x for x in module.co_consts if isinstance(x, CodeType))

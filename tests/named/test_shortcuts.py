@@ -11,21 +11,23 @@ from namedtensor.jit.cache import Programs
 from namedtensor.jit.recording import Recording
 from namedtensor.named import dispatch
 from namedtensor.named.plan_cache import PlanCache
+from namedtensor.named.shortcuts import Chain
 from tests.cases.table import SMALL
 from tests.dims import Batch, Embed, Seq
 from tests.named.test_operations import a_dtype_of, rows, with_gradients
 
 
 @pytest.fixture(scope="module")
-def dispatchers():
-    return [x for x in gc.get_objects() if type(x) is dispatch._Dispatcher]
+def chains():
+    return [x for x in gc.get_objects() if type(x) is Chain]
 
 
 @pytest.fixture
-def hurry(dispatchers, monkeypatch):
+def hurry(chains, monkeypatch):
     """No operation has a shortcut until this is called. Then each call gets one."""
-    for each in dispatchers:
-        each.first[0], each._last, each._shortcuts = each._unmatched, each.first, 0
+    for chain in chains:
+        chain.first.__code__ = chain._end(is_first=True).__code__
+        chain._last, chain.length = chain.first, 0
     monkeypatch.setattr(dispatch, "_PATIENCE", 1 << 60)
     return lambda: monkeypatch.setattr(dispatch, "_PATIENCE", 1)
 
@@ -108,3 +110,21 @@ def test_a_familiar_call_is_not_split_again(hurry, monkeypatch):
     monkeypatch.delattr(PlanCache, "find")
     for way in (body, nt.compile(body)):
         np.testing.assert_allclose(way().numpy(), expected, rtol=1e-5)
+
+
+def test_new_forms_get_shortcuts_when_there_are_many_already(hurry, monkeypatch):
+    x = nt.ones(Seq(2))
+    hurry()
+    for count in range(1, dispatch._MOST_SHORTCUTS + 3):
+        assert nt.concat([x] * count, Seq).shape == (Seq(2 * count),)
+    monkeypatch.delattr(PlanCache, "find")
+    assert nt.concat([x] * count, Seq).shape == (Seq(2 * count),)
+
+
+def test_an_operation_takes_its_operands_by_keyword_too(hurry):
+    x, y = nt.tensor([1.0, 4.0], Seq), nt.tensor([2.0, 3.0], Seq)
+    hurry()
+    for _ in range(2):
+        assert nt.maximum(x, y).tolist() == nt.maximum(b=y, a=x).tolist() == [2, 4]
+        with pytest.raises(TypeError, match=r"maximum\(\) missing .*'b'"):
+            nt.maximum(x)
