@@ -1,5 +1,6 @@
 """Lambdas, records and untyped numbers keep the checking going, and errors give the way out."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, TypeVarTuple, assert_type
 
@@ -31,6 +32,8 @@ rows, ids = x.sum(Seq), nt.arange(Seq(2))
 assert_type(nt.vmap(lambda r: r.sum(Seq) @ w, x, over=Batch), NamedTensor[Float32, Batch, Hidden])
 assert_type(nt.vmap(lambda r, k=w: nt.vmap(lambda s: s @ k, r, over=Seq), x, over=Batch), NamedTensor[Float32, Batch, Seq, Hidden])
 assert_type(nt.vmap(nt.maximum, rows, 1.0, over=Batch), Rows)
+assert_type(nt.vmap(functools.partial(nt.dot, w, over=Embed), rows, over=Batch), NamedTensor[Float32, Batch, Hidden])
+assert_type(nt.scan(lambda c, i: (c + i, None), rows, x, over=Seq), tuple[Rows, None])
 assert_type(nt.vmap(NamedTensor.sum, x, over=Batch), NamedTensor[Float32, Batch])
 assert_type(nt.vmap(lambda a, b, c: a * b * c, rows, *[rows * 1 for _ in range(2)], over=Batch), Any)
 assert_type(nt.scan(lambda c, i: (c + i, c.sum()), rows, x, over=Seq), tuple[Rows, NamedTensor[Float32, Seq]])
@@ -49,6 +52,11 @@ assert_type(
     nn.Sequential(nn.Sequential(lambda h: -abs(h) if h.ndim else h), lambda h: nt.stack([h, h], Hidden))(rows),
     NamedTensor[Float32, Hidden, Batch, Embed],
 )
+assert_type(nn.Sequential(up, functools.partial(nt.dot, w, over=Hidden))(rows), NamedTensor[Float32, Embed, Batch])
+alike = nn.Sequential(*[nn.LayerNorm(Embed(2)) for _ in range(3)])
+assert_type(alike[1:](rows), Rows)
+for norm in alike:
+    assert_type(norm(rows), Rows)
 chain(rows)  # error: mean(Seq): the tensor has [Batch, Hidden]
 
 
@@ -105,6 +113,7 @@ assert_type(last, State)
 assert_type(results.value, Rows)
 assert_type(results.label, str)
 assert_type(nt.vmap(value_of, results, over=Batch), Rows)
+results.values  # static error: "Result" has no attribute "values"
 value_of(results)  # static error: Argument 1 to "value_of" has incompatible type "Mapped[Result
 states = nt.vmap(lambda r: State(r, r.sum()), rows, over=Batch)
 assert_type(states.total, NamedTensor[Float32, Batch])
@@ -123,7 +132,14 @@ def numbers(n: int, rate: float, array: np.ndarray[Any, Any]) -> None:
     assert_type(ids * array[0], NamedTensor[Any, Seq])
     assert_type(ids / rate, NamedTensor[Float32, Seq])
     assert_type(ids - rate, NamedTensor[Any, Seq])
-    assert len(range(2**n)) == 2
+    steps, mean, spread = 2**n, array.mean(), np.std(array) + 1e-6
+    assert_type((rows - mean) / spread * steps * pow(2, n), Rows)
+    assert_type(rows.clip(-spread, spread), Rows)
+    assert len(range(2**n)) == len(range(steps * 1)) == 2
+    either = array.max()
+    if n:
+        either = w
+    assert_type(rows.sum() * either, Any)
     (rows * np.ones(3)[0]).sum(Seq)  # error: sum(Seq): the tensor has [Batch, Embed]
     (ids / rate).one_hot(Embed(2))  # error: one_hot(Embed): the tensor is Float32
 
@@ -136,6 +152,8 @@ np.from_dlpack(rows)
 np.exp(rows)  # static error: np.exp(): the tensor has [Batch, Embed], and an array would lose those names
 np.linalg.solve(rows, rows)  # static error: np.linalg.solve(): the tensor has
 np.mean([x.sum(), x.sum()])  # static error: np.mean(): the tensor has []
+np.ones(2).dot(rows)  # static error: dot(): the tensor has [Batch, Embed]
+np.ones(2).fill(rows.sum())
 list(rows)  # static error: No overload variant of "list"
 leaf = nt.ones(Seq(2), requires_grad=True)
 nt.grad(leaf.sum(), wrt=ids)  # error: grad(): `wrt` is Int64, but must be Floating

@@ -4,7 +4,7 @@
 import copy
 import functools
 import math
-from typing import Any, TypeVarTuple, cast
+from typing import Any, NamedTuple, TypeVarTuple, cast
 
 import namedtensor as nt
 import numpy as np
@@ -64,6 +64,24 @@ def losses(dim: type[Dim], dims: list[type[Dim]], rate: float, other: Any, data:
     functools.partial(nt.dot, over=Seq)(x, x)  # static error: the dims and dtype are unknown
     nn.mse_loss(x.sum(dim), x.sum(Seq))  # static error: the dims are unknown
     return x.sum(dim).expand_as(x).permute(dim, ...).permute(Batch, ...)  # static error: the dims are unknown
+
+
+class Point(NamedTuple):
+    at: NamedTensor[Float32, Seq, Embed]
+
+    def norm(self) -> NamedTensor[Float32]:
+        return self.at.norm()
+
+
+def transforms(step: Any, layers: list[Any]) -> None:
+    points = nt.vmap(Point, x, over=Batch)
+    print(points.at, points.norm())  # static error: the dims and dtype are unknown from here on. Point is annotated for one slice
+    _, outputs = nt.scan(step, x, x, over=Seq)  # static error: the dims and dtype are unknown
+    print(outputs + x, nt.scan(lambda c, i: (c, None), x, x, over=Seq))
+    y = x * 1
+    for layer in layers:
+        y = layer(y)  # static error: the dims and dtype are unknown from here on. What is called has no type
+    print(y.sum(Seq) + x)
 
 
 def ways_out(dim: type[Dim], data: Any) -> nt.AnyTensor:
@@ -132,6 +150,8 @@ def scalars(mask: NamedTensor[Bool, Seq] | None, batch: NamedTensor[Int64, *B]) 
     int(batch)  # static error: int(x): the tensor has [*B]
     math.sqrt(x)  # static error: math.sqrt(x)
     print(f"{x:.3f}")  # static error: {x:.3f}: the tensor has
+    print("%s %.3f" % (x, x))  # noqa: UP031  # static error: %.3f: the tensor has
+    max(x.sum(), x.sum()), min(x, x)  # static error: min(x, y): the tensor has
     if mask is not None and mask.any():
         print(f"{x.sum():.3f} {x}", x.sum().item(), float(x.mean()))
 
@@ -151,6 +171,7 @@ class Rotary(nn.Module):
 
 losses(Seq, [Seq], 0.5, 2, [1.0])
 _: nt.AnyTensor = ways_out(Seq, [1.0])
+transforms(lambda c, i: (c, i), [abs])
 nothing_is_lost()
 weights(nn.LayerNorm(Embed(1)))
 Late()()

@@ -62,6 +62,8 @@ assert_type(model.query(x), NamedTensor[Float32, Batch, Heads, Hidden, Seq])
 assert_type(Doubled((embed, Seq(2)), hidden)(x), NamedTensor[Float32, Batch, Hidden])
 assert_type(LoRA(nn.Linear(embed, hidden), rank)(x.astype(BFloat16)), NamedTensor[BFloat16, Batch, Hidden, Seq])
 LoRA(nn.Linear(hidden, embed), rank)(x)  # error: LoRA(): the input has [Batch, Embed, Seq]. It needs Hidden
+assert_type(nt.compile(LoRA(model.key, rank))(x), NamedTensor[Float32, Batch, Hidden, Seq])
+Model().key = LoRA(model.key, rank)  # static error: Incompatible types in assignment
 Model().query = LoRA(model.key, rank)  # static error: Argument 1 to "LoRA" has incompatible type
 
 
@@ -88,9 +90,12 @@ layers: list[nn.Layer[Embed, Embed]] = [
     nn.Dropout(),
     nn.LayerNorm(embed),
     nn.BatchNorm(embed),
+    nn.MaxPool2d(over=(Batch, Seq)),
     nn.Conv1d(embed, embed, Seq, 1),
     nn.MultiHeadAttention(embed, heads, Seq),
     nn.Sequential(nn.Linear(embed, hidden), lambda h: h.silu(), nn.Linear(hidden, embed)),
+    nn.Sequential(NamedTensor.silu),
+    nn.Sequential(nt.compile(nn.Linear(embed, embed))),
     Anywhere(),
     Block(),
     LoRA(nn.Linear(embed, embed), rank),
@@ -122,6 +127,7 @@ assert_type(nn.BatchNorm(embed, dtype=BFloat16).running_var, NamedTensor[Float32
 assert_type(nn.BatchNorm(embed, dtype=Float64).running_mean, NamedTensor[Float64, Embed])
 assert_type(nn.MultiHeadAttention(embed, heads, Seq, dtype=Float64).out_proj.weight, NamedTensor[Float64, Embed, nt.Twin[Embed]])
 assert_type(nn.Sequential(nn.Embedding(Seq(2), embed), nn.ReLU()).astype(Float64)(ids), NamedTensor[Float64, Batch, Embed])
+assert_type(nn.GRU(embed, hidden, Seq, dtype=Float64)(x.astype(Float64))[0], NamedTensor[Float64, Batch, Hidden, Seq])
 wide: nn.Linear[Embed, Hidden, Float64] = nn.Linear(embed, hidden)  # static error: Incompatible types in assignment
 
 

@@ -2,7 +2,8 @@
 
 It knows no operation. It finds the rule that a signature names (`marks`), turns the types of a
 call into abstract values and the rule's result into a type (`translation`), and reports refusals
-(`calls`). Calls that have no rule, but would lose a type, are in `functions` and `scalars`.
+(`calls`). The other files keep a type where no rule runs, as in `functions` and `lambdas`, or
+serve `check --strict`, as `audit` and `losses` do.
 """
 
 import dataclasses
@@ -51,7 +52,7 @@ from .functions import (
 )
 from .hints import watch_errors
 from .lambdas import LAMBDA_CALL, call_lambda, keep_lambdas
-from .layers import LAYER, SEQUENTIAL, is_chain, pick_layers, replaces
+from .layers import SEQUENTIAL, each_layer, is_chain, pick_layers, replaces
 from .marks import (
     SOURCES,
     Definition,
@@ -63,8 +64,8 @@ from .marks import (
 )
 from .records import MAPPED, mapped_field
 from .scalars import as_method, defer_to_tensor, real_power
-from .translation import DECLARED, DIM, TENSOR, is_any_tensor, is_tensor
-from .untyped import as_number
+from .translation import DECLARED, DIM, LAYER, TENSOR, is_layer_call, is_tensor
+from .untyped import NUMBER, as_number
 from .weights import MODULE, convert, has_weights, with_default_dtype
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
@@ -79,6 +80,8 @@ _WITHOUT_A_RULE: dict[str, Callable[[CallContext], Type]] = {
     LAMBDA_CALL: call_lambda,
     "builtins.int.__pow__": as_number,
     f"{SEQUENTIAL}.__getitem__": pick_layers,
+    f"{SEQUENTIAL}.__iter__": each_layer,
+    NUMBER: as_number,
     f"{MODULE}.astype": convert,
     COMPILE: remember_wrapped,
     DECORATE: remember_wrapped,
@@ -239,9 +242,7 @@ class NamedTensorPlugin(mypy.plugin.Plugin):
 
     def _inherited(self, call: Definition) -> Operation | None:
         """The rule of `nn.Layer`, for a subclass whose `__call__` returns AnyTensor."""
-        if not (
-            call.owner and call.owner.has_base(LAYER) and is_any_tensor(call.signature.ret_type)
-        ):
+        if not (call.owner and is_layer_call(call)):
             return None
         base = self._operation(self._find(f"{LAYER}.__call__"))
         assert base

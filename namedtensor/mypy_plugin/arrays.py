@@ -18,6 +18,7 @@ from .untyped import as_number, is_real
 
 _WITHOUT_CONVERTING = re.compile(
     "from_dlpack|isscalar|iterable|ndim|shape|size|format_float_.*|assert_|assert_approx_equal"
+    "|fill|__.*__"
 )
 
 
@@ -25,7 +26,9 @@ def call_numpy(node: nodes.SymbolNode | None, ctx: CallContext) -> Type:
     """The type of a call to any function or method of NumPy's."""
     is_function = isinstance(node, nodes.FuncBase | nodes.Decorator) and not node.info
     is_ufunc = isinstance(ctx, MethodContext) and has_base(ctx.type, "numpy.ufunc")
-    if is_ufunc or (node and is_function and not _WITHOUT_CONVERTING.fullmatch(node.name)):
+    is_method = isinstance(ctx, MethodContext) and has_base(ctx.type, "numpy.ndarray")
+    takes_arrays = node and (is_function or is_method)
+    if is_ufunc or (node and takes_arrays and not _WITHOUT_CONVERTING.fullmatch(node.name)):
         _refuse_tensors(ctx)
     return (is_ufunc and _real_ufunc(ctx)) or as_number(ctx)
 

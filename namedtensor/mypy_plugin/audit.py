@@ -5,6 +5,7 @@ module. So the plugin defers one call of its own, and the hook of that call is t
 """
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -125,12 +126,19 @@ def _used_as_scalars(node: Node, checker: TypeChecker) -> Iterator[tuple[Express
         while isinstance(condition, nodes.OpExpr) and condition.op in ("and", "or"):
             condition = condition.right
         yield condition, "a condition"
+    if isinstance(node, nodes.OpExpr) and node.op == "%" and isinstance(node.left, nodes.StrExpr):
+        values = node.right.items if isinstance(node.right, nodes.TupleExpr) else [node.right]
+        specs = [x for x in re.findall(r"%[^a-zA-Z%]*[a-zA-Z%]", node.left.value) if x != "%%"]
+        yield from (
+            (x, spec) for x, spec in zip(values, specs, strict=False) if spec[-1] not in "sra"
+        )
     if not isinstance(node, nodes.CallExpr) or not isinstance(node.callee, nodes.RefExpr):
         return
-    callee = node.callee
+    callee, name = node.callee, node.callee.fullname.removeprefix("builtins.")
     if callee.fullname in _CONVERSIONS or callee.fullname.startswith("math."):
-        name = callee.fullname.removeprefix("builtins.")
         yield from ((argument, f"{name}(x)") for argument in node.args)
+    elif callee.fullname in ("builtins.max", "builtins.min") and "key" not in node.arg_names:
+        yield from ((argument, f"{name}(x, y)") for argument in node.args)
     elif isinstance(callee, nodes.MemberExpr):
         if names_rule(get_proper_type(checker.lookup_type_or_none(callee)), rules.item):
             yield callee.expr, f"{callee.name}()"

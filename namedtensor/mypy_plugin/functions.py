@@ -22,6 +22,7 @@ from .translation import (
     Alternatives,
     Translator,
     has_base,
+    is_layer_call,
     is_tensor,
     result_of_call,
     tensors_within,
@@ -285,7 +286,9 @@ def _needs_the_plugin(callee: ProperType) -> bool:
     symbol = callee.type.get("__call__")
     definition = definition_of(symbol.node) if symbol else None
     if definition and (
-        marks_of(definition.signature, "rule") or could_bind_twice(definition.signature)
+        marks_of(definition.signature, "rule")
+        or is_layer_call(definition)
+        or could_bind_twice(definition.signature)
     ):
         return True
     return symbol is not None and is_by_name(symbol.type)

@@ -7,6 +7,7 @@ import re
 
 from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 
+from ..dtypes import CONCRETE
 from ..rules.signatures import reordering
 
 _MISFITS = {
@@ -18,6 +19,7 @@ _MISFITS = {
     "return-value",
     "typeddict-item",
 }
+_DTYPES = {dtype.__name__ for dtype in CONCRETE}
 _NO_LAYER = (
     "It is not sure to replace those dims, wherever they sit. A module of your own says that it "
     "does by deriving from nn.Layer, or with @nt.by_name on its __call__"
@@ -38,7 +40,7 @@ class _Amender:
         quoted = re.findall(r'"([^"]*)"', error.message)
         wants_layer = len(quoted) > 1 and re.match(r"(\w+\.)*Layer\[", quoted[-1])
         self._explained = (file, error.line) if wants_layer else None
-        hint = _NO_LAYER if wants_layer else _order(quoted)
+        hint = _NO_LAYER if wants_layer else _order(quoted) or _surgery(error.message)
         if hint and hint not in error.message:
             error.message += f". {hint}."
         return False
@@ -54,15 +56,24 @@ def _order(quoted: list[str]) -> str | None:
     typed = [text for text in quoted if "NamedTensor[" in text]
     if len(typed) != 2 or any("Callable[" in text or "def " in text for text in typed):
         return None
-    found, wanted = map(_dims, typed)
+    found, wanted = map(_arguments, typed)
     # One tensor may be held to a union of several.
     pairs = [(found[0], x) for x in wanted] if len(found) == 1 else zip(found, wanted, strict=False)
-    misordered = [want for have, want in pairs if have != want and sorted(have) == sorted(want)]
-    return reordering(misordered[0]) if misordered else None
+    for (dtype, *have), (annotated, *want) in pairs:
+        if have != want and sorted(have) == sorted(want):
+            is_all = dtype == annotated or not {dtype, annotated} <= _DTYPES
+            return reordering(want, is_all)
+    return None
 
 
-def _dims(text: str) -> list[list[str]]:
-    """The dims of each tensor in a type, as mypy prints it."""
+def _surgery(message: str) -> str | None:
+    """The way out where a layer of another class is assigned over a `Linear`."""
+    found = re.search(r'type "(?!Linear)[A-Z].*variable has type "Linear\[(.*), \w+\]"', message)
+    return f"To replace a layer, declare its variable as nn.Layer[{found[1]}]" if found else None
+
+
+def _arguments(text: str) -> list[list[str]]:
+    """The dtype and dims of each tensor in a type, as mypy prints it."""
     tensors = []
     for rest in text.split("NamedTensor[")[1:]:
         arguments, depth = [""], 0
@@ -74,5 +85,5 @@ def _dims(text: str) -> list[list[str]]:
                 arguments.append("")
             else:
                 arguments[-1] += character
-        tensors.append([each.strip() for each in arguments[1:]])
+        tensors.append([each.strip() for each in arguments])
     return tensors

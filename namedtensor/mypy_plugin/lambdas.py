@@ -18,7 +18,7 @@ from mypy.types import CallableType, Instance, Type, get_proper_type
 from .calls import CallContext, SignatureContext
 from .marks import definition_of, marks_of
 from .records import INFERRED, inferred
-from .syntax import descendants
+from .syntax import call_of, descendants, partial_parts
 from .translation import result_of_call
 
 LAMBDA_CALL = f"{INFERRED}.Lambda.__call__"
@@ -51,14 +51,17 @@ def keep_lambdas(ctx: SignatureContext) -> CallableType:
 
 
 def _kept(checker: TypeChecker, function: Expression) -> Instance | None:
-    """The `Lambda` for a lambda, or for an operation, whose rule its own type would not apply."""
+    """The `Lambda` for a lambda, a `partial`, or an operation, whose type would apply no rule."""
+    named, bound = partial_parts(function) or (function, ())
     try:
         if isinstance(function, nodes.LambdaExpr) and function.arg_kinds == [nodes.ARG_POS]:
             writer = _Writer(checker, function.arguments[0].variable)
             text = writer.text(function.expr())
-        elif isinstance(function, nodes.RefExpr) and _is_operation(checker, function):
-            writer = _Writer(checker, None)
-            text = f"{writer.callee(function)}(_)"
+        elif isinstance(named, nodes.RefExpr) and (bound or _is_operation(checker, named)):
+            parameter = nodes.NameExpr("_")
+            parameter.node = nodes.Var("_")
+            writer = _Writer(checker, parameter.node)
+            text = writer.text(call_of(named, [parameter], bound))
         else:
             return None
     except _Unsupported:
@@ -77,7 +80,7 @@ def _is_operation(checker: TypeChecker, function: nodes.RefExpr) -> bool:
 class _Writer:
     """Writes a body as text. Of whatever does not depend on the parameter, it keeps the type."""
 
-    def __init__(self, checker: TypeChecker, parameter: nodes.Var | None) -> None:
+    def __init__(self, checker: TypeChecker, parameter: nodes.Var) -> None:
         self.checker, self.parameter = checker, parameter
         self.captured: list[Type] = []
 

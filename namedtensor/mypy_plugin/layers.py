@@ -9,6 +9,7 @@ from mypy.checker import TypeChecker
 from mypy.maptype import map_instance_to_supertype
 from mypy.plugin import AttributeContext, MethodContext
 from mypy.subtypes import find_member
+from mypy.typeops import get_all_type_vars
 from mypy.types import Instance, Type, get_proper_type
 
 from .. import rules
@@ -18,9 +19,9 @@ from ..rules import Dims, TensorType
 from .calls import CallContext, guarded
 from .marks import definition_of, names_rule
 from .records import INFERRED, inferred
-from .translation import Translator, has_base, tensors_within
+from .translation import ANY, LAYER, Translator, has_base, tensors_within
+from .weights import has_weights
 
-LAYER = "namedtensor.nn.layer.Layer"
 SEQUENTIAL = "namedtensor.nn.sequential.Sequential"
 _MOST_DIMS = 10
 
@@ -34,21 +35,41 @@ def is_chain(info: nodes.TypeInfo) -> bool:
 
 def pick_layers(ctx: CallContext) -> Type:
     """`sequential[0]` is `sequential.layers[0]`, and a slice is a `Sequential` of such."""
-    chain = get_proper_type(ctx.type) if isinstance(ctx, MethodContext) else None
-    if not (isinstance(chain, Instance) and ctx.args[0]):
+    if not ((chain := _chain(ctx)) and ctx.args[0]):
         return ctx.default_return_type
     checker = cast(TypeChecker, ctx.api)
-    (base,) = (info for info in chain.type.mro if info.fullname == SEQUENTIAL)
-    chain = map_instance_to_supertype(chain, base)
     layers = types.TupleType(list(chain.args), checker.named_type("builtins.tuple"))
     index = nodes.IndexExpr(nodes.TempNode(layers), ctx.args[0][0])
     index.set_line(ctx.context)
     picked = get_proper_type(checker.get_expression_type(index))
     if isinstance(picked, types.TupleType):
         return chain.copy_modified(args=picked.items)
-    # Which of several layers an int picks, or a slice of them, only the run time knows.
-    is_open = isinstance(picked, types.UnionType) or has_base(picked, "builtins.tuple")
-    return ctx.default_return_type if is_open else picked
+    if isinstance(picked, Instance) and picked.type.fullname == "builtins.tuple":
+        is_alike = not isinstance(get_proper_type(picked.args[0]), types.UnionType)
+        return chain.copy_modified(args=[types.UnpackType(picked)]) if is_alike else ANY
+    # Which of several layers an int picks, only the run time knows.
+    return ANY if isinstance(picked, types.UnionType) else picked
+
+
+def each_layer(ctx: CallContext) -> Type:
+    """A loop over a `Sequential` is typed if its layers are alike. A union would fit no input."""
+    chain, iterator = _chain(ctx), get_proper_type(ctx.default_return_type)
+    kinds = {
+        x.type.args[0] if isinstance(x, types.UnpackType) and isinstance(x.type, Instance) else x
+        for x in (chain.args if chain else ())
+    }
+    if len(kinds) != 1 or isinstance(layer := kinds.pop(), types.UnpackType):
+        return iterator
+    return iterator.copy_modified(args=[layer]) if isinstance(iterator, Instance) else iterator
+
+
+def _chain(ctx: CallContext) -> Instance | None:
+    """The receiver, as a `Sequential`."""
+    chain = get_proper_type(ctx.type) if isinstance(ctx, MethodContext) else None
+    if not isinstance(chain, Instance):
+        return None
+    (base,) = (info for info in chain.type.mro if info.fullname == SEQUENTIAL)
+    return map_instance_to_supertype(chain, base)
 
 
 def replaces(ctx: AttributeContext) -> Type:
@@ -60,7 +81,8 @@ def replaces(ctx: AttributeContext) -> Type:
         if found is None:
             return types.NoneType()
         needed, gone, new = found
-        if not needed and not new:
+        # What a pool slides over says nothing of the channels that it passes on.
+        if not gone and not new and (not needed or _has_no_weights(ctx.type)):
             return cast(Type, checker.modules[INFERRED].names["unchanged"].type)
 
         def spelled(dims: Dims) -> Type:
@@ -79,7 +101,15 @@ def replaces(ctx: AttributeContext) -> Type:
         return types.Overloaded(kept) if len(kept) > 1 else kept[0]
 
     default = ctx.default_attr_type
-    return default if has_base(ctx.type, LAYER) else guarded(check, ctx, default)
+    # While mypy solves a constructor's variables, it must not take them from the annotation.
+    is_unsolved = any(x.id.is_meta_var() for x in get_all_type_vars(ctx.type))
+    return default if is_unsolved or has_base(ctx.type, LAYER) else guarded(check, ctx, default)
+
+
+def _has_no_weights(layer: Type) -> bool:
+    info = layer.type if isinstance(layer := get_proper_type(layer), Instance) else None
+    is_built_in = info is not None and info.fullname.startswith("namedtensor.nn.")
+    return bool(info and is_built_in and not (has_weights(info) or is_chain(info)))
 
 
 def _effect(translator: Translator, layer: Type) -> tuple[Dims, Dims, Dims] | None:

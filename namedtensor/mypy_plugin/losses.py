@@ -13,6 +13,7 @@ from mypy.types import Instance, Type, TypeOfAny, get_proper_type
 
 from .. import rules
 from .marks import definition_of, marks_of, names_rule
+from .records import fields, mapped_record
 from .reporting import NAMED_UNKNOWN, STRICT
 from .syntax import bindings, children
 from .translation import DIM, Translator, is_tensor, tensors_within
@@ -113,6 +114,12 @@ class Losses:
         given = _together([self._visit(part, allowed) for part in parts])
         if isinstance(node, nodes.AssignmentExpr):
             self._bind(node, allowed)
+        member = node.callee if isinstance(node, nodes.CallExpr) else node
+        if _is_any(typ) and (record := self._beyond_fields(member)):
+            if is_used and allowed != Part.BOTH:
+                cause = f"{record} is annotated for one slice: use vmap, or make it generic in *B"
+                self._report(node, Part.BOTH, cause)
+            return _Value(Part.BOTH)
         if isinstance(node, nodes.MemberExpr) and not _is_tensor(self._type(node.expr)):
             held = self._held(node, typ)
             return _together([held, _Value(given.accounted)]) if _is_any(typ) else held
@@ -121,6 +128,17 @@ class Losses:
         ):
             return self._result(node, typ, given, allowed, is_used)
         return given
+
+    def _beyond_fields(self, node: Node) -> str | None:
+        """The name of a stacked record, if this is one of its methods or properties."""
+        if not isinstance(node, nodes.MemberExpr) or _is_from_error(self._type(node)):
+            return None
+        owner = self._type(node.expr)
+        record = get_proper_type(mapped_record(owner))
+        info = record.partial_fallback if isinstance(record, types.TupleType) else record
+        if not (owner and isinstance(info, Instance) and node.name not in fields(owner)):
+            return None
+        return info.type.name if info.type.get(node.name) else None
 
     def _held(self, name: nodes.RefExpr, typ: Type | None) -> _Value:
         """The value of a variable or an attribute."""
@@ -148,7 +166,8 @@ class Losses:
                 return _Value(Part.BOTH)
             if not self._would_be_a_tensor(node, typ, is_used):
                 return _Value(unaccounted=given.unaccounted)
-        hidden = Part.BOTH if _is_any(typ) else self._hidden(typ)
+        is_untyped = _is_any(typ) or self._has_untyped_item(node, typ)
+        hidden = Part.BOTH if is_untyped else self._hidden(typ)
         # Without the dims, a rule may not get as far as the dtype.
         lost = hidden & ~(Part.BOTH if Part.DIMS in given.accounted else given.accounted)
         if not lost & ~allowed or self._refused & {*range(node.line, (node.end_line or 0) + 1)}:
@@ -160,6 +179,12 @@ class Losses:
             return _Value(hidden & ~lost, lost, has_known)
         self._report(node, lost & ~allowed, self._cause(node, lost, given))
         return _Value(hidden, Part.NONE, has_known)
+
+    def _has_untyped_item(self, node: Expression, typ: Type | None) -> bool:
+        """Whether a rule could give only a part of a tuple, as for `scan` with an untyped step."""
+        typ, signature = get_proper_type(typ), self._declared(node)
+        has_rule = signature is not None and bool(marks_of(signature, "rule"))
+        return has_rule and isinstance(typ, types.TupleType) and any(map(_is_any, typ.items))
 
     def _would_be_a_tensor(self, node: Expression, typ: Type | None, is_used: bool) -> bool:
         """Whether a result typed Any comes of a known tensor, and not from an untyped library."""
@@ -221,7 +246,9 @@ class Losses:
             signature = self._declared(node)
             if _is_any(self._type(node.callee)):
                 return "What is called has no type: give it one, such as nn.Layer[In, Out]"
-            if signature and not marks_of(signature, "rule") and not marks_of(signature, "by_name"):
+            is_builtin = getattr(node.callee, "fullname", "").startswith("builtins.")
+            marks = signature and [*marks_of(signature, "rule"), *marks_of(signature, "by_name")]
+            if is_builtin or (signature and not marks):
                 return "The function's annotation leaves that open: spell it out, or name a rule"
         if given.unaccounted:
             return "An operand's type is unknown: state it with expect(...)"
@@ -315,7 +342,11 @@ def _is_any_dim(typ: Type | None) -> bool:
 
 
 def _is_any(typ: Type | None) -> bool:
-    return isinstance(get_proper_type(typ), types.AnyType)
+    """Whether a value is untyped, on some path at least."""
+    typ = get_proper_type(typ)
+    if isinstance(typ, types.UnionType):
+        return any(map(_is_any, typ.items)) and any(map(_is_result, typ.items))
+    return isinstance(typ, types.AnyType)
 
 
 def _origin(typ: Type | None) -> int | None:

@@ -1,5 +1,7 @@
 """Dataclasses, named tuples and typed dicts, whose tensors `vmap` and `scan` slice and stack."""
 
+from typing import cast
+
 from mypy import nodes, types
 from mypy.checker import TypeChecker
 from mypy.constraints import SUPERTYPE_OF, infer_constraints
@@ -85,4 +87,17 @@ def is_mapped(typ: Type) -> bool:
 
 def mapped_field(name: str, ctx: AttributeContext) -> Type:
     """The type of an attribute of a `Mapped`. Only those of its fields are known."""
-    return fields(ctx.type).get(name, ctx.default_attr_type)
+    known = fields(ctx.type)
+    if name not in known and (record := mapped_record(ctx.type)):
+        checker = cast(TypeChecker, ctx.api).expr_checker
+        member = nodes.MemberExpr(nodes.TempNode(record), name)
+        member.set_line(ctx.context)
+        checker.accept(member)  # For the error, if the class has no such attribute.
+    return known.get(name, ctx.default_attr_type)
+
+
+def mapped_record(typ: ProperType | None) -> Type | None:
+    """The class that a `Mapped` stands for."""
+    instance = typ.partial_fallback if isinstance(typ, TupleType) else typ
+    is_one = isinstance(instance, Instance) and instance.type.fullname in MAPPED
+    return cast(Instance, instance).args[0] if is_one else None

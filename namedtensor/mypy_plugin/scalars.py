@@ -10,7 +10,7 @@ from mypy.types import Type, get_proper_type
 
 from .calls import CallContext, SignatureContext
 from .translation import ANY, is_tensor
-from .untyped import is_real
+from .untyped import as_number, is_real
 
 
 def defer_to_tensor(reflected: str, ctx: SignatureContext) -> types.CallableType:
@@ -51,7 +51,8 @@ def as_method(method: str, ctx: CallContext) -> Type:
     """`abs(x)` is `x.__abs__()`, though mypy would go through a protocol and miss its rule."""
     operand = get_proper_type(ctx.arg_types[0][0]) if ctx.arg_types[0] else ANY
     if not is_tensor(operand):
-        return ctx.default_return_type
+        given = itertools.chain(*ctx.arg_types)
+        return as_number(ctx) if all(map(is_real, given)) else ctx.default_return_type
     others = list(itertools.chain(*ctx.args[1:]))
     kinds = [nodes.ARG_POS] * len(others)
     checker = cast(TypeChecker, ctx.api).expr_checker

@@ -1,10 +1,12 @@
 """Walking mypy's trees. Its own visitors are compiled, and cannot be subclassed."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from mypy import nodes
 from mypy.nodes import Expression, Node
+
+Arguments = Sequence[tuple[Expression, nodes.ArgKind, str | None]]
 
 _BODY = ("body", "else_body")
 _LOOPS = ("sequences", "condlists")
@@ -73,6 +75,38 @@ def descendants(node: Node) -> Iterator[Node]:
     while waiting:
         yield (node := waiting.pop())
         waiting += children(node)
+
+
+def replace_child(parent: Node, child: Node, other: Node) -> None:
+    """Put `other` where `child` is. It must be an operand or an argument."""
+    for name in _PARTS[type(parent)]:
+        part = getattr(parent, name)
+        if part is child:
+            setattr(parent, name, other)
+        elif isinstance(part, list):
+            part[:] = [other if each is child else each for each in part]
+
+
+def partial_parts(node: Expression) -> tuple[nodes.RefExpr, Arguments] | None:
+    """The named function in a call to `functools.partial`, and the arguments that it binds."""
+    if not (
+        isinstance(node, nodes.CallExpr)
+        and getattr(node.callee, "fullname", "") == "functools.partial"
+        and node.arg_kinds[:1] == [nodes.ARG_POS]
+        and isinstance(function := node.args[0], nodes.RefExpr)
+    ):
+        return None
+    return function, list(zip(node.args, node.arg_kinds, node.arg_names, strict=True))[1:]
+
+
+def call_of(
+    callee: Expression, positional: Sequence[Expression], bound: Arguments = ()
+) -> nodes.CallExpr:
+    """A call, where `bound` is placed as `functools.partial` places it."""
+    given: Arguments = [*bound, *((each, nodes.ARG_POS, None) for each in positional)]
+    given = sorted(given, key=lambda argument: argument[1].is_named(star=True))
+    values, kinds, names = ([argument[at] for argument in given] for at in range(3))
+    return nodes.CallExpr(callee, *cast(Any, (values, kinds, names)))
 
 
 def bindings(node: Node) -> list[tuple[Expression, Expression]]:

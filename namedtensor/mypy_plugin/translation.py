@@ -17,12 +17,14 @@ from .. import dtypes, rules
 from ..dims import Dim, DimMeta, is_twin, twin
 from ..dtypes import DType, DTypeMeta
 from ..rules import ANY_DIMS, ANY_DTYPE, UNKNOWN, Name, TensorType
-from ..rules.abstract import dim_variable, dtype_variable, leaves
-from .marks import marked
+from ..rules.abstract import NONE, dim_variable, dtype_variable, leaves
+from .marks import Definition, marked
 from .records import fields, is_mapped, with_fields
+from .syntax import Arguments, call_of, partial_parts
 
 TENSOR = "namedtensor.named.tensor.NamedTensor"
 DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
+LAYER = "namedtensor.nn.layer.Layer"
 DECLARED = "namedtensor.declared"
 """The key of a dim's metadata."""
 ANY = types.AnyType(types.TypeOfAny.special_form)
@@ -69,6 +71,13 @@ def is_any_tensor(typ: Type) -> bool:
     dtype, dims = types.get_proper_types(tensor.args)
     is_run = isinstance(dims, types.UnpackType) and isinstance(dims.type, Instance)
     return isinstance(dtype, types.AnyType) and is_run
+
+
+def is_layer_call(call: Definition) -> bool:
+    """Whether this `__call__` leaves its result to the rule of `nn.Layer`."""
+    return bool(call.owner and call.owner.has_base(LAYER)) and is_any_tensor(
+        call.signature.ret_type
+    )
 
 
 def is_weights(variable: types.TypeVarLikeType, owner: nodes.TypeInfo) -> bool:
@@ -142,6 +151,8 @@ class Translator:
             left = self.checker.lookup_type_or_none(self.context.left)
             expression = self.context.left if left == typ else expression
         avals = self.avals(typ)
+        if parts := partial_parts(expression):
+            return [self._function(typ, *parts)]
         # Neither a lambda's body nor an operation's rule is in its type.
         if isinstance(expression, nodes.LambdaExpr | nodes.RefExpr) and len(avals) == 1:
             is_function = isinstance(get_proper_type(typ), types.FunctionLike)
@@ -202,7 +213,7 @@ class Translator:
         if isinstance(typ, types.TypeType):
             return [self._class(typ.item, is_exact=False)]
         if isinstance(typ, types.FunctionLike):
-            if typ.is_type_obj():
+            if typ.is_type_obj() and not fields(get_proper_type(typ.items[0].ret_type)):
                 return [self._class(typ.items[0].ret_type, is_exact=True)]
             return [self._function(typ)]
         return [UNKNOWN]
@@ -268,7 +279,11 @@ class Translator:
             return dtype
         return self._remember(dtype_variable(dtype.__name__, dtype), instance)
 
-    def _function(self, callee: Type, spelled: nodes.Expression | None = None) -> rules.Callee:
+    def _function(
+        self, callee: Type, spelled: nodes.Expression | None = None, bound: Arguments = ()
+    ) -> rules.Callee:
+        """`spelled` is the function as it is written, and `bound` what a `partial` passes it."""
+
         def apply(*arguments: object) -> Any:
             given = [self.type_of(each, ANY) for each in arguments]
             actuals: list[nodes.Expression] = [
@@ -279,10 +294,7 @@ class Translator:
                     return UNKNOWN
                 defaults = (each.initializer for each in spelled.arguments[len(actuals) :])
                 actuals += filter(None, defaults)
-            count = len(actuals)
-            call = nodes.CallExpr(
-                spelled or nodes.TempNode(callee), actuals, [nodes.ARG_POS] * count, [None] * count
-            )
+            call = call_of(spelled or nodes.TempNode(callee), actuals, bound)
             call.set_line(self.context)
             # `*rest` may be any number of arguments. And one class often stands for both a batch
             # and its slices, though its fields can be true of only one.
@@ -356,6 +368,8 @@ class Translator:
         shape = get_proper_type(declared)
         if isinstance(aval, TensorType) and types.NoneType() in _members(shape):
             return make_simplified_union([self.type_of(aval, ANY), types.NoneType()])
+        if aval is NONE:
+            return types.NoneType()
         if isinstance(aval, rules.Record):
             return self._record_type(aval)
         if isinstance(shape, types.AnyType) and isinstance(aval, rules.Many):

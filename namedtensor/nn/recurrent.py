@@ -21,7 +21,18 @@ from ..named.ops.joining import concat
 from ..named.tracing import arranged, expr, labelled, sizes_of
 from ..rules import sequences
 from ..rules.sequences import Cell
-from .arguments import default_bound, flag, one_sized, require_sizes, stored, uniform, whole
+from .arguments import (
+    FLOAT32,
+    Weights,
+    default_bound,
+    flag,
+    one_sized,
+    require_sizes,
+    stored,
+    uniform,
+    weight_dtype,
+    whole,
+)
 from .linear import projected
 from .module import Module
 
@@ -143,7 +154,7 @@ def _joined(parts: Sequence[AnyTensor], dim: type[Dim]) -> AnyTensor:
     return parts[0] if len(parts) == 1 else concat(parts, dim)
 
 
-class _Recurrent(Module, Generic[In, Hidden, Seq]):
+class _Recurrent(Module, Generic[In, Hidden, Seq, Weights]):
     _gates: ClassVar[int]
 
     def __init__(
@@ -153,12 +164,14 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
         over: type[Seq],
         layers: int = 1,
         bidirectional: bool = False,
+        *,
+        dtype: type[Weights] = FLOAT32,
     ) -> None:
         with naming_the_call(type(self).__name__, inputs, hidden):
             inputs, hidden = one_sized(inputs), one_sized(hidden)
             for dim in (inputs, hidden):
                 rules.as_dims((dim, over))
-            self.layers = whole("layers", layers)
+            self.layers, dtype = whole("layers", layers), weight_dtype(dtype)
             self.over, self.bidirectional = over, flag("bidirectional", bidirectional)
         self._names = rules.Layer((type(inputs), type(hidden), rules.as_dim(over)))
         self._stacked_names = rules.Layer((type(hidden), *self._names.args[1:]))
@@ -175,7 +188,8 @@ class _Recurrent(Module, Generic[In, Hidden, Seq]):
                     "bias_hh": [],
                 }
                 for name, shape in shapes.items():
-                    setattr(self, f"{name}_l{depth}{direction}", uniform([gates, *shape], bound))
+                    weight = uniform([gates, *shape], bound, dtype)
+                    setattr(self, f"{name}_l{depth}{direction}", weight)
 
     def _run(
         self,
@@ -224,7 +238,7 @@ def _sweep(
     return _joined(outputs[::step], over), states
 
 
-class GRU(_Recurrent[In, Hidden, Seq]):
+class GRU(_Recurrent[In, Hidden, Seq, Weights]):
     """Gated recurrent units along `over`, with `hidden` in place of `inputs`.
 
     If it is bidirectional, the output's `hidden` is twice the size: forwards, then backwards.
@@ -248,7 +262,7 @@ class GRU(_Recurrent[In, Hidden, Seq]):
         return y, h
 
 
-class LSTM(_Recurrent[In, Hidden, Seq]):
+class LSTM(_Recurrent[In, Hidden, Seq, Weights]):
     """Long short-term memory. It is built and called as `GRU` is, and its state is `(h, c)`."""
 
     _gates = 4

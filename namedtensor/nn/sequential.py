@@ -44,7 +44,7 @@ class Sequential(Module, Generic[*Layers]):
         return len(self.layers)
 
     def __getitem__(self, position: int | slice) -> Any:
-        """One layer, or a `Sequential` of a slice. `layers[position]` has the layer's type."""
+        """One layer, or a `Sequential` of a slice. mypy knows which, for a constant."""
         picked: Any = self.layers[position]
         return Sequential(*picked) if isinstance(position, slice) else picked
 

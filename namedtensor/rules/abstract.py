@@ -138,6 +138,8 @@ ANY_DTYPE = dtype_variable("Any", DType)
 BOOL, INT, FLOAT = Scalar(Bool), Scalar(Int64), Scalar(Float32)
 # A value annotated `float` may well be an int.
 INT_OR_FLOAT = Scalar(dtype_variable("float", DType))
+# A result that is None. None itself would leave the result as it is declared.
+NONE = Other("None")
 # An untyped value that cannot be a tensor, such as `array.max()`.
 ANY_NUMBER = Scalar(dtype_variable("number", DType), numpy=True)
 

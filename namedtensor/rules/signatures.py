@@ -17,11 +17,12 @@ class Misordered(Mismatch):
     """It has them, in another order."""
 
 
-def reordering(wanted: Sequence[object]) -> str:
-    """The way out where only the order of dims is wrong. `*B` is what `...` leaves."""
+def reordering(wanted: Sequence[object], is_all: bool = True) -> str:
+    """The way out where the order of dims is wrong, if that `is_all`. `*B` is what `...` leaves."""
     names = [dim if isinstance(dim, str) else repr(dim) for dim in wanted]
     order = ", ".join("..." if name.startswith("*") else name for name in names)
-    return f"Only the order of the dims differs. Reorder it with permute({order})"
+    fault = "Only the order of the dims differs" if is_all else "The order of the dims differs too"
+    return f"{fault}. Reorder it with permute({order})"
 
 
 class ByName:

@@ -7,6 +7,7 @@ from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
+    NONE,
     UNKNOWN,
     Callee,
     Layer,
@@ -22,12 +23,14 @@ from .arguments import as_dim, is_bare
 from .names import require, require_same, unknown, without
 
 
-def _each(change: Callable[[TensorType], Any], aval: Any) -> Any:
+def _each(change: Callable[[TensorType], Any], aval: Any, none: object = None) -> Any:
+    if aval is None:
+        return none
     if isinstance(aval, tuple):
-        items = tuple(_each(change, item) for item in aval)
+        items = tuple(_each(change, item, none) for item in aval)
         return Record(items, aval.kind) if isinstance(aval, Record) else items
     if isinstance(aval, Many):
-        return Many(_each(change, aval.item), aval.container)
+        return Many(_each(change, aval.item, none), aval.container)
     return change(aval) if isinstance(aval, TensorType) else aval
 
 
@@ -52,7 +55,7 @@ def _stacked(results: object, dim: Name) -> Any:
             )
         return TensorType(y.dtype, (dim, *y.dims))
 
-    return _each(stack, results)
+    return _each(stack, results, NONE)
 
 
 def vmap(function: object, *xs: object, over: object) -> Any:

@@ -96,6 +96,21 @@ def f(x: NamedTensor[Float32, A, Twin[A]]) -> NamedTensor[Float32, Twin[A], A] |
     assert "Reorder it with permute(Twin[A], A)." in project.check("model.py").stdout
 
 
+def test_a_misfit_is_told_the_way_out():
+    preamble = f"""{HEADER}\
+from namedtensor import Float64, NamedTensor, nn
+def wide(x: NamedTensor[Float64, Seq, Batch]) -> None: ...
+class Own(nn.Layer[Seq, Embed]):
+    def __call__(self, x: nt.AnyTensor) -> nt.AnyTensor: return x
+class Model:
+    layer = nn.Linear(Seq(2), Embed(2))"""
+    lines = ["wide(x)", "Model().layer = Own(Seq(2), Embed(2))"]
+    reports = static.check_source("\n".join([preamble, *lines]))
+    order, surgery = (static.verdict(reports[line]) for line in sorted(reports))
+    assert order.endswith("The order of the dims differs too. Reorder it with permute(Seq, Batch).")
+    assert surgery.endswith("declare its variable as nn.Layer[Seq, Embed].")
+
+
 @pytest.mark.slow
 def test_the_examples_are_clean_under_strict(project):
     config = f"--config-file={static.ROOT / 'pyproject.toml'}"
