@@ -122,7 +122,8 @@ def measure(name, contenders, device, bursts):
                 for child in children:
                     child.burst()
             for child in children:
-                if child.contender in ("compiled", "torch.compile") and not child.tuned:
+                is_ours = CONTENDERS[child.contender][0] == "namedtensor"
+                if (is_ours or child.contender == "torch.compile") and not child.tuned:
                     later = Child(name, child.contender, device, {}, cache)
                     later.close()
                     child.report["again"] = later.report["first"]

@@ -95,15 +95,16 @@ def allocator(
         return functools.partial(make, shape, dtype, None, 0, strides if size else None)
     # Eight sizes to each doubling let arrays of nearly one size share blocks.
     step = 1 << size.bit_length() - 4
-    size, lease = -(-size // step) * step, _POOL.lease
+    return functools.partial(_leased, shape, dtype, strides, -(-size // step) * step)
 
-    def allocate() -> np.ndarray[Any, Any]:
-        try:
-            return np.ndarray(shape, dtype, lease(size), 0, strides)
-        except MemoryError:
-            raise MemoryError(
-                f"there is no room for {size / 2**30:,.1f} GiB, which an array of {dtype} with the "
-                f"sizes {shape} takes. Check the sizes, or work on a part at a time."
-            ) from None
 
-    return allocate
+def _leased(
+    shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], size: int
+) -> np.ndarray[Any, Any]:
+    try:
+        return np.ndarray(shape, dtype, _POOL.lease(size), 0, strides)
+    except MemoryError:
+        raise MemoryError(
+            f"there is no room for {size / 2**30:,.1f} GiB, which an array of {dtype} with the "
+            f"sizes {shape} takes. Check the sizes, or work on a part at a time."
+        ) from None

@@ -195,7 +195,10 @@ class _Schedules:
                 _nested(x.shape, nesting, given) if x.device == self.device else None
                 for x, nesting in zip(at.inputs, nestings, strict=True)
             ]
-            return self.target.build(schedule(at, strides, self.donated, self.target))
+            planned = functools.partial(schedule, at, strides, self.donated, self.target)
+            if graph.generic is None:
+                return self.target.cached(at, (strides, sorted(self.donated)), planned)
+            return self.target.build(planned())
 
         if graph.generic is None:
             return planner(tuple(gaps))

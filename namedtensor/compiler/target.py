@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.ir import Expr, Shape
+from ..core.ir import Expr, Graph, Shape
 from .ir.scalar import Buffer
 from .ir.schedule import Call, FusedKernel, Schedule, View
 
@@ -72,3 +72,12 @@ class Target(ABC):
 
         Given arrays with other strides than the schedule's, it does nothing and returns None.
         """
+
+    def cached(
+        self, graph: Graph, settings: object, schedule: Callable[[], Schedule]
+    ) -> Callable[..., Any]:
+        """`build(schedule())`, which an earlier process may have left on disk.
+
+        The graph has no symbols, and the `repr` of `settings` has all else that decides it.
+        """
+        return self.build(schedule())

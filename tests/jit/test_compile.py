@@ -444,7 +444,9 @@ def test_a_body_may_catch_a_late_error_and_go_on():
 
 @MODES
 @pytest.mark.parametrize("error", [ValueError, IndexError, ZeroDivisionError, AssertionError])
-def test_a_fault_of_the_compiler_surfaces_and_changes_nothing(frozen, error, monkeypatch):
+def test_a_fault_of_the_compiler_surfaces_and_changes_nothing(frozen, error, monkeypatch, tmp_path):
+    monkeypatch.setenv("NAMEDTENSOR_CACHE", str(tmp_path))  # A program on disk needs no scheduler.
+
     def broken(*arguments):
         raise error("the scheduler is broken")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,9 +39,15 @@ _CYCLES_EACH_TASK, _TASKS_EACH = 7500, 8
 Finder: TypeAlias = Callable[[tuple[Any, ...]], Array]
 """Gives an array from the tuple that a run is handed: inputs, numbers, results, and the arena."""
 
+_Words: TypeAlias = tuple[list[int], Array, Array]
+"""A table's distinct words, which of those stands where, and the places that point into the table.
 
-def executable(schedule: Schedule, machine: Machine) -> Executable:
-    """Build a schedule."""
+Most words stand many times, so only those that differ are worked out for each size.
+"""
+
+
+def parts_of(schedule: Schedule, machine: Machine) -> tuple[Any, ...]:
+    """The arguments of a schedule's `Executable`, which `program_cache` can pickle."""
     items, threads = _Items(schedule), thread_count()
     numbers = [(position, numpy_dtype(dtype)) for position, dtype in schedule.numbers]
     outputs = [items.finder(view) for view in schedule.outputs]
@@ -55,7 +61,7 @@ def executable(schedule: Schedule, machine: Machine) -> Executable:
     functions = [deferred(compiled, launch.source) for launch in launches]
     table = _tabulated(items.slots(), launches, functions, threads)
     kept = distinct([*functions, *(launch.keeps for launch in launches)])[0]
-    return deferred(Executable, table, kept, numbers, items.allocators(), outputs, checks)
+    return (kept, table, numbers, items.allocators(), outputs, checks)
 
 
 class Executable:
@@ -65,14 +71,17 @@ class Executable:
 
     def __init__(
         self,
-        table: Table,
         kept: object,
+        table: _Words,
         numbers: Sequence[tuple[int, np.dtype[Any]]],
         allocators: Sequence[Callable[[], Array]],
         outputs: Sequence[Finder],
         checks: Sequence[tuple[int, Bounds, Finder]],
     ) -> None:
-        self.table, self._address, self._kept = table.words, table.address, kept
+        words, which, pointers = table
+        own = Table(np.array(words, np.int64)[which])
+        own.words[pointers] += own.address
+        self.table, self._address, self._kept = own.words, own.address, kept
         self._numbers, self._allocators = numbers, allocators
         self._outputs, self._checks = outputs, checks
 
@@ -144,22 +153,20 @@ class _Items:
         shape, axes = picked(view.shape, view.order), inverse(view.order)
         if place.area is Area.ARENA:
             start, dtype = place.position, numpy_dtype(view.buffer.dtype)
-            return deferred(_in_arena, item, start, view.buffer.nbytes, dtype, shape, axes)
+            return deferred(partial, _in_arena, item, start, view.buffer.nbytes, dtype, shape, axes)
         if owner is not None and owner[1:] == view[1:]:
             return operator.itemgetter(item)
-        return deferred(_rearranged, item, shape, axes)
+        return deferred(partial, _rearranged, item, shape, axes)
 
 
 def _in_arena(
-    item: int, start: int, size: int, dtype: np.dtype[Any], shape: Shape, axes: Shape
-) -> Finder:
-    return lambda items: (
-        items[item][start : start + size].view(dtype).reshape(shape).transpose(axes)
-    )
+    item: int, start: int, size: int, dtype: np.dtype[Any], shape: Shape, axes: Shape, items: Any
+) -> Array:
+    return items[item][start : start + size].view(dtype).reshape(shape).transpose(axes)
 
 
-def _rearranged(item: int, shape: Shape, axes: Shape) -> Finder:
-    return lambda items: items[item].ravel("K").reshape(shape).transpose(axes)
+def _rearranged(item: int, shape: Shape, axes: Shape, items: Any) -> Array:
+    return items[item].ravel("K").reshape(shape).transpose(axes)
 
 
 def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Launch:
@@ -174,7 +181,7 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
 
 def _tabulated(
     slots: list[int], launches: list[Launch], functions: list[NativeFunction], threads: int
-) -> Table:
+) -> _Words:
     """The table that `run_source` describes, followed by each step's arguments."""
     head, pointers = [*slots, len(launches)], []
     arguments: list[int] = []
@@ -185,14 +192,7 @@ def _tabulated(
         head += [function.address, 8 * (start + len(arguments)), launch.work_items, tasks]
         arguments += launch.arguments
     words, which = distinct(head + arguments)
-    return deferred(_table, words, np.array(which), np.array(pointers, int))
-
-
-def _table(words: list[int], which: Array, pointers: Array) -> Table:
-    """Most words stand many times, so only those that differ are worked out for each size."""
-    table = Table(np.array(words, np.int64)[which])
-    table.words[pointers] += table.address
-    return table
+    return words, np.array(which), np.array(pointers, int)
 
 
 def _byte_strides(view: View) -> tuple[int, ...]:
@@ -217,7 +217,7 @@ def _allocator(view: View) -> Callable[[], Array]:
     return deferred(allocator, view.shape, numpy_dtype(view.buffer.dtype), _byte_strides(view))
 
 
-@functools.cache
+@cache
 def _check_source() -> str:
     code = step_function()
     arguments, slots, first, last, _ = code.parameters

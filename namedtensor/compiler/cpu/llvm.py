@@ -6,7 +6,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from ...backends import disk_cache
 from ...core.signals import uninterrupted
 from ...fork import no_fork
+from .tables import Pointer
 
 _RECIPE = 1
 """A part of the disk cache's keys. Raise it on changing `code_generator` or `parsed`."""
@@ -75,8 +76,13 @@ def parsed(source: str, generator: llvm.TargetMachine) -> llvm.ModuleRef:
 class NativeFunction:
     """Machine code, which stays at its address for as long as this object lives."""
 
-    __slots__ = ("__weakref__", "address")
-    address: int
+    __slots__ = ("__weakref__", "address", "source")
+
+    def __init__(self, source: str, address: int) -> None:
+        self.source, self.address = source, Pointer(address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compiled, (self.source,)
 
 
 _MOST_UNUSED = 32
@@ -109,8 +115,7 @@ class _Jit:
             self._load(source, imports)
         library = self.libraries[source]
         if (function := library.function()) is None:
-            function = NativeFunction()
-            function.address = library.tracker["entry"]
+            function = NativeFunction(source, library.tracker["entry"])
             library.function = weakref.ref(function)
         return function
 

@@ -6,13 +6,35 @@ from typing import Any
 import numpy as np
 
 
+class Pointer(int):
+    """An address, which its type tells from the other words when a program is saved.
+
+    So generated code must add any offset by itself, as a sum would be a plain integer.
+    """
+
+    __slots__ = ()
+
+
 class Table:
     """Int64 words, whose address holds for as long as this object lives."""
 
     __slots__ = ("address", "words")
 
     def __init__(self, words: np.ndarray[Any, Any]) -> None:
-        self.words, self.address = words, words.__array_interface__["data"][0]
+        self.words, self.address = words, Pointer(words.__array_interface__["data"][0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.words,)
+
+
+class _Offsets(Table):
+    """It is made again from its axes sooner than it is read."""
+
+    __slots__ = ("axes",)
+    axes: tuple[tuple[int, int], ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _offsets, (self.axes,)
 
 
 def offsets(axes: tuple[tuple[int, int], ...]) -> Table:
@@ -30,4 +52,6 @@ def _offsets(axes: tuple[tuple[int, int], ...]) -> Table:
     words = np.zeros(1, np.int64)
     for size, stride in axes:
         words = np.add.outer(words, np.arange(size) * stride).ravel()
-    return Table(words)
+    table = _Offsets(words)
+    table.axes = axes
+    return table

@@ -5,10 +5,11 @@ from typing import Any
 
 from typing_extensions import override
 
-from ...core.ir import Expr, Shape
+from ...core.ir import Expr, Graph, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.contraction import CONTRACT, extents
 from ...core.primitives.reductions import CUMSUM
+from ...core.symbolic.symbols import deferred
 from ...dtypes import HALVES, Float16, Float32, Float64, Int64
 from ..ir.index import dense_strides, identity
 from ..ir.scalar import Buffer
@@ -16,10 +17,11 @@ from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
 from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
-from .executable import executable
+from .executable import Executable, parts_of
 from .gemm.layout import gemm_layout, split_k
 from .llvm import Machine
 from .ops import COMBINERS, forms
+from .program_cache import cached_executable
 
 _MOST_STREAMS = 4
 _SHARED_BY = 4
@@ -138,4 +140,10 @@ class CpuTarget(Target):
 
     @override
     def build(self, schedule: Schedule) -> Callable[..., Any]:
-        return executable(schedule, self.machine)
+        return deferred(Executable, *parts_of(schedule, self.machine))
+
+    @override
+    def cached(
+        self, graph: Graph, settings: object, schedule: Callable[[], Schedule]
+    ) -> Callable[..., Any]:
+        return cached_executable(graph, settings, self.machine, schedule)

@@ -59,7 +59,7 @@ def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "compiled", lambda *x: calls.append(x) or compiled(*x))
     code = driver.cached_code(source, 90)
     assert driver.cached_code(source, 90) == code and len(calls) == 1
-    (file,) = (tmp_path / "cuda").iterdir()
+    (file,) = tmp_path.glob("cuda/*/*")
     file.write_bytes(file.read_bytes()[:-9])
     assert driver.cached_code(source, 90) == code and len(calls) == 2
     assert driver.cached_code(source, 80) != code

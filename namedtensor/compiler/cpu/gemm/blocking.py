@@ -15,7 +15,7 @@ from ...passes.fusion import plain_epilogue
 from ..builder import BYTES, Code, Local
 from ..codegen import Evaluation
 from ..kernels import Launch, vector_widths
-from ..llvm import Machine, NativeFunction, compiled
+from ..llvm import Machine, compiled
 from ..ops import stored_kind
 from ..tables import Table, offsets
 from ..templates import Locator, Template, abstract
@@ -143,13 +143,13 @@ def _planned(
         microkernel.microkernel(kind, lanes, rows % MR or MR, *tile),
         not direct and _epilogue(finish, vector_widths(finish.work, run, lanes)),
     )
-    functions = [compiled(source) if source else _NULL for source in sources]
+    functions = [compiled(source) if source else None for source in sources]
     tables = [
         offsets(tuple([(axis.size, axis[side] * size) for axis in axes]))
         for axes, sides in ((shape.batch, (1, 2, 3)), (shape.rows, (1,)), (shape.k_axes, (1, 2)))
         for side in sides
     ]
-    pack_right, pack_left, whole, last, epilogue = [x.address for x in functions]
+    pack_right, pack_left, whole, last, epilogue = [x.address if x else 0 for x in functions]
     left_batches, right_batches, result_batches, left_rows, left_k, right_k = tables
     arguments = GemmArguments(
         left_batches=left_batches.address,
@@ -172,7 +172,7 @@ def _planned(
         pack=pack_right,
         k_stride=shape.k_axes[0].right * size,
         pack_left=pack_left,
-        packed_offsets=_packed_offsets(size).address,
+        packed_offsets=(packed := _packed_offsets(size)).address,
         whole_kernel=whole,
         last_kernel=last,
         epilogue=epilogue,
@@ -181,11 +181,7 @@ def _planned(
     work_items = blocking.batch * blocking.parts * blocking.column_blocks * blocking.row_blocks
     vectors = blocking.batch * rows * -(-columns // lanes)
     cycles = vectors * (blocking.k_size + 8 + finish.work) // 2
-    return arguments, work_items, cycles, [tables, functions]
-
-
-_NULL = NativeFunction()
-_NULL.address = 0
+    return arguments, work_items, cycles, [tables, packed, functions]
 
 
 def _packing(shape: GemmLayout, kind: str, blocking: Blocking) -> str:
