@@ -30,7 +30,7 @@ from namedtensor import rules
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".mypy_cache" / os.environ.get("PYTEST_XDIST_WORKER", "tests")
 MARK = re.compile(r"# (error|static error|run-time error): (.*)")
-CODES = {"named-dims": nt.DimError, "named-dtype": nt.DTypeError}
+CODES = {"named-dims": nt.DimError, "named-dtype": nt.DTypeError, "named-precision": nt.DTypeError}
 
 
 @dataclass(frozen=True)

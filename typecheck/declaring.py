@@ -56,6 +56,7 @@ heads.flatten(Head, Heads, into=Embed)  # error: flatten(Head, Heads, into=Embed
 x.unflatten(Embed, into=(Head(4), Heads))  # error: unflatten(Embed, into=(Head, Heads)): Embed is declared with factors
 x.reshape(Batch, Head(2), Xy, Heads)  # error: reshape(Batch, Head, Xy, Heads): Embed is declared with factors
 heads.mT.reshape(Batch, Twin[Embed])  # error: reshape(Batch, Twin[Embed]): Embed is declared with factors
+assert_type(nt.scan(lambda c: (c, c), nt.zeros(), over=Rgb)[1], NamedTensor[Float32, Rgb])
 
 
 def never_called() -> None:

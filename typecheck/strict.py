@@ -49,6 +49,7 @@ def losses(dim: type[Dim], dims: list[type[Dim]], rate: float, other: Any, data:
     x.unbind(dim)  # static error: the dims are unknown
     ids * rate  # static error: the dtype is unknown from here on. A value typed `float` may be an int
     ids * float(rate) / rate
+    ids * np.ones(1)[0]  # static error: the dtype is unknown from here on. An argument is untyped
     x + other  # static error: the dims and dtype are unknown from here on. An argument is untyped
     scaled = other * x  # static error: the dims and dtype are unknown from here on. An argument is untyped
     scaled + x
@@ -136,6 +137,9 @@ def precision(wide: NamedTensor[Float64, Seq]) -> None:
     wide.mask_fill(wide > 0, x.sum())  # static error: mask_fill(): Float32 values
     wide += x.sum()  # static error: a += b: Float32 values
     wide[Seq, 0] = x.sum()  # static error: x[Seq, _] = value: Float32 values
+    nn.Linear(Seq(1), Embed(1))(wide)  # error: Linear(): the input is Float64, which is wider than the Float32 weights
+    nn.Sequential(nn.LayerNorm(Embed(1))).astype(BFloat16)(x)  # error: LayerNorm(): the input is Float32, which is wider
+    nn.Linear(Seq(1), Embed(1), dtype=Float64)(wide)
     wide * x.astype(Float64) * ids * 0.1
     print(wide.expand_as(x), wide < x, nt.broadcast(wide, x), nt.allclose(wide, ids / 2))
 

@@ -64,9 +64,9 @@ from .marks import (
 )
 from .records import MAPPED, mapped_field
 from .scalars import as_method, defer_to_tensor, real_power
-from .translation import DECLARED, DIM, LAYER, TENSOR, is_layer_call, is_tensor
+from .translation import DECLARED, DIM, LAYER, TENSOR, has_weights, is_layer_call, is_tensor
 from .untyped import NUMBER, as_number
-from .weights import MODULE, convert, has_weights, with_default_dtype
+from .weights import MODULE, convert, with_default_dtype
 
 _NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}

@@ -18,10 +18,10 @@ from mypy.types import Type, get_proper_type
 
 from .. import rules
 from ..errors import DTypeError, NamedTensorError
-from ..rules.strict import widening
+from ..rules.strict import narrow_weights, widening
 from .marks import Operation
 from .reporting import NAMED_DIMS, NAMED_DTYPE, NAMED_PRECISION, is_wanted, remark
-from .translation import Alternatives, Translator, combinations
+from .translation import Alternatives, Translator, combinations, has_weights
 
 CallContext = FunctionContext | MethodContext
 SignatureContext = FunctionSigContext | MethodSigContext
@@ -141,8 +141,12 @@ def _result(
         named = dict(zip(keywords, avals[len(positional) :], strict=True))
         call = rule, operation.name, avals[: len(positional)], named
         results[result := rules.evaluate(*call)] = None
-        if is_wanted(translator.checker, NAMED_PRECISION) and (said := widening(*call, result)):
-            remark(translator.checker, said, translator.context, NAMED_PRECISION)
+        if is_wanted(translator.checker, NAMED_PRECISION):
+            said = widening(*call, result)
+            if (owner := operation.definition.owner) and has_weights(owner):
+                said = narrow_weights(operation.name, call[2]) or said
+            if said:
+                remark(translator.checker, said, translator.context, NAMED_PRECISION)
     # `Self`, or any other type variable, already says more than a rule can.
     if isinstance(get_proper_type(operation.definition.signature.ret_type), types.TypeVarType):
         return declared

@@ -19,8 +19,7 @@ from ..rules import Dims, TensorType
 from .calls import CallContext, guarded
 from .marks import definition_of, names_rule
 from .records import INFERRED, inferred
-from .translation import ANY, LAYER, Translator, has_base, tensors_within
-from .weights import has_weights
+from .translation import ANY, LAYER, Translator, has_base, has_weights, tensors_within
 
 SEQUENTIAL = "namedtensor.nn.sequential.Sequential"
 _MOST_DIMS = 10

@@ -16,7 +16,7 @@ from .marks import definition_of, marks_of, names_rule
 from .records import fields, mapped_record
 from .reporting import NAMED_UNKNOWN, STRICT
 from .syntax import bindings, children
-from .translation import DIM, Translator, is_tensor, tensors_within
+from .translation import DIM, Translator, has_base, is_tensor, tensors_within
 
 
 class Part(enum.Flag):
@@ -256,7 +256,7 @@ class Losses:
         leaves = [x for typ in found for x in rules.abstract.leaves(tuple(self._avals(typ)))]
         if lost is Part.DTYPE and not given.has_known and rules.INT_OR_FLOAT not in leaves:
             return "The type of the data does not say: pass dtype="
-        if any(map(_is_any, found)):
+        if any(map(_is_any, found)) or any(has_base(x, "numpy.number") for x in found):
             return "An argument is untyped: annotate it, or pass a number through float() or int()"
         if lost is Part.DTYPE and rules.INT_OR_FLOAT in leaves:
             return "A value typed `float` may be an int: pass it through float()"

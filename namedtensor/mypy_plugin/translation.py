@@ -85,6 +85,11 @@ def is_weights(variable: types.TypeVarLikeType, owner: nodes.TypeInfo) -> bool:
     return owner.fullname.startswith("namedtensor.nn.") and has_base(variable, DTYPE)
 
 
+def has_weights(info: nodes.TypeInfo) -> bool:
+    """Whether this is a built-in layer whose last type argument is the dtype of its weights."""
+    return bool(info.defn.type_vars) and is_weights(info.defn.type_vars[-1], info)
+
+
 def tensors_within(
     annotation: Type, alternatives: bool = True, aliases: tuple[Type, ...] = ()
 ) -> list[Instance]:

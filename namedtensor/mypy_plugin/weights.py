@@ -11,14 +11,9 @@ from mypy.types import CallableType, Instance, Type, get_proper_type
 from ..dtypes import CONCRETE, HALVES, DType, Floating
 from .calls import CallContext, SignatureContext, guarded
 from .reporting import NAMED_UNKNOWN, is_wanted, remark
-from .translation import Translator, has_base, is_tensor, is_weights
+from .translation import Translator, has_base, has_weights, is_tensor
 
 MODULE = "namedtensor.nn.module.Module"
-
-
-def has_weights(info: nodes.TypeInfo) -> bool:
-    """Whether this is a built-in layer whose last type argument is the dtype of its weights."""
-    return bool(info.defn.type_vars) and is_weights(info.defn.type_vars[-1], info)
 
 
 def with_default_dtype(ctx: SignatureContext) -> CallableType:

@@ -108,12 +108,7 @@ def require_sizes(x: Named, dims: Iterable[Dim], subject: str = "the input") -> 
 def stored(weight: Named, dims: Sequence[type[Dim]], x: Named) -> Expr:
     """A weight with its axes in the order of `dims`, provided that it is no narrower than `x`."""
     rules.require_same(weight.dims, tuple(dims), ("a weight", "its place in the layer"))
-    have, want = weight._spec.array.dtype, x._spec.array.dtype
-    if want.bits > have.bits:
-        raise DTypeError(
-            f"the input is {want}, which is wider than the {have} weights. Convert the input with "
-            f"astype({have}), or the model with astype({want})."
-        )
+    layers.require_no_wider(x._spec.array.dtype, weight._spec.array.dtype)
     return arranged(weight, dims)
 
 

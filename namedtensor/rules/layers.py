@@ -4,7 +4,7 @@ from typing import Any
 
 from ..dims import listed, twin
 from ..dtypes import DType, Float32, Floating, Integer
-from ..errors import DimError
+from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DIMS,
     ANY_DTYPE,
@@ -37,6 +37,15 @@ def arguments(layer: object) -> tuple[Any, ...]:
 
 def _dtype(layer: object) -> type[DType]:
     return layer.dtype if isinstance(layer, Layer) else ANY_DTYPE
+
+
+def require_no_wider(dtype: type[DType], weights: type[DType]) -> None:
+    """Refuse an input with more digits than a layer's weights."""
+    if dtype.bits > weights.bits:
+        raise DTypeError(
+            f"the input is {dtype}, which is wider than the {weights} weights. Convert the input "
+            f"with astype({weights}), or the model with astype({dtype})."
+        )
 
 
 def activations(x: object, *needed: Name, subject: str = "the input") -> TensorType:
@@ -102,6 +111,7 @@ def feature_buffer(layer: object) -> TensorType:
 def embedding(layer: object, ids: object) -> TensorType:
     """The dims of `ids`, then the layer's width. Nothing in `ids` pairs up with the table."""
     indices, width = as_tensor(ids), as_dim(arguments(layer)[1])
+    as_dims(arguments(layer))  # The table cannot have one dim twice.
     require_dtype(indices, Integer, subject="the input", way_out="Convert it with astype(Int64).")
     return TensorType(_dtype(layer), replace(indices, (), (width,)))
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..dtypes import HALVES, DType, Float32, Float64, Int64
-from ..errors import NamedTensorError
-from .abstract import Callee, Many, TensorType, leaves
+from ..dtypes import CONCRETE, HALVES, DType, Float32, Float64, Floating, Int64
+from ..errors import DTypeError, NamedTensorError
+from .abstract import Callee, Layer, Many, TensorType, leaves
 from .calls import Rule, describe_call, evaluate
+from .layers import require_no_wider
 from .names import unknown
 
 
@@ -33,6 +34,23 @@ def widening(
         f"with the digits of {narrow}. Compute them in Float64 from the start, or accept that "
         "with astype(Float64)."
     )
+
+
+def narrow_weights(name: str, positional: Sequence[object]) -> str | None:
+    """The complaint, if a layer's type says that it will refuse this input as too wide.
+
+    No rule refuses that, since the type is stale once `astype` has converted the layer in place.
+    """
+    layer, x = (*positional, None)[:2]
+    if isinstance(layer, Layer) and isinstance(x, TensorType):
+        try:
+            if all(
+                each in CONCRETE and issubclass(each, Floating) for each in (x.dtype, layer.dtype)
+            ):
+                require_no_wider(x.dtype, layer.dtype)
+        except DTypeError as refusal:
+            return f"{name}(): {refusal}"
+    return None
 
 
 def _dtype(positional: Sequence[object]) -> type[DType] | None:

@@ -22,10 +22,13 @@ NAMES = ["Batch", "Seq", "Embed", "Head", "Twin[Seq]", "One"]
 DTYPES = ["Float32"] * 8 + ["Int64"] * 3 + ["Bool"] * 3 + [each.__name__ for each in CONCRETE]
 NUMBERS = ["1", "2.5", "-0.5", "True", "np.float64(2)", "np.int32(1)", "Seq(1)"]
 PREAMBLE = f"""\
-from typing import TypeVar, TypeVarTuple
+# mypy: enable-error-code="named-unknown,named-precision,named-scalar"
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple
 import numpy as np
 import namedtensor as nt
-from namedtensor import Dim, Floating, NamedTensor, Twin, {", ".join(sorted(set(DTYPES)))}
+from namedtensor import Dim, Floating, NamedTensor, Twin, nn, {", ".join(sorted(set(DTYPES)))}
 class Batch(Dim): ...
 class Seq(Dim): ...
 class Head(Dim): ...
@@ -35,6 +38,26 @@ T = TypeVar("T", bound=Floating)
 D = TypeVar("D", bound=Dim)
 E = TypeVar("E", bound=Dim)
 B = TypeVarTuple("B")
+X = TypeVar("X")
+In = TypeVar("In", bound=Dim | tuple[Dim, ...])
+Out = TypeVar("Out", bound=Dim | tuple[Dim, ...])
+n: int = 1
+rate: float = 2
+array: np.ndarray[Any, Any] = np.ones(1)
+@dataclass
+class Box(Generic[X]):
+    value: X
+class Pair(NamedTuple, Generic[X]):
+    value: X
+    label: str = ""
+class Wrapper(nn.Layer[In, Out]):
+    def __init__(self, base: nn.Linear[In, Out, Floating]) -> None:
+        super().__init__(base.inputs, base.outputs)
+        self.base = base
+    def __call__(self, x: nt.AnyTensor) -> nt.AnyTensor:
+        return self.base(x)
+def as_layer(layer: nn.Layer[In, Out]) -> nn.Layer[In, Out]:
+    return layer
 """
 GLOBALS = {"__name__": __name__}
 exec(PREAMBLE, GLOBALS)
@@ -66,6 +89,25 @@ OPERATORS = [
     *["nt.broadcast({x}, {x}, {x})[2]", "nt.zeros(One, {Dim})", "{x}.expand(One)"],
     *["{x}.flatten({name}, {name}, into=Embed)", "{x}.unflatten(Embed, into=({Dim}, {DimLike}))"],
     *["-{x}", "~{x}", "abs({x})", "nt.zeros(*{x}.shape, dtype={AnyTensor}.dtype)"],
+]
+# `r` is the parameter of a lambda, and `body` any call or operator.
+WRAPPED = [
+    *["nt.vmap(lambda r: {body}, {r}, over={name})", "nn.Sequential(lambda r: {body})({r})"] * 2,
+    "nt.scan(lambda c, r: (c, {body}), {x}, {r}, over={name})[1]",
+    "nt.scan(lambda c, r: (c * r, None), {x}, {x}, over={name})[0]",
+    "nt.scan(lambda c: (c, c), {x}, over={DimLike})[1]",
+    "nt.vmap(lambda r: {record}({body}), {r}, over={name}).value",
+    "nt.vmap(lambda b: b.value.sum({name}), {record}({x}), over={name})",
+    "nt.scan(lambda c, r: (c, c), {record}({x}), {x}, over={name})[1].value",
+    "nt.vmap(partial(nt.dot, over={name}), {x}, {x}, over={name})",
+    *["nn.Sequential({layer}, lambda r: {body})({r})", "nn.Sequential({layer}, {layer})[1]({x})"],
+    *["{layer}({x})", "Wrapper({linear})({x})", "as_layer({linear})({x})"],
+    *["{linear}.weight", "{linear}.astype({float}).weight", "nn.Linear(One, {Dim}).weight"],
+    "nn.Embedding({Dim}, {Dim}, dtype={float})({x}.astype(Int64) * 0)",
+    *["{x} * {untyped}", "{untyped} - {x}", "{x} / rate", "{x} * rate"],
+    *["{x} * {x}.astype(Float64)", "nt.tensor({x}.astype({dtype}).sum().numpy())"],
+    *["np.exp({x})", "np.asarray({x})", "nt.grad({x}.sum(), wrt={x})", "nn.parameter({x})"],
+    *["float({x}.astype(Bool))", "not {x}", "{x}.sum({DimLike}).item()", "One({size})"],
 ]
 STATEMENTS = [*(f"{{x}} {symbol}= {{Operand}}" for symbol in "+-*/"), "{x}[{key}] = {Operand}"]
 # The kinds of argument that `Writer.fill` can write, by annotation.
@@ -113,6 +155,7 @@ def calls():
 
 
 CALLS = calls()
+BODIES = [each for each in CALLS if not re.search(r"\.(backward|\w+_)\(", each)]
 
 
 @dataclass
@@ -121,6 +164,8 @@ class Line:
     target: str | None
     # For each binding: the value, or the exception.
     outcomes: list
+    # Under the first binding: each tensor that it names.
+    operands: dict
 
 
 @dataclass
@@ -146,7 +191,7 @@ class Writer:
     """Fills the holes of a template. Most of the dims that it picks are ones an operand has."""
 
     def __init__(self, draw, tensors, is_generic):
-        self.draw, self.tensors = draw, tensors
+        self.draw, self.tensors, self.is_generic = draw, tensors, is_generic
         self.spellings = {eval(name, GLOBALS): name for name in NAMES}
         if is_generic:
             self.spellings |= {LEFT: "type(d)", RIGHT: "type(e)"}
@@ -159,6 +204,14 @@ class Writer:
         return [self.fill(kind) for _ in range(self.pick(counts))]
 
     def write(self, template):
+        if "{layer}" in template or "{linear})(" in template:
+            # The input is picked first, so that the layer is likely to take its dims.
+            template = template.replace("({x})", f"({self.fill('x')})")
+        if "{r}" in template:
+            argument = self.fill("x")
+            inner = Writer(self.draw, self.tensors | {"r": self.tensors[argument]}, self.is_generic)
+            body = inner.write(self.pick(self.pick([BODIES, OPERATORS])))
+            template = template.replace("{r}", argument).replace("{body}", body)
         text = re.sub(r"\{(\*?\w+)\}", lambda hole: self.fill(hole[1]), template)
         return text.replace("(, ", "(").replace(", , ", ", ").replace(", )", ")")
 
@@ -177,6 +230,8 @@ class Writer:
             return self.pick(self.spellings.values())
         if kind == "Dim":
             return f"{self.pick(self.spellings.values())}(1)"
+        if kind == "known":
+            return f"{self.fill('name')}(1)"
         if kind == "key":
             indices = ["0", "-1", ":", "0:1", "0.0"] + ["{AnyTensor}.astype(Int64) * 0"] * 4
             indices += ["{AnyTensor}", *["nt.ones(DIM(1), dtype=Bool)"] * 2]
@@ -194,7 +249,14 @@ class Writer:
             "order": ["{name}"] * 2 + ["..."],
             "Number": NUMBERS,
             "dtype": DTYPES,
+            "float": ["Float64", "Float64", "Float32", "BFloat16"],
             "int": ["1"],
+            "size": ["1", "2"],
+            "untyped": ["2**n", "array[0]", "array.max()"],
+            "record": ["Box", "Pair"],
+            "dims": ["{known}", "{known}", "({known}, {known})"],
+            "linear": ["nn.Linear({dims}, {Dim}, dtype={float})", "nn.Linear({known}, {dims})"],
+            "layer": ["{linear}", "nn.LayerNorm({dims}, dtype={float})", "nn.ReLU()"],
         }
         return self.write(self.pick(choices[kind]))
 
@@ -236,11 +298,12 @@ def programs(draw, is_generic, length=25):
     tensors = {name: scopes[0][name] for name in parameters}
     lines = []
     for number in range(length):
-        templates = draw(st.sampled_from([CALLS] * 6 + [OPERATORS] * 3 + [STATEMENTS]))
+        templates = draw(st.sampled_from([CALLS] * 6 + [OPERATORS, WRAPPED] * 3 + [STATEMENTS]))
         code = Writer(draw, tensors, is_generic).write(draw(st.sampled_from(templates)))
         target = None if templates is STATEMENTS or ".backward(" in code else f"v{number}"
         outcomes = [_run(code, bool(target), scope) for scope in scopes]
-        lines.append(Line(code, target, outcomes))
+        named = {name: tensors[name] for name in re.findall(r"\b[pv]\d+\b", code)}
+        lines.append(Line(code, target, outcomes, named))
         if target and all(isinstance(each, nt.NamedTensor) for each in outcomes):
             tensors[target] = outcomes[0]
             for scope, value in zip(scopes, outcomes, strict=True):

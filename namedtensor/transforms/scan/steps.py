@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ...core.values import Variable
-from ...dims import Dim, listed
+from ...dims import Dim, listed, with_size
 from ...errors import DimError, SizeError
 from ...named.base import AnyTensor, DimLike, Named, tensor_of
 from ...named.checks import check, naming_the_call
@@ -52,7 +52,7 @@ class Steps:
         reverse: bool,
     ) -> None:
         self.step, self.first, self.xs, self.over, self.reverse = step, carry, xs, over, reverse
-        self.size = _length(step, xs, over)
+        self.size = _length(step, xs, with_size(over))
         self.dim = type(self.size)
         self.sliced: list[AnyTensor] = [x for x in tensors_in(xs) if self.dim in x.dims]
         self._starts = tensors_in(carry)
