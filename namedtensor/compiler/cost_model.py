@@ -11,12 +11,16 @@ from ..core.primitives.indexing import GATHER, SCATTER
 from ..core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..dtypes import HALVES, Bool
+from .ir.loop import is_loop, length_of
 
 LARGE = 1 << 17
 """Work that takes NumPy several times as long as our call does."""
 
+UNINTERRUPTED = 1 << 28
+"""The most work of a loop in one native call, which cannot see Ctrl-C: tens of milliseconds."""
+
 _EACH_CALL = 400
-"""Only the longest graphs, such as a recurrent layer's, are large by their count of nodes."""
+"""Only the longest graphs are large by their count of nodes."""
 
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
@@ -43,8 +47,16 @@ def calls_of(graph: Graph) -> int:
     return calls
 
 
+def work_each_step(loop: Expr) -> int:
+    """The work of one step of a loop."""
+    body = loop.params.body.graph()
+    return _EACH_CALL + work_of(body) + sum(x.size for x in body.outputs[loop.params.carried :])
+
+
 def _work(node: Expr) -> int:
     primitive = node.primitive
+    if is_loop(node):
+        return LARGE + length_of(node) * work_each_step(node)
     if primitive.view:
         return 0
     if isinstance(primitive, Pointwise) or primitive is CAST:

@@ -26,6 +26,9 @@ class Target(ABC):
     transposes_apart = False
     """Whether a large operand that is read against the grain is better copied first."""
 
+    runs_loops = False
+    """Whether it has a `loop_call`."""
+
     @abstractmethod
     def fuses(self, node: Expr) -> bool:
         """Whether kernels can compute this cast, `Pointwise` or `Reduction`."""
@@ -54,6 +57,10 @@ class Target(ABC):
     def takes_epilogue(self, call: Call, epilogue: FusedKernel) -> bool:
         """Whether a call can apply this pointwise kernel to its result on the way out."""
         return False
+
+    def loop_call(self, node: Expr, operands: Sequence[View], results: Sequence[View]) -> Call:
+        """The step for a native loop."""
+        raise NotImplementedError
 
     def rest(self, buffer: Buffer) -> int:
         """For how many steps a dead buffer's place in the arena stays unused."""

@@ -1,30 +1,23 @@
 """The loop primitive: a step that runs once for each slice along a first axis, with a state.
 
-    operands   ticks, skipped before, skipped after, *carries, *sliced, *shared
-    step       (*carries, *slices, *shared) to (*carries, *results)
-    outputs    *last carries, *stacked results
-
-The ticks are an empty array whose first axis is the length, which is nowhere else. The two Python
-ints leave out steps at either end, whose results are zero. The gradient of a loop is a loop the
-other way, and a batch of loops is one loop, so neither depends on the length.
+`compiler/ir/loop.py` describes its operands. The gradient of a loop is a loop the other way, and a
+batch of loops is one loop, so neither depends on the length.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias
 
 from ..backends import Backend
 from ..compiler.eager import ENGINE
+from ..compiler.ir.loop import BOUNDS, Body, Loop, bounds_of
 from ..core.autograd.vjp import reverse as gradients, varying_with
 from ..core.batching import batched
 from ..core.function import Function
 from ..core.ir import (
     HOST,
     INPUT,
-    SCALAR_SPECS,
-    ArraySpec,
     Expr,
     Graph,
     Kernel,
@@ -49,79 +42,10 @@ from ..core.primitives.views import (
     permute,
     reshape,
 )
-from ..dtypes import Bool, Floating
+from ..dtypes import Floating
 from ..fork import no_fork
 
-T = TypeVar("T")
-
 Step: TypeAlias = Callable[..., Sequence[Expr]]
-
-_BOUNDS = 3
-"""The operands that come before the carries."""
-
-
-class _Node(NamedTuple):
-    primitive: Primitive
-    operands: tuple[int, ...]
-    params: Any
-    spec: ArraySpec | tuple[ArraySpec, ...]
-
-
-class Body(NamedTuple):
-    """A graph in plain tuples. Equal steps are then equal, and are merged and compiled once."""
-
-    inputs: tuple[ArraySpec, ...]
-    nodes: tuple[_Node, ...]
-    outputs: tuple[int, ...]
-
-    @classmethod
-    def of(cls, graph: Graph) -> Body:
-        """The body that computes what `graph` does."""
-        numbers = {x: i for i, x in enumerate([*graph.inputs, *graph.nodes])}
-        nodes = (
-            _Node(
-                x.primitive,
-                tuple([numbers[operand] for operand in x.operands]),
-                x.params,
-                tuple(x.specs) if isinstance(x, Several) else x.spec,
-            )
-            for x in graph.nodes
-        )
-        inputs = tuple([x.spec for x in graph.inputs])
-        return cls(inputs, tuple(nodes), tuple([numbers[x] for x in graph.outputs]))
-
-    def inline(self, *operands: Expr) -> list[Expr]:
-        """The outputs, as expressions of `operands`."""
-        exprs = list(operands)
-        for primitive, numbers, params, spec in self.nodes:
-            given = tuple([exprs[i] for i in numbers])
-            if isinstance(spec, ArraySpec):
-                exprs.append(Expr(primitive, given, params, *spec))
-            else:
-                exprs.append(Several(primitive, given, params, spec))
-        return [exprs[i] for i in self.outputs]
-
-    def graph(self) -> Graph:
-        """The reverse of `of`."""
-        inputs = [placeholder(spec) for spec in self.inputs]
-        return Graph(inputs, self.inline(*inputs))
-
-    def __repr__(self) -> str:
-        return f"a step of {len(self.nodes)} nodes"
-
-
-class Loop(NamedTuple):
-    """The params of `LOOP`: its step, how many operands are carried and sliced, and its way."""
-
-    body: Body
-    carried: int
-    sliced: int
-    reverse: bool
-
-    def parts(self, inputs: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
-        """What belongs to the carries, the sliced operands and the shared ones."""
-        end = self.carried + self.sliced
-        return inputs[: self.carried], inputs[self.carried : end], inputs[end:]
 
 
 def loop(
@@ -141,8 +65,7 @@ def loop(
     if length == 1 and not skipped:
         results = step(*carries, *(reshape(x, x.shape[1:]) for x in xs), *shared)
         return [*results[:count], *(reshape(y, (1, *y.shape)) for y in results[count:])]
-    ticks = full(False, ArraySpec((length, 0), Bool, "cpu"))
-    bounds = ticks, *(skipped or [full(0, SCALAR_SPECS[int])] * 2)
+    bounds = bounds_of(length, skipped)
     # The gradient reads the carries that each step began with. Without one, they are pruned.
     outputs = _looped(_with_history(step, count), bounds, carries, xs, shared, reverse)
     return outputs[: len(outputs) - count]
@@ -227,21 +150,11 @@ def _as_stored(x: Expr) -> Expr:
     return _as_stored(x.operands[0]) if x.primitive is CONTIGUOUS else x
 
 
-@functools.lru_cache(256)
-def _runner(params: Loop) -> Callable[..., Any]:
-    with no_fork:
-        from ..compiler.loop import compile_loop
-
-    return compile_loop(params.body.graph().runnable(), *params[1:])
-
-
 def _kernel(backend: Backend, node: Expr) -> Kernel:
-    run = _runner(node.params)
+    with no_fork:
+        from ..compiler.blocked_loop import in_blocks
 
-    def kernel(ticks: Any, before: int, after: int, *arrays: Any) -> Any:
-        return run(len(ticks), range(int(before), len(ticks) - int(after)), arrays)
-
-    return kernel
+    return in_blocks(node)
 
 
 def has_gradient(x: Expr) -> bool:
@@ -251,7 +164,7 @@ def has_gradient(x: Expr) -> bool:
 
 def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | None, ...]:
     """A loop the other way, which computes each step again from the carry that it began with."""
-    params, bounds, arrays = node.params, operands[:_BOUNDS], operands[_BOUNDS:]
+    params, bounds, arrays = node.params, operands[:BOUNDS], operands[BOUNDS:]
     graph, count, end = params.body.graph(), params.carried, params.carried + params.sliced
     varying = varying_with(graph, filter(has_gradient, graph.inputs))
     carried = [i for i in range(count) if has_gradient(graph.inputs[i])]
@@ -281,7 +194,7 @@ def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | Non
         not params.reverse,
     )
     by_operand = dict(zip(carried + summed + sliced, outputs, strict=False))
-    return *[None] * _BOUNDS, *map(by_operand.get, range(len(arrays)))
+    return *[None] * BOUNDS, *map(by_operand.get, range(len(arrays)))
 
 
 def _added(total: Expr, grad: Expr) -> Expr:
@@ -294,24 +207,24 @@ def _added(total: Expr, grad: Expr) -> Expr:
 def _history(node: Expr) -> list[Expr]:
     """The carries that each step began with: outputs of the loop, unless it has been pruned."""
     assert isinstance(node, Several)
-    body, count, _, reverse = node.params
+    body, count, _, reverse, _ = node.params
     if not count or body.outputs[count:][-count:] == tuple(range(count)):
         return node.outputs[len(node.specs) - count :]
     bounds, (carries, xs, shared) = (
-        node.operands[:_BOUNDS],
-        node.params.parts(node.operands[_BOUNDS:]),
+        node.operands[:BOUNDS],
+        node.params.parts(node.operands[BOUNDS:]),
     )
     return _looped(_with_history(body.inline, count), bounds, carries, xs, shared, reverse)[-count:]
 
 
 def _batch(node: Expr, operands: Sequence[Operand], n: int) -> list[Expr]:
     params, count = node.params, node.params.carried
-    carries, xs, shared = params.parts(operands[_BOUNDS:])
+    carries, xs, shared = params.parts(operands[BOUNDS:])
     stacked = *[True] * count, *(x.stacked for x in (*xs, *shared))
     step = batched(Function("step", params.body.graph(), ENGINE), stacked, n).graph
     outputs = _looped(
         lambda *inputs: step.inline(inputs),
-        [x.expr for x in operands[:_BOUNDS]],
+        [x.expr for x in operands[:BOUNDS]],
         [x.spread(n) for x in carries],
         [move_axis(x.expr, 0, 1) if x.stacked else x.expr for x in xs],
         [x.expr for x in shared],
@@ -325,12 +238,11 @@ def _prune(node: Expr, used: Collection[int]) -> dict[int, Expr] | None:
     params, inputs, outputs = _pruned(node.params, frozenset(used))
     if params == node.params:
         return None
-    operands = *node.operands[:_BOUNDS], *(node.operands[_BOUNDS + i] for i in inputs)
+    operands = *node.operands[:BOUNDS], *(node.operands[BOUNDS + i] for i in inputs)
     smaller = Several(LOOP, operands, params, [node.specs[j] for j in outputs])
     return dict(zip(outputs, smaller.outputs, strict=True))
 
 
-@functools.lru_cache(256)
 def _pruned(params: Loop, used: frozenset[int]) -> tuple[Loop, list[int], list[int]]:
     """The loop that gives these outputs, and which inputs and outputs of the step it keeps."""
     graph, count = params.body.graph(), params.carried

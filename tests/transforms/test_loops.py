@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 import signal
 import sys
 from typing import NamedTuple
@@ -11,7 +12,9 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import BFloat16, Float32, Float64, Int64, nn, optim
-from namedtensor.compiler.cpu import loop as native
+from namedtensor.compiler import blocked_loop
+from namedtensor.compiler.cpu import llvm
+from namedtensor.compiler.passes import simplify
 from namedtensor.named.pytree import tensors_in
 from tests.dims import Batch, Embed, Hidden, Key, Sample, Seq, Time, Vocab
 from tests.transforms.test_vmap_and_scan import close, randn
@@ -217,7 +220,8 @@ def test_the_third_order(device):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_loop_that_returns_to_python_on_the_way(reverse, monkeypatch):
-    monkeypatch.setattr(native, "_WORK_EACH_CALL", 1)
+    for module in (blocked_loop, simplify):
+        monkeypatch.setattr(module, "work_each_step", lambda loop: simplify.UNINTERRUPTED // 3)
     ys = nt.scan(
         lambda c, x: ((c[1], c[0] + x * c[1]), c[0]),
         (nt.tensor(int(reverse)), nt.tensor(1)),
@@ -249,31 +253,22 @@ def test_parameters_collect_gradients_and_the_step_runs_once(wrap, device):
         close(*pair)
 
 
-def test_a_gradient_takes_one_loop_each_way_and_its_code_serves_any_length(monkeypatch):
-    built, runs = [], []
-
-    class Spy(native.NativeLoop):
-        def __init__(self, *args):
-            built.append(self)
-            super().__init__(*args)
-
-        def __call__(self, *args):
-            runs.append(len(results := super().__call__(*args)))
-            return results
-
-    monkeypatch.setattr(native, "NativeLoop", Spy)
-
+def test_a_gradient_takes_one_loop_each_way_and_its_code_serves_any_length():
     def slope(x):
-        last, _ = nt.scan(lambda h, x: (h.cos() * x, None), x[Time, 0], x, over=Time, frozen=True)
-        if x.requires_grad:
-            last.backward()
-        return last
+        start = nt.ones(dtype=x.dtype)
+        last, _ = nt.scan(lambda h, x: (h.cos() * x, None), start, x, over=Time, frozen=True)
+        return nt.grad(last, wrt=x) if x.requires_grad else last
 
-    for wrap, length in zip(WRAPS.values(), (5, 50, 5000), strict=True):
-        wrap(slope)(randn(Time(length)))
-    assert (len(built), runs) == (2, [2, 2] * 3)
-    slope(randn(Time(5)).detach())
-    assert runs[6:] == [1]  # With no gradient, the carries are not kept.
+    loads = set()
+    for length in (64, 641, 6400):
+        compiled = nt.compile(slope)
+        compiled(nt.tensor(np.ones(length), Time, requires_grad=True))
+        assert compiled.explain().count(" loop ") == 2
+        loads.add(llvm._jit().loads)
+    assert len(loads) == 1
+    compiled(randn(Time(6400)).detach())
+    # With no gradient, the carries are not kept.
+    assert int(re.findall(r"([\d,]+) bytes", compiled.explain())[0].replace(",", "")) < 6400
 
 
 def test_python_numbers_are_live_between_calls():

@@ -20,7 +20,7 @@ from ...core.symbolic.symbols import deferred, distinct
 from ..ir.index import picked
 from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
-from . import cumsum, kernels, transpose
+from . import cumsum, kernels, loop, transpose
 from .builder import Local
 from .codegen import step_function
 from .cores import thread_count
@@ -67,7 +67,7 @@ def parts_of(schedule: Schedule, machine: Machine) -> tuple[Any, ...]:
 class Executable:
     """Runs a schedule. It keeps none of it, as there may be one for each of many sizes."""
 
-    __slots__ = ("_address", "_allocators", "_checks", "_kept", "_numbers", "_outputs", "table")
+    __slots__ = ("_address", "_allocators", "_checks", "_kept", "_numbers", "_outputs")
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Executable:
         words, which, pointers = table
         own = Table(np.array(words, np.int64)[which])
         own.words[pointers] += own.address
-        self.table, self._address, self._kept = own.words, own.address, kept
+        self._address, self._kept = own.address, (own, kept)
         self._numbers, self._allocators = numbers, allocators
         self._outputs, self._checks = outputs, checks
 
@@ -173,6 +173,10 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
     if isinstance(step, Check):
         count, limit = step.values.buffer.size, step.node.params.limit
         return Launch(_check_source(), [*locate(step.values.buffer), limit], count, 0)
+    if isinstance(step, loop.LoopCall):
+        steps = [part for inner in step.body.steps for part in interleaved(inner)]
+        launches = [_launch(inner, machine, step.locate, threads) for inner in steps]
+        return loop.launch(step, machine, locate, [(x, _tasks(x, threads)) for x in launches])
     if isinstance(step, Call):
         planner = cumsum.launch if step.node.primitive is CUMSUM else blocking.launch
         return planner(step, machine, locate, threads)

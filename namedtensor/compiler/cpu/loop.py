@@ -1,35 +1,96 @@
-"""A loop as native code: the step's table runs again and again, while its pointers move on.
+"""A loop as one step of a schedule, which runs its own steps again and again as pointers move on.
 
 A slice or a result is a pointer that walks through its array. A carry is written over, or trades
-places with the buffer that the step has put its next value in. So a step copies next to nothing.
+places with the buffer that the step has put its next value in. So a turn copies next to nothing.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from ...backends import Array, numpy_dtype
-from ...backends.memory_pool import allocator
+from ...core.ir import HOST, Expr
+from ...dtypes import UInt8
 from ..ir.index import identity, row_major
+from ..ir.loop import length_of
 from ..ir.scalar import Address, Buffer, load
-from ..ir.schedule import Area, FusedKernel, Place, Schedule, Store, View
+from ..ir.schedule import Area, Call, FusedKernel, Place, Schedule, Store, View
+from ..pipeline import schedule
 from ..target import Target
-from .executable import Executable
-from .thread_pool import pool, repeater, slots_of, this_thread
+from .builder import Register
+from .codegen import step_function
+from .kernels import Launch
+from .llvm import Machine, compiled
+from .templates import Locator
+from .thread_pool import STEP_WORDS, run_steps
 
-_WORK_EACH_CALL = 1 << 26
-"""Python gets the thread back after this much, some milliseconds, so that it can see Ctrl-C."""
+_ALIGNMENT = 256
 
 
-def _apart(schedule: Schedule, carried: int) -> Schedule:
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class LoopCall(Call):
+    """A loop. Its `body` has slots of its own: its inputs, its results, and then its arena."""
+
+    results: Sequence[View]
+    body: Schedule
+    workspace: Buffer
+    offsets: dict[int, int]
+    """Where in the workspace the slots begin that are no operand's or result's."""
+
+    @property
+    def writes(self) -> list[Buffer]:
+        """The buffers that it stores."""
+        return [self.workspace, *(x.buffer for x in self.results)]
+
+    def locate(self, buffer: Buffer) -> tuple[int, int]:
+        """The `Locator` for the steps of its body."""
+        place = self.body.places[buffer]
+        return _slot(self.body, place), place.position if place.area is Area.ARENA else 0
+
+
+def _slot(body: Schedule, place: Place) -> int:
+    area, position = place
+    if area is Area.NUMBER:
+        return body.numbers[position][0]
+    if area is Area.INPUT:
+        return position
+    return len(body.inputs) + (position if area is Area.RESULT else len(body.results))
+
+
+def _homes(body: Schedule) -> list[int]:
+    """For each output, the slot that the body leaves it in."""
+    return [_slot(body, body.places[x.buffer]) for x in body.outputs]
+
+
+def planned(
+    node: Expr, operands: Sequence[View], results: Sequence[View], target: Target
+) -> LoopCall:
+    """Schedule the step of a native loop, which may write over its carries."""
+    step, carried = node.params.body.graph(), node.params.carried
+    strides = [None if x.device == HOST else row_major(x.shape) for x in step.inputs]
+    body = _apart(schedule(step, strides, set(range(carried)), target), carried)
+    sizes = {_slot(body, Place(Area.ARENA, 0)): body.arena_bytes}
+    for i, home in enumerate(_homes(body)[:carried]):
+        sizes[i] = sizes[home] = body.outputs[i].buffer.nbytes
+    *starts, end = itertools.accumulate((n + -n % _ALIGNMENT for n in sizes.values()), initial=0)
+    return LoopCall(
+        node,
+        tuple(operands),
+        results[0],
+        results=results,
+        body=body,
+        workspace=Buffer(end + _ALIGNMENT, UInt8),
+        offsets=dict(zip(sizes, starts, strict=True)),
+    )
+
+
+def _apart(body: Schedule, carried: int) -> Schedule:
     """The schedule with a buffer for each output alone: a result, or for a carry any carry's."""
-    steps, results, places = [*schedule.steps], [*schedule.results], {**schedule.places}
+    steps, results, places = [*body.steps], [*body.results], {**body.places}
     outputs: list[View] = []
-    for i, view in enumerate(schedule.outputs):
+    for i, view in enumerate(body.outputs):
         area, position = place = places[view.buffer]
         may_stay = area is Area.RESULT or max(i, position) < carried
         if not may_stay or any(places[x.buffer] == place for x in outputs):
@@ -41,90 +102,105 @@ def _apart(schedule: Schedule, carried: int) -> Schedule:
             results.append(copy)
             view = view._replace(buffer=copy)
         outputs.append(view)
-    return dataclasses.replace(
-        schedule, steps=steps, results=results, outputs=outputs, places=places
+    return dataclasses.replace(body, steps=steps, results=results, outputs=outputs, places=places)
+
+
+def _trades(body: Schedule, carried: int) -> list[tuple[int, int, int]]:
+    """The moves that make each carry's next value an input, and its old memory a result."""
+    homes = _homes(body)[:carried]
+    kinds = [(x.buffer.size, x.buffer.dtype) for x in body.outputs]
+    moves = [(i, home, 0) for i, home in enumerate(homes) if home != i]
+    spent = [i for i in range(carried) if i not in homes]
+    for i, home in enumerate(homes):
+        if home >= carried:
+            spent.remove(spare := next(j for j in spent if kinds[j] == kinds[i]))
+            moves.append((home, spare, 0))
+    return moves
+
+
+def launch(
+    call: LoopCall, machine: Machine, locate: Locator, inner: Sequence[tuple[Launch, int]]
+) -> Launch:
+    """Plan a loop, given each step of its body and the tasks that it makes."""
+    params, body, length = call.node.params, call.body, length_of(call.node)
+    carried, homes = params.carried, _homes(call.body)
+    walking = {i: call.operands[i] for i in range(carried, carried + params.sliced)}
+    walking |= zip(homes[carried:], call.results[carried:], strict=True)
+    places = {i: locate(x.buffer) for i, x in enumerate(call.operands)}
+    moves = _trades(body, carried)
+    for i, view in walking.items():
+        (slot, offset), stride = locate(view.buffer), view.buffer.nbytes // length
+        places[i] = slot, offset + (length - 1) * stride * params.reverse
+        moves.append((i, i, -stride if params.reverse else stride))
+    slot, offset = locate(call.workspace)
+    places |= {i: (slot, offset + start) for i, start in call.offsets.items()}
+    slots = [places[i] for i in range(len(places))]
+    before, after = [], []
+    for i in range(carried):
+        size = call.results[i].buffer.nbytes
+        before.append((i, len(slots), size))
+        after.append((len(slots) + 1, i, size))
+        slots += [locate(call.operands[i].buffer), locate(call.results[i].buffer)]
+    functions = [compiled(x.source) for x, _ in inner]
+    starts = itertools.accumulate((len(x.arguments) for x, _ in inner), initial=0)
+    steps = [
+        (function.address, start, x.work_items, tasks)
+        for function, start, (x, tasks) in zip(functions, starts, inner, strict=False)
+    ]
+    lists = (slots, before, steps, moves, after)
+    arguments = [word for rows in lists for word in (len(rows), *itertools.chain(*rows))]
+    arguments += [word for x, _ in inner for word in x.arguments]
+    return Launch(
+        _source(machine), arguments, length, 0, (*functions, *(x.keeps for x, _ in inner))
     )
 
 
-def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return allocator(shape, dtype, tuple([n * dtype.itemsize for n in row_major(shape)]))()
+@functools.cache
+def _source(machine: Machine) -> str:
+    """The step. Its arguments are five lists, each after its count, and then those of its steps.
 
-
-class NativeLoop:
-    """Runs a step that was scheduled for row-major inputs and outputs, with its carries donated.
-
-    Its arrays are numbered as `Executable` has them: inputs, numbers, results, and the arena.
+    slots    an outer slot, and an offset in bytes
+    before   copies: to a slot, from a slot, so many bytes
+    steps    as a table has them, but with the position of their arguments
+    moves    after each turn: a slot, the slot whose address it takes, and bytes to add
+    after    copies
     """
+    code = step_function()
+    cursor, outer, _, turns, scratch = code.parameters
+    lists = []
+    for words in (2, 3, STEP_WORDS, 3, 3):
+        lists.append((cursor.load(), cursor.at(1)))
+        cursor = cursor.at(lists[-1][0] * words + 1)
+    places, before, (count, relative), (moving, moves), after = lists
+    slots, steps, moved = (
+        code.emit(f"alloca i64, {size}", "ptr")
+        for size in (places[0], count * STEP_WORDS + 1, moving)
+    )
 
-    def __init__(
-        self, step: Schedule, target: Target, carried: int, sliced: int, reverse: bool, work: int
-    ) -> None:
-        step = _apart(step, carried)
-        executable = target.build(step)
-        assert isinstance(executable, Executable)
-        self._kept, self._carried, self._reverse = executable, carried, reverse
-        self._sliced = range(carried, carried + sliced)
-        self._numbers = [(position, numpy_dtype(dtype)) for position, dtype in step.numbers]
-        self._outputs = [(x.shape, numpy_dtype(x.buffer.dtype)) for x in step.outputs]
-        self._arena_bytes, self._results = step.arena_bytes, len(step.results)
-        self._steps_each_call = max(1, _WORK_EACH_CALL // (work + 1))
-        first_result = len(step.inputs) + len(step.numbers)
-        places = [step.places[x.buffer] for x in step.outputs]
-        self._homes = [x.position + first_result * (x.area is Area.RESULT) for x in places]
-        """For each output, the array that the step leaves it in."""
-        located, self._steps = slots_of(executable.table)
-        self._order = [*dict.fromkeys([*located, *range(carried)])]
-        """The array of each slot. A carry that is never read may still lend its memory."""
-        self._slots = {item: slot for slot, item in enumerate(self._order)}
-        self._moves = self._tabulated(step)
+    def row(rows: Register, i: Register, words: int) -> list[Register]:
+        return [rows.at(i * words + word).load() for word in range(words)]
 
-    def _tabulated(self, step: Schedule) -> Array:
-        """The moves that `repeat_source` describes."""
-        carried, homes, slots = self._carried, self._homes, self._slots
-        sizes = [x.buffer.nbytes for x in step.outputs]
-        kinds = [(x.buffer.size, x.buffer.dtype) for x in step.outputs]
-        moves = [(i, homes[i], 0) for i in range(carried) if homes[i] != i]
-        spent = [i for i in range(carried) if i not in homes[:carried]]
-        for i, home in enumerate(homes[:carried]):
-            if home >= carried:
-                spare = next(j for j in spent if kinds[j] == kinds[i])
-                spent.remove(spare)
-                moves.append((home, spare, 0))
-        strides = dict(zip(homes[carried:], sizes[carried:], strict=True))
-        strides |= {i: x.buffer.nbytes for i in self._sliced if (x := step.inputs[i])}
-        moves += [(i, i, -n if self._reverse else n) for i, n in strides.items() if i in slots]
-        words = [word for to, source, n in moves for word in (slots[to], slots[source], n)]
-        return np.array([len(moves), *words], np.int64)
+    def copy(count: Register, rows: Register) -> None:
+        with code.loop(0, count) as i:
+            target, source, size = row(rows, i, 3)
+            ends = [slots.at(slot).load("ptr") for slot in (target, source)]
+            code.call("llvm.memcpy.p0.p0.i64", [*ends, size, code.constant(0, "i1")])
 
-    def __call__(self, length: int, steps: range, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        """See `Runner`."""
-        carried, homes = self._carried, self._homes
-        items: list[Any] = [np.asarray(x, order="C") for x in arrays]
-        items += [np.array(arrays[position], dtype) for position, dtype in self._numbers]
-        items += [*[None] * self._results, _empty((self._arena_bytes,), np.dtype(np.uint8))]
-        for i, (shape, dtype) in enumerate(self._outputs):
-            if i >= carried:
-                items[homes[i]] = _empty((length, *shape), dtype)
-                continue
-            items[i] = _empty(shape, dtype)
-            items[i][...] = arrays[i]
-            if homes[i] >= carried:
-                items[homes[i]] = _empty(shape, dtype)
-        ys = [items[home] for home in homes[carried:]]
-        if len(steps) < length:
-            for y in ys:
-                y[: steps.start] = y[steps.stop :] = 0
-        if not steps:
-            return *items[:carried], *ys
-        first = steps[-1 if self._reverse else 0]
-        for i in (*self._sliced, *homes[carried:]) if first else ():
-            items[i] = items[i][first:]
-        addresses = [items[i].ctypes.data for i in self._order]
-        slots = np.array(addresses, np.int64)
-        run, (scratch, _memory) = repeater(), this_thread.scratch
-        arguments = pool().address, self._steps, slots.ctypes.data, scratch, self._moves.ctypes.data
-        for done in range(0, len(steps), self._steps_each_call):
-            run(*arguments, min(self._steps_each_call, len(steps) - done))
-        lasts = (addresses.index(slots[self._slots[i]]) for i in range(carried))
-        shapes = (shape for shape, _ in self._outputs)
-        return *[items[self._order[i]].reshape(x) for i, x in zip(lasts, shapes, strict=False)], *ys
+    with code.loop(0, places[0]) as i:
+        slot, offset = row(places[1], i, 2)
+        slots.at(i).store(outer.at(slot).load() + offset)
+    steps.store(count)
+    with code.loop(0, count) as i:
+        function, start, *rest = row(relative, i, STEP_WORDS)
+        for word, value in enumerate((function, cursor.at(start), *rest), 1):
+            steps.at(i * STEP_WORDS + word).store(value)
+    copy(*before)
+    with code.loop(0, turns):
+        run_steps(code, machine, steps, slots, scratch)
+        with code.loop(0, moving) as i:
+            _, source, distance = row(moves, i, 3)
+            moved.at(i).store(slots.at(source).load() + distance)
+        with code.loop(0, moving) as i:
+            slots.at(moves.at(i * 3).load()).store(moved.at(i).load())
+    copy(*after)
+    return code.source()

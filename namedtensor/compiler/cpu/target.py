@@ -12,9 +12,11 @@ from ...core.primitives.reductions import CUMSUM
 from ...core.symbolic.symbols import deferred
 from ...dtypes import HALVES, Float16, Float32, Float64, Int64
 from ..ir.index import dense_strides, identity
+from ..ir.loop import is_loop
 from ..ir.scalar import Buffer
 from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
+from . import loop
 from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
 from .executable import Executable, parts_of
@@ -29,11 +31,10 @@ _SHARED_BY = 4
 
 
 class CpuTarget(Target):
-    """Generates code for a processor. It generates its calls too: products and running sums."""
+    """Generates code for a processor. It generates its calls too: products, running sums, loops."""
 
     longest_row = LONGEST_ROW
-    takes_symbols = True
-    transposes_apart = True
+    takes_symbols = transposes_apart = runs_loops = True
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -52,6 +53,8 @@ class CpuTarget(Target):
 
     @override
     def calls(self, node: Expr) -> bool:
+        if is_loop(node):
+            return bool(node.params.is_native)
         if node.primitive is CUMSUM:
             return node.dtype in (Float32, Float64, Int64)
         is_product = node.primitive is CONTRACT and node.dtype in (Float32, Float64)
@@ -117,7 +120,7 @@ class CpuTarget(Target):
 
     @override
     def takes_epilogue(self, call: Call, epilogue: FusedKernel) -> bool:
-        if call.node.primitive is CUMSUM:
+        if call.node.primitive is not CONTRACT:
             return False
         before, after = (
             gemm_layout(call.node, call.operands, call.result, indices).columns
@@ -130,6 +133,10 @@ class CpuTarget(Target):
         )
         crowded = streams > _MOST_STREAMS and epilogue.size > 1 << 14
         return in_order and not crowded and after.size >= min(before.size, 64)
+
+    @override
+    def loop_call(self, node: Expr, operands: Sequence[View], results: Sequence[View]) -> Call:
+        return loop.planned(node, operands, results, self)
 
     @override
     def part_length(self, kernel: FusedKernel) -> int:

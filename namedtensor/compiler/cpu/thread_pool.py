@@ -7,13 +7,11 @@ its core delays nothing. Workers are native threads, which never need the interp
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,6 +28,9 @@ STEP_WORDS = 4
 
 MISMATCH = -1
 """What a run returns for arrays that it was not built for. A failed check gives its step + 1."""
+
+_LED = 2
+"""The word of scratch memory that holds the pool while this thread leads it, or else null."""
 
 # The pool is words of shared memory, with those that change apart from each other in the cache.
 _LINE = 16
@@ -158,28 +159,18 @@ def _find_slots(code: Code, table: Register, arrays: Register, slots: Register) 
     return cursor.get()
 
 
-@contextlib.contextmanager
-def _leading(code: Code, pool: Register, slots: Register) -> Iterator[Register]:
-    """Whether this thread has the pool. If another has, this one works alone."""
-    leads = _change("xchg", pool.at(_BUSY), 1).equals(0)
-    with code.when(leads):
-        pool.at(_SLOTS).store(slots)
-    yield leads
-    with code.when(leads):
-        _write(pool.at(_BUSY), 0)
-
-
-def _run_steps(
-    code: Code, machine: Machine, steps: Register, slots: Register, leads: Register
+def run_steps(
+    code: Code, machine: Machine, steps: Register, slots: Register, scratch: Register
 ) -> Register:
-    """Gives 0, or the number of the step that failed."""
-    pool, _, _, scratch, *_ = code.parameters
+    """Run a count of steps and the steps. Gives 0, or the number of the one that failed."""
+    pool, leads = scratch.at(_LED).load("ptr"), scratch.at(_LED).load().differs(0)
     failed = Local(code.constant(0))
     with code.loop(0, steps.load()) as i, code.when(failed.get().equals(0)):
         step = steps.at(i * STEP_WORDS + 1)
         shared = leads & (step.at(3).load() > 1)
         scratch.store(0)
         with code.when(shared):
+            pool.at(_SLOTS).store(slots)
             _share(code, machine, pool, step, scratch)
         with code.when(~shared):
             outcome = _call_step(step, slots, 0, step.at(2).load(), scratch)
@@ -194,40 +185,16 @@ def run_source(machine: Machine) -> str:
     axis with its stride; then a count of steps, and the steps.
     """
     code = Code("ptr", "ptr", "ptr", "ptr")
-    pool, table, arrays, _ = code.parameters
+    pool, table, arrays, scratch = code.parameters
     slots = code.emit(f"alloca ptr, {table.load()}", "ptr")
     steps = _find_slots(code, table, arrays, slots)
-    with _leading(code, pool, slots) as leads:
-        failed = _run_steps(code, machine, steps, slots, leads)
+    # If another thread has the pool, this one works alone.
+    leads = _change("xchg", pool.at(_BUSY), 1).equals(0)
+    scratch.at(_LED).store(code.select(leads, pool.to("i64", "ptrtoint"), 0))
+    failed = run_steps(code, machine, steps, slots, scratch)
+    with code.when(leads):
+        _write(pool.at(_BUSY), 0)
     code.leave(failed)
-    return code.source()
-
-
-def slots_of(table: np.ndarray[Any, Any]) -> tuple[list[int], int]:
-    """Each of a table's slots as its position in the tuple, and the address of its steps."""
-    positions, cursor = [], 1
-    for _ in range(table[0]):
-        positions.append(int(table[cursor]))
-        cursor += 2 + 2 * int(table[cursor + 1])
-    return positions, table.ctypes.data + 8 * cursor
-
-
-def repeat_source(machine: Machine) -> str:
-    """Runs the steps of a table so many times, and moves its slots on after each.
-
-    The moves are a count, and for each: a slot, the slot whose address it takes, and bytes to add.
-    """
-    code = Code("ptr", "ptr", "ptr", "ptr", "ptr", "i64")
-    pool, steps, slots, _, moves, times = code.parameters
-    count = moves.load()
-    moved = code.emit(f"alloca i64, {count}", "ptr")
-    with _leading(code, pool, slots) as leads, code.loop(0, times):
-        _run_steps(code, machine, steps, slots, leads)
-        with code.loop(0, count) as i:
-            source, distance = (moves.at(i * 3 + word).load() for word in (2, 3))
-            moved.at(i).store(slots.at(source).load() + distance)
-        with code.loop(0, count) as i:
-            slots.at(moves.at(i * 3 + 1).load()).store(moved.at(i).load())
     return code.source()
 
 
@@ -252,13 +219,6 @@ def _loaded_for_good(source: str) -> int:
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
     keep_forever(function := compiled(source, **imports))
     return function.address
-
-
-@functools.cache
-def repeater() -> Callable[..., int]:
-    """The function of `repeat_source`."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, ctypes.c_int64)
-    return signature(_loaded_for_good(repeat_source(host())))
 
 
 class ThreadPool:

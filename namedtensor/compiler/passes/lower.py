@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...core.ir import HOST, Expr, Graph, Shape
+from ...core.ir import HOST, OUTPUT, Expr, Graph, Several, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA, Fill, is_zero
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
@@ -14,6 +14,7 @@ from ...core.primitives.reductions import Reduction
 from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
 from ...dtypes import DType, Int64
 from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_over
+from ..ir.loop import BOUNDS, is_loop
 from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
 from ..ir.schedule import Call, Check, FusedKernel, Store, View, fresh
 from ..target import Target
@@ -57,6 +58,7 @@ class Lowering(Tasks):
         self._positions = {x: i for i, x in enumerate(graph.inputs)}
         self._views = {x: v for x, v in zip(graph.inputs, self.inputs, strict=True) if v}
         self._patches: dict[Buffer, _Patches] = {}
+        self._several: dict[Expr, list[View]] = {}
         orders = {x: v.order for x, v in self._views.items() if v.reach == x.size}
         super().__init__(Demands(graph, orders, target))
         for node, turn in self._demands.turns.items():
@@ -76,6 +78,10 @@ class Lowering(Tasks):
         primitive = node.primitive
         if 0 in node.shape:
             return fresh(node.shape, node.dtype, tuple(range(node.rank)))
+        if is_loop(node):
+            return self._loop(node)
+        if primitive is OUTPUT:
+            return self._several[node.operands[0]][int(node.params.position)]
         if primitive.view:
             return self._viewed(node, self._views[node.operands[0]])
         if primitive is CAST and node.operands[0].device == HOST:
@@ -254,3 +260,17 @@ class Lowering(Tasks):
         self._add(Call(node, operands, result))
         self._called.add(result.buffer)
         return result
+
+    def _loop(self, node: Expr) -> View:
+        """All that a loop reads and writes is row-major. Its numbers are the starts of windows."""
+        assert isinstance(node, Several)
+        operands = [
+            self._number(x, Int64)
+            if x.device == HOST
+            else self._dense(self._views[x], tuple(range(x.rank)))
+            for x in node.operands[BOUNDS:]
+        ]
+        results = [fresh(x.shape, x.dtype, tuple(range(len(x.shape)))) for x in node.specs]
+        self._several[node] = results
+        self._add(self.target.loop_call(node, operands, results))
+        return results[0]

@@ -12,6 +12,7 @@ from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ...core.primitives.reductions import Reduction
 from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
 from ..ir.index import STRIDED
+from ..ir.loop import is_loop
 from ..target import Target
 
 _FREE = {FULL, IOTA, PERMUTE, RESHAPE, EXPAND, SLICE, STRIDED}
@@ -34,6 +35,8 @@ def compilable(target: Target, device: str) -> Callable[[Expr], bool]:
         primitive = node.primitive
         if node.device != device:
             return node.device == HOST and primitive is FULL
+        if is_loop(whole := node.operands[0] if primitive is OUTPUT else node):
+            return target.calls(whole)
         if any(x.device not in (device, HOST) or 0 in x.shape for x in node.operands):
             return False
         if primitive in _ALWAYS or (primitive is CAST and node.operands[0].device == HOST):

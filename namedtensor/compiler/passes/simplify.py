@@ -4,10 +4,10 @@ import functools
 import math
 import operator
 
-from ...core.ir import INPUT, Expr, Graph
+from ...core.ir import HOST, INPUT, Expr, Graph, Several
 from ...core.primitives.casts import CAST, cast, copied, narrow, widen
 from ...core.primitives.contraction import CONTRACT
-from ...core.primitives.creation import FULL, full, iota, positions
+from ...core.primitives.creation import FULL, full, iota, is_zero, positions
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ...core.primitives.pointwise import (
     CHAIN,
@@ -28,9 +28,21 @@ from ...core.primitives.reductions import (
     reduce_min,
     reduce_sum,
 )
-from ...core.primitives.views import EXPAND, PERMUTE, RESHAPE, expand, permute, reshape, viewed
+from ...core.primitives.views import (
+    EXPAND,
+    PERMUTE,
+    RESHAPE,
+    contiguous,
+    expand,
+    permute,
+    reshape,
+    viewed,
+)
 from ...dtypes import HALVES, Float32, Floating, Int32, Int64
+from ..cost_model import UNINTERRUPTED, work_each_step
+from ..ir.loop import BOUNDS, Body, is_loop, length_of
 from ..target import Target
+from .partition import compilable
 
 
 def simplify(graph: Graph, target: Target, device: str) -> Graph:
@@ -64,6 +76,8 @@ def _simpler(node: Expr, target: Target) -> Expr:
     primitive, operands = node.primitive, node.operands
     if not operands:
         return node
+    if is_loop(node):
+        return _native(node, target)
     if 0 in node.shape:
         return full(0, node.spec)
     if any(0 in x.shape for x in operands):
@@ -95,6 +109,25 @@ def _simpler(node: Expr, target: Target) -> Expr:
     if primitive is CONTRACT and not target.calls(node):
         return _multiplied_and_summed(node)
     return target.expand(node)
+
+
+def _native(loop: Expr, target: Target) -> Expr:
+    """A loop that is short enough for one call, if the target has code for all of its step."""
+    assert isinstance(loop, Several)
+    length, whole = length_of(loop), all(map(is_zero, loop.operands[1:BOUNDS]))
+    if loop.params.is_native or not (target.runs_loops and length and whole):
+        return loop
+    step = loop.params.body.graph().runnable()
+    arrays = [x for x in (*step.inputs, *step.outputs) if x.device != HOST]
+    if not all(x.size and x.device == loop.device for x in arrays):
+        return loop
+    if length * work_each_step(loop) > UNINTERRUPTED:
+        return loop
+    step = simplify(Graph(step.inputs, [*map(contiguous, step.outputs)]), target, loop.device)
+    if not all(map(compilable(target, loop.device), step.nodes)):
+        return loop
+    params = loop.params._replace(body=Body.of(step), is_native=True)
+    return Several(loop.primitive, loop.operands, params, loop.specs)
 
 
 def _is_widened(x: Expr) -> bool:

@@ -11,7 +11,8 @@ from ...core.autograd.tape import apply
 from ...core.function import Function
 from ...core.interceptor import Interceptor
 from ...core.ir import ArraySpec
-from ...core.values import Cell, Edge, Leaf, Value, Variable, current, variable_of
+from ...core.values import Cell, Edge, Leaf, Value, Variable, read, variable_of
+from ...core.writing import write
 from ...named.base import Named
 from ...named.writes import replace_edge
 from ..vmap import BatchedValue
@@ -48,13 +49,16 @@ class RecordedStep(NamedTuple):
         function = repeated(repetition, needed, bool(skipped))
         given += skipped
         results = [Variable() for _ in function.graph.outputs]
-        if count and any(type(current(x)) is BatchedValue for x in given):
-            # Every result of a batch is a batch, but the examples share such state as a generator.
+        while results:
+            olds = read(state)
             apply(function, given, results)
-            function, kept = leading(function, count)
-            apply(function, [given[i] for i in kept], results[:count], count)
-        elif results:
-            apply(function, given, results, count)
+            if count and any(type(value) is BatchedValue for value in read(given)):
+                # All that a batch gives is a batch, but the examples share a generator's state.
+                part, kept = leading(function, count)
+                apply(part, [given[i] for i in kept], results[:count])
+            # Not as a write in place, which Ctrl-C would have to wait for.
+            if not count or write(state, [x._value for x in results[:count]], olds):
+                break
         for tensor, result in zip(state, results, strict=False):
             if tensor._edge is not None or result._edge is not None:
                 replace_edge(tensor, result._edge)
