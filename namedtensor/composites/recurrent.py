@@ -14,13 +14,14 @@ from collections.abc import Callable, Sequence
 
 from ..core.ir import Expr
 from ..core.primitives.contraction import contract
-from ..core.primitives.creation import positions
+from ..core.primitives.creation import full, positions
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import equal, tanh, where
 from ..core.primitives.reductions import reduce_sum
 from ..core.primitives.views import custom_vjp, reshape
 from .activations import sigmoid
 from .joining import concat, resized, split, stack
+from .loops import loop
 
 
 def picked(x: Expr, position: int, axis: int = 0) -> Expr:
@@ -41,17 +42,28 @@ def _masked(mask: Expr | None, new: Expr, old: Expr | float) -> Expr:
     return new if mask is None else where(mask, new, old)
 
 
-def _unrolled(
-    step: Callable[..., Sequence[Expr]], projected: Expr, state: Expr, mask: Expr | None
+def _history(
+    step: Callable[..., Sequence[Expr]],
+    projected: Expr,
+    state: Expr,
+    mask: Expr | None,
+    *shared: Expr,
 ) -> Expr:
-    parts = [picked(state, i) for i in range(state.shape[0])]
-    history = []
-    for t in range(projected.shape[0]):
-        live = None if mask is None else picked(mask, t)
-        stepped = step(picked(projected, t), *parts)
-        parts = [_masked(live, new, old) for new, old in zip(stepped, parts, strict=True)]
-        history += parts
-    return reshape(stack(history), (projected.shape[0], *state.shape))
+    """The state after each `step(projected slice, *state, *shared)`."""
+    count = state.shape[0]
+
+    def turn(*given: Expr) -> list[Expr]:
+        parts, (x, *live) = given[:count], given[count : len(given) - len(shared)]
+        stepped = zip(step(x, *parts, *shared), parts, strict=True)
+        parts = tuple(_masked(live[0] if live else None, new, old) for new, old in stepped)
+        return [*parts, stack(parts)]
+
+    parts = [picked(state, i) for i in range(count)]
+    return loop(turn, projected.shape[0], parts, [projected, *_if_any(mask)], shared)[-1]
+
+
+def _if_any(mask: Expr | None) -> list[Expr]:
+    return [] if mask is None else [mask]
 
 
 def _before(state: Expr, history: Expr) -> Expr:
@@ -92,14 +104,14 @@ def _gru_vjp(
     to_keep = (h - new) * keep * (1 - keep)
     to_reset = to_new * h_new * reset * (1 - reset)
     to_recurrent, keep = _factors(mask, to_reset, to_keep, to_new * reset), _masked(mask, keep, 1)
-    flowing: list[Expr] = []
-    carried = None
-    for t in reversed(range(grad.shape[0])):
-        dh = picked(grad, t) if carried is None else picked(grad, t) + carried
-        carried = dh * picked(keep, t) + _back(_by_gate(dh) * picked(to_recurrent, t), weight)
-        flowing.insert(0, dh)
-    assert carried is not None
-    dh = _by_gate(stack(flowing))
+
+    def turn(carried: Expr, grad: Expr, keep: Expr, to_gates: Expr, weight: Expr) -> list[Expr]:
+        dh = grad + carried
+        return [dh * keep + _back(_by_gate(dh) * to_gates, weight), dh]
+
+    start, xs = [full(0, picked(state, 0).spec)], [grad, keep, to_recurrent]
+    carried, flowing = loop(turn, grad.shape[0], start, xs, [weight], reverse=True)
+    dh = _by_gate(flowing)
     recurrent = reshape(dh * to_recurrent, projected.shape)
     is_new = equal(positions((3, 1), 0, grad.device), 2)
     to_projected = where(is_new, _by_gate(_masked(mask, to_new, 0)), to_recurrent)
@@ -115,11 +127,11 @@ def _gru_vjp(
 def gru(projected: Expr, state: Expr, weight: Expr, bias: Expr, mask: Expr | None) -> Expr:
     """A gated recurrent unit. `bias` is the recurrent one, part of which the reset gate scales."""
 
-    def step(x: Expr, h: Expr) -> list[Expr]:
+    def step(x: Expr, h: Expr, weight: Expr, bias: Expr) -> list[Expr]:
         _, keep, new, _ = _gru_gates(x, h, weight, bias)
         return [new + keep * (h - new)]
 
-    return _unrolled(step, projected, state, mask)
+    return _history(step, projected, state, mask, weight, bias)
 
 
 def _lstm_gates(projected: Expr, h: Expr, weight: Expr) -> tuple[Expr, ...]:
@@ -143,28 +155,28 @@ def _lstm_vjp(
     )
     from_h = equal(positions((4, 1), 0, grad.device), 3)
     h_to_c, keep = _masked(mask, show * (1 - squashed * squashed), 0), _masked(mask, keep, 1)
-    flowing: list[Expr] = []
-    carried: list[Expr] = []
-    for t in reversed(range(grad.shape[0])):
-        dh, dc = (picked(picked(grad, t), part) for part in range(2))
-        if carried:
-            dh, dc = dh + carried[0], dc + carried[1]
-        dc = dc + dh * picked(h_to_c, t)
-        flowing.insert(0, where(from_h, _by_gate(dh), _by_gate(dc)) * picked(to_gates, t))
-        live = None if mask is None else picked(mask, t)
-        carried = [_masked(live, _back(flowing[0], weight), dh), dc * picked(keep, t)]
-    gates = reshape(stack(flowing), projected.shape)
+
+    def turn(dh: Expr, dc: Expr, grad: Expr, *rest: Expr) -> list[Expr]:
+        to_gates, h_to_c, keep, *live, weight = rest
+        dh = dh + picked(grad, 0)
+        dc = dc + picked(grad, 1) + dh * h_to_c
+        gates = where(from_h, _by_gate(dh), _by_gate(dc)) * to_gates
+        return [_masked(live[0] if live else None, _back(gates, weight), dh), dc * keep, gates]
+
+    start, xs = [full(0, picked(state, 0).spec)] * 2, [grad, to_gates, h_to_c, keep, *_if_any(mask)]
+    *carried, flowing = loop(turn, grad.shape[0], start, xs, [weight], reverse=True)
+    gates = reshape(flowing, projected.shape)
     return gates, stack(carried), contract(gates, "tbg", h, "tbh", "gh")
 
 
 @custom_vjp(_lstm_vjp)
 def _lstm(projected: Expr, state: Expr, weight: Expr, mask: Expr | None) -> Expr:
-    def step(x: Expr, h: Expr, c: Expr) -> list[Expr]:
+    def step(x: Expr, h: Expr, c: Expr, weight: Expr) -> list[Expr]:
         write, keep, new, show = _lstm_gates(x, h, weight)
         c = keep * c + write * new
         return [show * tanh(c), c]
 
-    return _unrolled(step, projected, state, mask)
+    return _history(step, projected, state, mask, weight)
 
 
 def lstm(projected: Expr, state: Expr, weight: Expr, bias: Expr, mask: Expr | None) -> Expr:

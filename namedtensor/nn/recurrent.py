@@ -42,9 +42,6 @@ Seq = TypeVar("Seq", bound=Dim)
 
 States = tuple[AnyTensor, ...]
 
-_CHUNK = 32
-"""The most steps in one operation. So each length up to this is traced once, and no other is."""
-
 _WEIGHTS = ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
 
 
@@ -111,7 +108,7 @@ def _steps(
     formula: Callable[..., Expr],
     backwards: bool,
 ) -> States:
-    """One cell over some steps: the outputs, then the last states. Each state has `Cell(1)`."""
+    """One cell over all steps: the outputs, then the last states. Each state has `Cell(1)`."""
     (inputs, hidden, over), (w_input, b_input, w_state, b_state) = layer.args, weights
     batch = rules.without(x.dims, inputs, over)
     order = (over, *batch)
@@ -208,34 +205,11 @@ class _Recurrent(Module, Generic[In, Hidden, Seq, Weights]):
                 cell = slice(len(finals), len(finals) + 1)
                 states = initial if self._cells == 1 else tuple(h[Cell, cell] for h in initial)
                 weights = tuple([held[f"{name}_l{depth}{direction}"] for name in _WEIGHTS])
-                y, states = _sweep(names, x, states, mask, weights, formula, bool(direction))
-                outputs.append(y)
-                finals.append(states)
+                results = _steps(names, x, states, mask, weights, formula, bool(direction))
+                outputs.append(results[0])
+                finals.append(results[1:])
             x = _joined(outputs, names.args[1])
         return x, tuple([_joined(parts, Cell) for parts in zip(*finals, strict=True)])
-
-
-def _sweep(
-    layer: rules.Layer,
-    x: AnyTensor,
-    states: States,
-    mask: AnyTensor | None,
-    weights: tuple[AnyTensor, ...],
-    formula: Callable[..., Expr],
-    backwards: bool,
-) -> tuple[AnyTensor, States]:
-    """One cell over the whole sequence, a chunk at a time."""
-    over = layer.args[2]
-    chunks: list[tuple[AnyTensor, AnyTensor | None]] = [(x, mask)]
-    if (length := x._spec.sizes[over]) > _CHUNK:
-        spans = (slice(start, start + _CHUNK) for start in range(0, length, _CHUNK))
-        chunks = [(x[over, span], None if mask is None else mask[over, span]) for span in spans]
-    step, outputs = -1 if backwards else 1, []
-    for part, live in chunks[::step]:
-        results = _steps(layer, part, states, live, weights, formula, backwards)
-        outputs.append(results[0])
-        states = results[1:]
-    return _joined(outputs[::step], over), states
 
 
 class GRU(_Recurrent[In, Hidden, Seq, Weights]):
