@@ -11,7 +11,7 @@ from ..core.primitives.indexing import GATHER, SCATTER
 from ..core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..dtypes import HALVES, Bool
-from .ir.loop import is_loop, length_of
+from .ir.loop import Loop, is_loop, length_of
 
 LARGE = 1 << 17
 """Work that takes NumPy several times as long as our call does."""
@@ -22,6 +22,7 @@ UNINTERRUPTED = 1 << 28
 _EACH_CALL = 400
 """Only the longest graphs are large by their count of nodes."""
 
+_UNROLLED_STEPS, _UNROLLED_NODES = 32, 4096
 _EACH_ROW = 128
 _SMALL_WRITE = 1 << 14
 _WAKES_BLAS = 1 << 18
@@ -47,16 +48,23 @@ def calls_of(graph: Graph) -> int:
     return calls
 
 
-def work_each_step(loop: Expr) -> int:
+def work_each_step(loop: Loop) -> int:
     """The work of one step of a loop."""
-    body = loop.params.body.graph()
-    return _EACH_CALL + work_of(body) + sum(x.size for x in body.outputs[loop.params.carried :])
+    body = loop.body.graph()
+    return _EACH_CALL + work_of(body) + sum(x.size for x in body.outputs[loop.carried :])
+
+
+def steps_to_unroll(loop: Loop) -> int:
+    """How many steps one program holds, on a device that has no native loops."""
+    if any(type(node.params) is Loop for node in loop.body.nodes):
+        return 1
+    return min(max(_UNROLLED_NODES // (len(loop.body.nodes) + 1), 1), _UNROLLED_STEPS)
 
 
 def _work(node: Expr) -> int:
     primitive = node.primitive
     if is_loop(node):
-        return LARGE + length_of(node) * work_each_step(node)
+        return LARGE + length_of(node) * work_each_step(node.params)
     if primitive.view:
         return 0
     if isinstance(primitive, Pointwise) or primitive is CAST:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ..backends import Backend
 from ..compiler.eager import ENGINE
-from ..compiler.ir.loop import BOUNDS, Body, Loop, bounds_of
+from ..compiler.ir.loop import BOUNDS, Body, Loop, bounds_of, looped
 from ..core.autograd.vjp import reverse as gradients, varying_with
 from ..core.batching import batched
 from ..core.function import Function
@@ -103,20 +103,9 @@ def _looped(
     pairs = [(x, each) for x, each in zip(xs, slices, strict=True) if each in read]
     body = Body.of(Graph([*states, *(each for _, each in pairs), *fixed], results))
     arrays = [*carries, *(x for x, _ in pairs), *fixed]
-    return _outputs(Loop(body, len(carries), len(pairs), reverse), bounds, arrays, results)
-
-
-def _outputs(
-    params: Loop, bounds: Sequence[Expr], arrays: Sequence[Expr], results: Sequence[Expr]
-) -> list[Expr]:
-    if not results:
-        return []
-    length, count = bounds[0].shape[0], params.carried
-    specs = [x.spec for x in arrays[:count]]
-    specs += [y.spec._replace(shape=(length, *y.shape)) for y in results[count:]]
     # The step is compiled for row-major operands, and whatever makes one can store it so.
     arrays = [x if x.rank < 2 or x.primitive is CONTIGUOUS else contiguous(x) for x in arrays]
-    return Several(LOOP, (*bounds, *arrays), params, specs).outputs
+    return looped(LOOP, Loop(body, len(carries), len(pairs), reverse), bounds, arrays)
 
 
 def _slice_of(x: Expr) -> Expr:
@@ -260,4 +249,4 @@ def _pruned(params: Loop, used: frozenset[int]) -> tuple[Loop, list[int], list[i
     return Loop(body, carried, sliced, params.reverse), inputs, outputs
 
 
-LOOP = Primitive("loop", _kernel, _vjp, _batch, prune=_prune)
+LOOP = Primitive("loop", _kernel, _vjp, _batch, prune=_prune, takes_symbols=True)

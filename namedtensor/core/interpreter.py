@@ -53,8 +53,12 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
             if last_use[operand] is step and operand not in kept:
                 lines.append(f"del {names[operand]}")
     folded = [node in constants for node in graph.nodes]
+    backend = backend_for(device)
+    ready = [
+        x.primitive.kernel(backend, x) if x.primitive.takes_symbols else None for x in graph.nodes
+    ]
     if len(steps) == 1 and _is_whole(steps[0], graph) and not steps[0].primitive.in_place:
-        return deferred(_linked, sized(graph), device, folded, lambda *parts: parts[-1])
+        return deferred(_linked, sized(graph), device, folded, ready, lambda *parts: parts[-1])
     # NumPy gives scalars, not arrays, for results of rank 0.
     results = [
         f"as_array({names[x]})" if not x.shape and x.device == device else names[x]
@@ -65,18 +69,22 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
     for x in graph.nodes:
         closure += [names[x], f"{names[x]}_"] if x in constants else [f"k{names[x]}"]
     build = _builder(tuple(closure), ", ".join(names[x] for x in graph.inputs), tuple(lines))
-    return deferred(_linked, sized(graph), device, folded, build)
+    return deferred(_linked, sized(graph), device, folded, ready, build)
 
 
 def _linked(
-    graph: SizedGraph, device: str, folded: list[bool], build: Callable[..., Kernel]
+    graph: SizedGraph,
+    device: str,
+    folded: list[bool],
+    ready: list[Kernel | None],
+    build: Callable[..., Kernel],
 ) -> Kernel:
     """The straight-line code, given each node's kernel, or its value as an array and a scalar."""
     backend = backend_for(device)
     constants: dict[Expr, Any] = {}
     closure: list[Any] = [backend.xp.asarray, backend.xp.array]
-    for node, is_constant in zip(graph.graph.nodes, folded, strict=True):
-        kernel = node.primitive.kernel(backend, node)
+    for node, is_constant, kernel in zip(graph.graph.nodes, folded, ready, strict=True):
+        kernel = kernel or node.primitive.kernel(backend, node)
         if is_constant:
             array = quiet().run(backend.bind(kernel), *[constants[x] for x in node.operands])
             array = constants[node] = np.asarray(array) if node.device == "cpu" else array

@@ -85,6 +85,7 @@ class Primitive:
         in_place: bool = False,
         has_effect: bool = False,
         is_marker: bool = False,
+        takes_symbols: bool = False,
         prune: PruneRule | None = None,
     ) -> None:
         self.name, self.kernel, self.vjp, self.batch = name, kernel, vjp, batch
@@ -99,6 +100,8 @@ class Primitive:
         """The kernel does more than compute, so running it twice would show."""
         self.is_marker = is_marker
         """It means something to differentiation only, and is dropped before running."""
+        self.takes_symbols = takes_symbols
+        """`kernel` is slow, so it is called once for a class of sizes, and defers the rest."""
 
     def __repr__(self) -> str:
         return self.name

@@ -12,7 +12,7 @@ from ..core.primitives.casts import cast, widen
 from ..core.primitives.creation import full
 from ..core.primitives.pointwise import where
 from ..core.primitives.views import expand, reshape
-from ..dims import Dim, listed
+from ..dims import Dim, listed, name_of, size_of
 from ..errors import SizeError
 from ..named.base import AnyTensor
 from ..named.checks import naming_the_call
@@ -63,15 +63,15 @@ def _initial(
     stored(weight, (Gates, inputs), x)
     require_sizes(x, [weight._spec.sizes[inputs]])
     sizes_of(x, mask)
-    batch = [dim for dim in x._spec.shape if type(dim) not in (inputs, over)]
+    batch = [dim for dim in x._spec.shape if name_of(dim) not in (inputs, over)]
     dims = (Cell(cells), *batch, hidden(size))
     for state in given:
-        if not set(state._spec.shape) <= set(dims):
+        if not all(dim in dims for dim in state._spec.shape):
             raise SizeError(
                 f"the state has {listed(state._spec.shape)}, but this call needs {listed(dims)}. "
                 "Pass the state of an earlier call on the same batch."
             )
-    spec = x._spec.array._replace(shape=tuple(map(int, dims)))
+    spec = x._spec.array._replace(shape=tuple(map(size_of, dims)))
     spread = [expand(cast(arranged(h, rules.as_dims(dims)), x.dtype), spec.shape) for h in given]
     return tuple(labelled(each, dims) for each in spread or [full(0, spec)] * 2)
 
@@ -112,8 +112,8 @@ def _steps(
     (inputs, hidden, over), (w_input, b_input, w_state, b_state) = layer.args, weights
     batch = rules.without(x.dims, inputs, over)
     order = (over, *batch)
-    length, *samples = (int(x._spec.sizes[dim]) for dim in order)
-    size, wide = int(w_state._spec.sizes[hidden]), widen(expr(x)).dtype
+    length, *samples = (size_of(x._spec.sizes[dim]) for dim in order)
+    size, wide = size_of(w_state._spec.sizes[hidden]), widen(expr(x)).dtype
 
     def rows(steps: Expr) -> Expr:
         """[time, batch, feature], in the order in which the steps are taken."""

@@ -12,9 +12,11 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import BFloat16, Float32, Float64, Int64, nn, optim
-from namedtensor.compiler import blocked_loop
+from namedtensor.compiler import blocked_loop, cost_model, pipeline
 from namedtensor.compiler.cpu import llvm
+from namedtensor.compiler.cpu.target import CpuTarget
 from namedtensor.compiler.passes import simplify
+from namedtensor.core.symbolic.size_cache import SizeCache
 from namedtensor.named.pytree import tensors_in
 from tests.dims import Batch, Embed, Hidden, Key, Sample, Seq, Time, Vocab
 from tests.transforms.test_vmap_and_scan import close, randn
@@ -233,6 +235,22 @@ def test_a_loop_that_returns_to_python_on_the_way(reverse, monkeypatch):
     assert ys.tolist() == ([13, 8, 5, 3, 2, 1, 1] if reverse else [0, 1, 1, 2, 3, 5, 8])
 
 
+@pytest.mark.parametrize(
+    ("program", "length"),
+    [
+        (aliases, 2),
+        *(pytest.param(x, n, marks=slow) for x in (recurrent, cached, nested) for n in (3, 7)),
+    ],
+)
+def test_a_target_with_no_native_loops_unrolls_them(program, length, monkeypatch):
+    """A GPU is one. Here the CPU stands in for it."""
+    monkeypatch.setattr(CpuTarget, "runs_loops", False)
+    monkeypatch.setattr(cost_model, "_UNROLLED_STEPS", 3)
+    monkeypatch.setattr(blocked_loop, "_shared_blocks", blocked_loop._Blocks)
+    monkeypatch.setattr(CpuTarget, "loop_call", None)
+    agrees(program, "cpu", length=length, wrap="compiled", reverse=program is cached)
+
+
 @pytest.mark.parametrize("wrap", WRAPS)
 def test_parameters_collect_gradients_and_the_step_runs_once(wrap, device):
     layer, calls = nn.Linear(Embed(3), Hidden(3)).astype(Float64).to(device), []
@@ -269,6 +287,48 @@ def test_a_gradient_takes_one_loop_each_way_and_its_code_serves_any_length():
     compiled(randn(Time(6400)).detach())
     # With no gradient, the carries are not kept.
     assert int(re.findall(r"([\d,]+) bytes", compiled.explain())[0].replace(",", "")) < 6400
+
+
+def _layer(kind):
+    layer = kind(Embed(3), Hidden(4), over=Time)
+    return lambda x: layer(x)[0]
+
+
+def _scanned(frozen):
+    def step(h, x):
+        return (h.cos() * x,) * 2
+
+    return lambda x: nt.scan(step, x.sum(Time), x, over=Time, frozen=frozen)[1]
+
+
+@pytest.mark.parametrize("wrap", ["eager", pytest.param("compiled", marks=slow)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: _scanned(True),
+        pytest.param(lambda: _layer(nn.GRU), marks=slow),
+        pytest.param(lambda: _layer(nn.LSTM), marks=slow),
+    ],
+)
+def test_a_new_length_is_not_planned_again(make, wrap, monkeypatch):
+    function = make()
+
+    @WRAPS[wrap]
+    def slope(x):
+        function(x).sum().backward()
+        return x.grad
+
+    def run(length):
+        values = np.random.default_rng(0).random((length, 2, 3), "f4")
+        return slope(nt.tensor(values, Time, Batch, Embed, requires_grad=True)).numpy()
+
+    for length in (100, 108, 116, 124, 140):
+        run(length)
+    with monkeypatch.context() as patch:
+        patch.setattr(SizeCache, "generalize", None)
+        patch.setattr(pipeline, "schedule", None)
+        found = run(132)
+    assert found.shape == (132, 2, 3) and found.all()
 
 
 def test_python_numbers_are_live_between_calls():

@@ -176,7 +176,8 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
     if isinstance(step, loop.LoopCall):
         steps = [part for inner in step.body.steps for part in interleaved(inner)]
         launches = [_launch(inner, machine, step.locate, threads) for inner in steps]
-        return loop.launch(step, machine, locate, [(x, _tasks(x, threads)) for x in launches])
+        shared = [(x, deferred(_tasks, x.work_items, x.cycles, threads)) for x in launches]
+        return loop.launch(step, machine, locate, shared)
     if isinstance(step, Call):
         planner = cumsum.launch if step.node.primitive is CUMSUM else blocking.launch
         return planner(step, machine, locate, threads)

@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Sequence
 
 from ...core.ir import HOST, Expr
+from ...core.symbolic.symbols import deferred
 from ...dtypes import UInt8
 from ..ir.index import identity, row_major
 from ..ir.loop import length_of
@@ -74,7 +75,7 @@ def planned(
     sizes = {_slot(body, Place(Area.ARENA, 0)): body.arena_bytes}
     for i, home in enumerate(_homes(body)[:carried]):
         sizes[i] = sizes[home] = body.outputs[i].buffer.nbytes
-    *starts, end = itertools.accumulate((n + -n % _ALIGNMENT for n in sizes.values()), initial=0)
+    *starts, end = itertools.accumulate((deferred(_aligned, n) for n in sizes.values()), initial=0)
     return LoopCall(
         node,
         tuple(operands),
@@ -84,6 +85,10 @@ def planned(
         workspace=Buffer(end + _ALIGNMENT, UInt8),
         offsets=dict(zip(sizes, starts, strict=True)),
     )
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
 
 
 def _apart(body: Schedule, carried: int) -> Schedule:
@@ -141,7 +146,7 @@ def launch(
         before.append((i, len(slots), size))
         after.append((len(slots) + 1, i, size))
         slots += [locate(call.operands[i].buffer), locate(call.results[i].buffer)]
-    functions = [compiled(x.source) for x, _ in inner]
+    functions = [deferred(compiled, x.source) for x, _ in inner]
     starts = itertools.accumulate((len(x.arguments) for x, _ in inner), initial=0)
     steps = [
         (function.address, start, x.work_items, tasks)

@@ -15,6 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ...core.ir import SCALAR_SPECS, ArraySpec, Expr, Graph, Primitive, Several, placeholder
 from ...core.primitives.creation import full
+from ...core.primitives.indexing import Window, update, window
+from ...core.primitives.views import reshape
+from ...core.symbolic.generic import keep_nodes_apart
 from ...dtypes import Bool
 
 T = TypeVar("T")
@@ -40,6 +43,7 @@ class Body(NamedTuple):
     @classmethod
     def of(cls, graph: Graph) -> Body:
         """The body that computes what `graph` does."""
+        keep_nodes_apart(graph)
         numbers = {x: i for i, x in enumerate([*graph.inputs, *graph.nodes])}
         nodes = (
             _Node(
@@ -93,6 +97,32 @@ def bounds_of(length: int, skipped: Sequence[Expr] = ()) -> tuple[Expr, ...]:
     """The first operands of a loop."""
     ticks = full(False, ArraySpec((length, 0), Bool, "cpu"))
     return ticks, *(skipped or [full(0, SCALAR_SPECS[int])] * 2)
+
+
+def looped(
+    primitive: Primitive, params: Loop, bounds: Sequence[Expr], arrays: Sequence[Expr]
+) -> list[Expr]:
+    """The outputs of a loop."""
+    body, length = params.body, bounds[0].shape[0]
+    every: list[Any] = [*body.inputs, *(node.spec for node in body.nodes)]
+    specs = [x.spec for x in arrays[: params.carried]]
+    for y in map(every.__getitem__, body.outputs[params.carried :]):
+        specs.append(y._replace(shape=(length, *y.shape)))
+    return Several(primitive, (*bounds, *arrays), params, specs).outputs if specs else []
+
+
+def unrolled(params: Loop, length: int, arrays: Sequence[Expr]) -> list[Expr]:
+    """The same outputs with no loop, for one step or more."""
+    (carries, xs, shared), count = params.parts(arrays), params.carried
+    ys: list[Expr] = []
+    for t in range(length)[:: -1 if params.reverse else 1]:
+        row = {0: Window(t, 1)}
+        slices = [reshape(window(x, row), x.shape[1:]) for x in xs]
+        results = params.body.inline(*carries, *slices, *shared)
+        carries, rows = results[:count], [reshape(y, (1, *y.shape)) for y in results[count:]]
+        ys = ys or [full(0, y.spec._replace(shape=(length, *y.shape[1:]))) for y in rows]
+        ys = rows if length == 1 else [update(y, row, x) for y, x in zip(ys, rows, strict=True)]
+    return [*carries, *ys]
 
 
 def is_loop(node: Expr) -> bool:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 
-from ...core.ir import HOST, INPUT, Expr, Graph, Several
+from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, Several, in_order
 from ...core.primitives.casts import CAST, cast, copied, narrow, widen
 from ...core.primitives.contraction import CONTRACT
 from ...core.primitives.creation import FULL, full, iota, is_zero, positions
@@ -39,8 +39,8 @@ from ...core.primitives.views import (
     viewed,
 )
 from ...dtypes import HALVES, Float32, Floating, Int32, Int64
-from ..cost_model import UNINTERRUPTED, work_each_step
-from ..ir.loop import BOUNDS, Body, is_loop, length_of
+from ..cost_model import UNINTERRUPTED, steps_to_unroll, work_each_step
+from ..ir.loop import BOUNDS, Body, Loop, is_loop, length_of, unrolled
 from ..target import Target
 from .partition import compilable
 
@@ -49,6 +49,7 @@ def simplify(graph: Graph, target: Target, device: str) -> Graph:
     """The same values. Only nodes on `device` are touched."""
     graph = graph.pruned()
     changed, viewing = True, list(map(_shows_an_input, graph.outputs))
+    graph = graph if target.runs_loops else _with_short_loops_unrolled(graph)
 
     def rewrite(node: Expr) -> Expr:
         nonlocal changed
@@ -111,23 +112,53 @@ def _simpler(node: Expr, target: Target) -> Expr:
     return target.expand(node)
 
 
+def _is_whole(loop: Expr) -> bool:
+    return bool(length_of(loop)) and all(map(is_zero, loop.operands[1:BOUNDS]))
+
+
 def _native(loop: Expr, target: Target) -> Expr:
-    """A loop that is short enough for one call, if the target has code for all of its step."""
+    """The loop as a step of a schedule, if it can be one and is short enough for one call."""
     assert isinstance(loop, Several)
-    length, whole = length_of(loop), all(map(is_zero, loop.operands[1:BOUNDS]))
-    if loop.params.is_native or not (target.runs_loops and length and whole):
+    params = loop.params
+    if params.is_native or not _is_whole(loop):
         return loop
-    step = loop.params.body.graph().runnable()
-    arrays = [x for x in (*step.inputs, *step.outputs) if x.device != HOST]
-    if not all(x.size and x.device == loop.device for x in arrays):
+    if length_of(loop) * work_each_step(params) > UNINTERRUPTED:
         return loop
-    if length * work_each_step(loop) > UNINTERRUPTED:
+    if (step := native_step(params, target, loop.device)) is None:
         return loop
-    step = simplify(Graph(step.inputs, [*map(contiguous, step.outputs)]), target, loop.device)
-    if not all(map(compilable(target, loop.device), step.nodes)):
-        return loop
-    params = loop.params._replace(body=Body.of(step), is_native=True)
+    params = params._replace(body=Body.of(step), is_native=True)
     return Several(loop.primitive, loop.operands, params, loop.specs)
+
+
+def native_step(loop: Loop, target: Target, device: str) -> Graph | None:
+    """A loop's step, simplified, if the target runs loops and has code for all of it."""
+    step = loop.body.graph().runnable()
+    arrays = [x for x in (*step.inputs, *step.outputs) if x.device != HOST]
+    if not (target.runs_loops and all(x.size and x.device == device for x in arrays)):
+        return None
+    step = simplify(Graph(step.inputs, [*map(contiguous, step.outputs)]), target, device)
+    return step if all(map(compilable(target, device), step.nodes)) else None
+
+
+def _with_short_loops_unrolled(graph: Graph) -> Graph:
+    @functools.cache
+    def outputs(loop: Expr) -> list[Expr]:
+        found = unrolled(loop.params, length_of(loop), loop.operands[BOUNDS:])
+        for node in in_order(found, loop.operands):
+            node.turn = node.turn if node in loop.operands else loop.turn
+        return found
+
+    def rewrite(node: Expr) -> Expr:
+        if node.primitive is OUTPUT and is_short(loop := node.operands[0]):
+            return outputs(loop)[int(node.params.position)]
+        return node
+
+    def is_short(node: Expr) -> bool:
+        return is_loop(node) and _is_whole(node) and length_of(node) <= steps_to_unroll(node.params)
+
+    while any(map(is_short, graph.nodes)):
+        graph = Graph(graph.inputs, graph.outputs, rewrite).runnable().pruned()
+    return graph
 
 
 def _is_widened(x: Expr) -> bool:

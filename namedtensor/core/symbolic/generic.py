@@ -18,6 +18,11 @@ def _sized_parts(x: Expr) -> tuple[Any, ...]:
     return (x.params, x.shape, x.specs) if isinstance(x, Several) else (x.params, x.shape)
 
 
+def keep_nodes_apart(graph: Graph) -> None:
+    """Guard that no two of a graph's nodes become one, as they would with equal sizes."""
+    keep_apart(((x.primitive, x.operands, x.dtype), _sized_parts(x)) for x in graph.nodes)
+
+
 class GenericGraph:
     """A graph for a class of sizes, and the caches of all that is derived from it."""
 
@@ -26,7 +31,7 @@ class GenericGraph:
         """Its sizes are symbols of a trace that has ended, and cannot be looked at."""
         self.derived: dict[Hashable, SizeCache[Any]] = {}
         self._trace = trace
-        keep_apart(((x.primitive, x.operands, x.dtype), _sized_parts(x)) for x in graph.nodes)
+        keep_nodes_apart(graph)
 
     @cached_property
     def _parts(self) -> Callable[[Sizes], list[tuple[Any, ...]]]:

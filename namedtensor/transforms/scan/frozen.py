@@ -167,7 +167,7 @@ class _FrozenRecorder(Recorder):
     def record(
         self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
     ) -> Sequence[Value]:
-        results = [_StandIn() for _ in function.graph.outputs]
+        results = [_StandIn() for _ in function.outline.outputs]
         self.note(function, values, cells, results)
         return results
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...compiler.eager import ENGINE
@@ -16,6 +17,8 @@ from ...core.primitives.creation import full
 from ...core.primitives.pointwise import BOUNDS_CHECK, where
 from ...core.primitives.reductions import reduce_max
 from ...core.primitives.views import detach, move_axis
+from ...core.symbolic.generic import SizedGraph
+from ...core.symbolic.size_cache import SizeCache, Sizes
 from ...dtypes import Int64, UInt64
 
 Use: TypeAlias = tuple[int, bool]
@@ -28,7 +31,7 @@ class Pattern(NamedTuple):
     inputs: tuple[ArraySpec, ...]
     reads: tuple[int, ...]
     """For the slots -1, -2 and so on, the input that each is."""
-    calls: tuple[tuple[Function, tuple[Use, ...]], ...]
+    calls: tuple[tuple[SizedGraph, tuple[Use, ...]], ...]
     outputs: tuple[Use, ...]
 
     def inline(self, *operands: Expr) -> tuple[list[Expr], list[Expr]]:
@@ -43,6 +46,30 @@ class Pattern(NamedTuple):
         for function, uses in self.calls:
             results += function.graph.inline([*map(used, uses)])
         return [*map(used, self.outputs)], results
+
+    @property
+    def sizes(self) -> Sizes:
+        """All of its sizes that may be others."""
+        parts = *(x.shape for x in self.inputs), *(function.sizes for function, _ in self.calls)
+        return tuple(itertools.chain(*parts))
+
+    @property
+    def unsized(self) -> Hashable:
+        """The rest of it."""
+        inputs = [(len(x.shape), x.dtype, x.device) for x in self.inputs]
+        calls = [(function.generic or function, uses) for function, uses in self.calls]
+        return tuple(inputs), self.reads, tuple(calls), self.outputs
+
+    def at(self, sizes: Sizes) -> Pattern:
+        """The same with other `sizes`, which may be symbols."""
+        take = functools.partial(_take, iter(sizes))
+        inputs = tuple([x._replace(shape=take(x.shape)) for x in self.inputs])
+        calls = tuple([(SizedGraph(f.at(take(f.sizes))), uses) for f, uses in self.calls])
+        return self._replace(inputs=inputs, calls=calls)
+
+
+def _take(sizes: Iterator[int], like: Sizes) -> Sizes:
+    return tuple(itertools.islice(sizes, len(like)))
 
 
 class Repetition(NamedTuple):
@@ -64,6 +91,22 @@ def repeated(repetition: Repetition, needed: tuple[bool, ...], is_partial: bool)
     Gradients flow to the `needed` operands. A partial loop also takes the steps to skip.
     """
     pattern, count, axes, length, reverse, name = repetition
+
+    def planner(sizes: Sizes) -> Function:
+        sized = repetition._replace(pattern=pattern.at(sizes[1:]), length=sizes[0])
+        return _repeated(sized, needed, is_partial)
+
+    family = _family(pattern.unsized, count, axes, reverse, name, needed, is_partial)
+    return family.get((length, *pattern.sizes), planner)
+
+
+@functools.lru_cache(256)
+def _family(*unsized: Hashable) -> SizeCache[Function]:
+    return SizeCache()
+
+
+def _repeated(repetition: Repetition, needed: tuple[bool, ...], is_partial: bool) -> Function:
+    pattern, count, axes, length, reverse, name = repetition
     end = count + len(axes)
     step, checks = _checked_afterwards(pattern)
     operands = [placeholder(spec) for spec in pattern.inputs]
@@ -82,7 +125,7 @@ def repeated(repetition: Repetition, needed: tuple[bool, ...], is_partial: bool)
     for check, index in zip(checks if length else (), found, strict=False):
         index = cast(index, Int64)
         outputs.append(Expr(BOUNDS_CHECK, (index,), check.params, *index.spec))
-    return Function(name, Graph([*operands, *skipped], outputs), ENGINE)
+    return Function.of(name, Graph([*operands, *skipped], outputs), ENGINE)
 
 
 def _checked_afterwards(pattern: Pattern) -> tuple[Graph, list[Expr]]:
@@ -126,8 +169,12 @@ def _varying(step: Graph, count: int, needed: Sequence[bool]) -> list[bool]:
 @functools.lru_cache(256)
 def leading(function: Function, count: int) -> tuple[Function, list[int]]:
     """The function of the first outputs alone, and the inputs that it keeps: the first, too."""
-    graph = Graph(function.graph.inputs, function.graph.outputs[:count]).pruned()
+    return function.derive(_leading, function.name, count)
+
+
+def _leading(graph: Graph, name: str, count: int) -> tuple[Function, list[int]]:
+    graph = Graph(graph.inputs, graph.outputs[:count]).pruned()
     reached = set(in_order(graph.outputs))
     kept = [i for i, x in enumerate(graph.inputs) if i < count or x in reached]
     part = Graph([graph.inputs[i] for i in kept], graph.outputs)
-    return Function(function.name, part, ENGINE), kept
+    return Function.of(name, part, ENGINE), kept

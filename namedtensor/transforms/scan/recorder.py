@@ -48,7 +48,7 @@ class RecordedStep(NamedTuple):
         needed = tuple([x._edge is not None and not in_no_grad() for x in given])
         function = repeated(repetition, needed, bool(skipped))
         given += skipped
-        results = [Variable() for _ in function.graph.outputs]
+        results = [Variable() for _ in function.outline.outputs]
         while results:
             olds = read(state)
             apply(function, given, results)
@@ -100,8 +100,7 @@ class Recorder(Interceptor):
     ) -> None:
         """Add a call to the pattern."""
         holders = [*cells, *[None] * (len(values) - len(cells))]
-        specs = [x.spec for x in function.graph.inputs]
-        self._calls.append((function, tuple(map(self.use, values, holders, specs))))
+        self._calls.append((function, tuple(map(self.use, values, holders, function.input_specs))))
         for result in results:
             self._slots[result] = self._results
             self._results += 1

@@ -139,7 +139,8 @@ class Steps:
         """Run a recorded step as a loop. `form` is what it returned, with specs for tensors."""
         axes, length = tuple([x.dims.index(self.dim) for x in self.sliced]), int(self.size)
         count = len(step.state) + len(carries)
-        repetition = Repetition(step.pattern, count, axes, length, self.reverse, self.name)
+        name = describe_call("scan", (), {"over": self.dim})
+        repetition = Repetition(step.pattern, count, axes, length, self.reverse, name)
         results = step.repeat(repetition, [*carries, *self.sliced], skipped)
         specs: list[TensorSpec] = []
         map_tensors(specs.append, form, TensorSpec)
