@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -18,34 +18,27 @@ _INLINE: dict[object, str] = {
 }
 
 
-def binder(
-    trace: SizeTrace, result: Any, names: Iterable[str] = (), guarded: bool = True
-) -> Callable[..., Any]:
-    """A function from a tuple of the trace's variables to `result`, or None if a guard fails.
+def binder(trace: SizeTrace, result: Any, given: Sequence[Any] = ()) -> Callable[..., Any]:
+    """A function from a tuple of the trace's variables to `result`.
 
-    With `names`, the tuple has those instead: each is a number that must be there, or `v0` for the
-    first variable and so on, which may stand several times.
+    With `given`, the tuple has those numbers and symbols instead, every variable among them. The
+    function then gives None if it does not fit them, or if a guard fails.
     """
     writer = _Writer(trace)
-    variables = [f"v{i}" for i in range(trace.variable_count)]
-    if guarded:
-        writer.lines += [f"if {name} < {SMALLEST}: return None" for name in variables]
-    for terms, bounds in trace.ranges.items() if guarded else ():
-        if tests := " or ".join(_violations(bounds)):
-            writer.lines.append(f"if {tests.format(writer.number(terms))}: return None")
-    returned = writer.source(result)
-    lines = [*_unpacking([*names] or variables), *writer.lines, f"return {returned}"]
-    source = "def bind(sizes):\n" + "".join(f" {line}\n" for line in lines)
+    places = {id(size): i for i, size in enumerate(given or trace.variables)}
+    writer.lines += [f"v{i} = sizes[{places[id(x)]}]" for i, x in enumerate(trace.variables)]
+    if given:
+        small = (f"v{i} < {SMALLEST}" for i in range(trace.variable_count))
+        tests = " or ".join([f"sizes != {writer.source(tuple(given))}", *small])
+        writer.lines.append(f"if {tests}: return None")
+        for terms, bounds in trace.ranges.items():
+            if tests := " or ".join(_violations(bounds)):
+                writer.lines.append(f"if {tests.format(writer.number(terms))}: return None")
+    writer.lines.append(f"return {writer.source(result)}")
+    source = "def bind(sizes):\n" + "".join(f" {line}\n" for line in writer.lines)
     exec(_compiled(source), writer.scope)
     function: Callable[..., Any] = writer.scope.pop("bind")
     return function
-
-
-def _unpacking(names: list[str]) -> Iterator[str]:
-    firsts = {name: i for i, name in reversed(list(enumerate(names))) if name.startswith("v")}
-    yield from (f"{name} = sizes[{i}]" for name, i in firsts.items())
-    if len(firsts) < len(names):
-        yield f"if sizes != ({', '.join(names)},): return None"
 
 
 def _violations(bounds: Range) -> Iterator[str]:

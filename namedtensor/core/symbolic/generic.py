@@ -36,7 +36,7 @@ class GenericGraph:
     @cached_property
     def _parts(self) -> Callable[[Sizes], list[tuple[Any, ...]]]:
         every = (*self.outline.inputs, *self.outline.nodes)
-        return binder(self._trace, [*map(_sized_parts, every)], guarded=False)
+        return binder(self._trace, [*map(_sized_parts, every)])
 
     def at(self, sizes: Sizes) -> Graph:
         """The graph for these sizes, which may be symbols of another trace."""

@@ -85,12 +85,15 @@ class Range:
 
 
 class PinnedError(Exception):
-    """What is being traced holds for one value only of the variable at `position`."""
+    """What is being traced holds only where the variable at `position` equals `formula`.
 
-    def __init__(self, position: int, by_chance: bool) -> None:
-        self.position = position
+    That is a polynomial in the other variables, or the number that it is now.
+    """
+
+    def __init__(self, position: int, formula: Terms, by_chance: bool) -> None:
+        self.position, self.formula = position, formula
         self.by_chance = by_chance
-        """It only happens to equal some other number."""
+        """It only happens to equal that. Otherwise the planner needs its number."""
 
 
 class Guards:
@@ -103,9 +106,10 @@ class Guards:
         self.pinned: PinnedError | None = None
         """Kept, since C code that asks for a number may drop the error or raise its own."""
 
-    def pin(self, position: int, by_chance: bool) -> NoReturn:
+    def pin(self, position: int, by_chance: bool, formula: Terms | None = None) -> NoReturn:
         """End the trace. See `PinnedError`."""
-        self.pinned = PinnedError(position, by_chance)
+        formula = formula or (((), self.atoms[position].value),)
+        self.pinned = PinnedError(position, formula, by_chance)
         raise self.pinned
 
     def _reduced(self, terms: Terms) -> tuple[Terms, int, int]:
@@ -145,8 +149,14 @@ class Guards:
         if not is_zero:
             self._range(terms).excluded.add(-shift // scale)
             return
-        atoms = {atom for monomial, _ in terms for atom in monomial}
-        if max(atoms) < self.variable_count and (len(atoms) == 1 or not by_chance):
-            self.pin(max(atoms), by_chance)
+        counts = Counter(atom for monomial, _ in terms for atom in monomial)
+        if max(counts) < self.variable_count:
+            if len(counts) == 1 or not by_chance:
+                self.pin(max(counts), by_chance)
+            # Solving for one variable makes what is equal look equal, to hashes too.
+            for monomial, n in sorted(terms, reverse=True):
+                if abs(n) == len(monomial) == counts[monomial[0]] == 1:
+                    whole = added(terms, (((), shift // scale),))
+                    self.pin(monomial[0], by_chance, added(((monomial, 1),), whole, -n))
         bounds = self._range(terms)
         bounds.low = bounds.high = -shift // scale

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from typing import Generic, TypeAlias, TypeVar
 
@@ -12,6 +13,8 @@ from .symbols import SizeTrace
 
 T = TypeVar("T")
 Sizes: TypeAlias = tuple[int, ...]
+_Solved: TypeAlias = tuple[int, list[tuple[list[int], int]]]
+"""A size, as a polynomial in others. Each stands by the number that it is now."""
 
 _MOST_CLASSES = 64
 
@@ -60,14 +63,19 @@ class SizeCache(Generic[T]):
         self._varying.update([i for i, size in enumerate(sizes) if size != first[i]])
         free = {sizes[i] for i in self._varying - self._fixed if sizes[i] >= SMALLEST}
         # Signals wait, so that no handler's exception is taken for the planner's.
-        return uninterrupted(self._trace, sizes, sorted(free), planner) if free else None
+        return uninterrupted(self._trace, sizes, sorted(free), [], planner) if free else None
 
-    def _trace(self, sizes: Sizes, free: list[int], planner: Callable[[Sizes], T]) -> T | None:
+    def _trace(
+        self, sizes: Sizes, free: list[int], solved: list[_Solved], planner: Callable[[Sizes], T]
+    ) -> T | None:
         # Equal sizes become one symbol, as those of one dim must.
         trace = SizeTrace(free)
         symbols = dict(zip(free, trace.variables, strict=True))
+        for size, terms in solved:
+            symbols[size] = sum(n * math.prod([symbols[x] for x in xs]) for xs, n in terms)
+        given = tuple([symbols.get(size, size) for size in sizes])
         try:
-            result = planner(tuple([symbols.get(size, size) for size in sizes]))
+            result = planner(given)
         except Exception as error:
             if trace.pinned is None:
                 trace.close()
@@ -76,13 +84,13 @@ class SizeCache(Generic[T]):
         finally:
             trace.close()
         if pin := trace.pinned:
+            formula = [([free[i] for i in monomial], n) for monomial, n in pin.formula]
             pinned = free.pop(pin.position)
             if not pin.by_chance:
                 self._fixed |= {i for i, x in enumerate(sizes) if x == pinned} - self._general
-            return self._trace(sizes, free, planner) if free else None
-        names = [f"v{free.index(size)}" if size in symbols else str(size) for size in sizes]
-        bind: Callable[[Sizes], T | None] = binder(trace, result, names)
-        self._general.update([i for i, size in enumerate(sizes) if size in symbols])
+            return self._trace(sizes, free, [(pinned, formula), *solved], planner) if free else None
+        bind: Callable[[Sizes], T | None] = binder(trace, result, given)
+        self._general.update([i for i, size in enumerate(given) if type(size) is not int])
         self._classes = [bind, *self._classes[: _MOST_CLASSES - 1]]
         return bind(sizes)
 

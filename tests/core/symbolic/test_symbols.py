@@ -65,6 +65,15 @@ def test_sizes_that_were_equal_serve_only_equal_sizes():
     assert traces(lambda a, b: (a, b), [(2, 2), (3, 3), (4, 4), (4, 5), (7, 6)]) == 3
 
 
+def test_a_size_that_follows_from_others_is_solved_for():
+    def planner(old, new, batch, rows):
+        return new - old == 1 and rows == batch * new and {new - old: rows}[1]
+
+    sequence = [(n, n + 1, n + 50, (n + 50) * (n + 1)) for n in range(2, 40)]
+    assert traces(planner, sequence) == 4
+    traces(planner, [*sequence, (5, 7, 55, 385), (5, 6, 55, 331)])
+
+
 @pytest.mark.parametrize(
     "use", [int, float, str, "{:3}".format, lambda n: len(range(n)), lambda n: len(np.zeros(n))]
 )
