@@ -57,6 +57,7 @@ from .named.ops.contraction import (
     dot as dot,
     einsum as einsum,
     outer as outer,
+    pairwise as pairwise,
 )
 from .named.ops.gradients import grad as grad
 from .named.ops.interop import from_dlpack as from_dlpack, from_xarray as from_xarray

@@ -43,6 +43,12 @@ per_token < pooled  # error: a < b: cannot broadcast
 per_token == pooled  # error: a == b: cannot broadcast
 bias + nt.randn(Embed(1))  # run-time error: a + b:
 
+assert_type(nt.pairwise(per_token, "-", pooled), NamedTensor[Float32, Batch, Seq, Embed])
+assert_type(nt.pairwise(bias, "<", per_token), NamedTensor[Bool, Embed, Batch, Seq])
+assert_type(nt.maximum(*nt.broadcast(bias, per_token)), NamedTensor[Float32, Embed, Batch, Seq])
+nt.pairwise(bias, "-", bias)  # error: pairwise(): both have [Embed], so there are no pairs to form
+nt.pairwise(bias, "&", per_token)  # error: pairwise(): & | ^ and ~ need Bool or integers
+
 total = nt.zeros(Batch(2), Seq(2))
 total += time_major
 assert_type(total, NamedTensor[Float32, Batch, Seq])

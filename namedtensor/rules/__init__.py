@@ -131,6 +131,7 @@ from .contraction import (
     matmul as matmul,
     matmul_into as matmul_into,
     outer as outer,
+    pairwise as pairwise,
 )
 from .conversion import (
     astype as astype,

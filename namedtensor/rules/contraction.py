@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from ..dims import lineage, listed, twin
-from ..errors import DimError
-from .abstract import ANY_DIMS, UNKNOWN, Dims, Many, TensorType, describe, is_variadic
+from ..errors import DimError, DTypeError
+from .abstract import ANY_DIMS, ANY_DTYPE, UNKNOWN, Dims, Many, TensorType, describe, is_variadic
 from .arguments import as_dims, as_operand, as_tensor
-from .arithmetic import aligned
+from .arithmetic import aligned, arithmetic, divide, multiply
+from .comparison import bitwise, compare
 from .names import (
     distinct,
     ends_in_pair,
@@ -22,6 +23,7 @@ from .names import (
 )
 from .promotion import promote, require_numeric, require_storable
 from .reductions import average
+from .shape import broadcast
 
 
 def contracted(dims: Dims, *operands: TensorType) -> TensorType:
@@ -195,6 +197,34 @@ def outer(a: object, b: object) -> TensorType:
         dims = as_matrix(dims) if len(dims) == 2 else dims
     way_out = "Rename it in b, to Twin[{dim}] for instance, or keep it with nt.broadcast."
     return TensorType(promote(left, right), distinct(dims, way_out))
+
+
+_BINARY: dict[object, Callable[[object, object], TensorType]] = {
+    **dict.fromkeys(("+", "-", "//", "%", "**"), arithmetic),
+    **{"*": multiply, "/": divide},
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), compare),
+    **dict.fromkeys(("&", "|", "^"), bitwise),
+}
+
+
+def pairwise(a: object, symbol: object, b: object) -> TensorType:
+    """The rule of the operator, on operands with the dims of `a` and then the new ones of `b`."""
+    left, right = as_tensor(a), as_tensor(b)
+    named = named_dims(left.dims)
+    if named and set(left.dims) == set(right.dims) and not unknown(left.dims):
+        raise DimError(
+            f"both have {listed(left.dims)}, so there are no pairs to form. "
+            f"Rename a dim of b, as in b.rename({named[0]}, {twin(named[0])})."
+        )
+    left, right = broadcast(left, right)
+    if symbol is UNKNOWN:
+        return TensorType(ANY_DTYPE, left.dims)
+    if symbol not in _BINARY:
+        raise DTypeError(
+            f"expected one of {' '.join(map(str, _BINARY))} in a string, but got "
+            f"{describe(symbol)}. For a function, write f(*nt.broadcast(a, b))."
+        )
+    return _BINARY[symbol](left, right)
 
 
 def cdist(a: object, b: object, *, over: object) -> TensorType:

@@ -1,6 +1,6 @@
 """Products."""
 
-from .table import ANY, NUMERIC, STATISTIC, Case
+from .table import ANY, NUMERIC, STATISTIC, TRUTH, Case
 
 OUT = "Batch, Embed"
 
@@ -65,6 +65,16 @@ CASES = [
     ),
     Case("nt.outer(col, row)", "np.outer(col, row)", "torch.outer(col, row)", ANY),
     Case("nt.outer(v, v)", "np.outer(v, v)", "torch.outer(v, v)", ANY, "Embed, Twin[Embed]"),
+    Case(
+        "nt.pairwise(col, '-', row)", "np.subtract.outer(col, row)", "col[:, None] - row", NUMERIC
+    ),
+    Case(
+        "nt.pairwise(x, '<', w)",
+        "x[..., None] < w",
+        "x[..., None] < w",
+        TRUTH,
+        "Batch, Seq, Embed",
+    ),
     Case(
         "nt.cdist(x, w, over=Seq)",
         "spatial.distance.cdist(x, w.T)",

@@ -88,6 +88,7 @@ OPERATORS = [
     *["{x}.rename({name}, {name}, {name}, {name})", "{x}.select({AnyTensor} > 0, into={name})"],
     *["nt.broadcast({x}, {x}, {x})[2]", "nt.zeros(One, {Dim})", "{x}.expand(One)"],
     *["{x}.flatten({name}, {name}, into=Embed)", "{x}.unflatten(Embed, into=({Dim}, {DimLike}))"],
+    *(f"nt.pairwise({{x}}, '{symbol}', {{x}})" for symbol in ["-", "*", "/", "<", "&"]),
     *["-{x}", "~{x}", "abs({x})", "nt.zeros(*{x}.shape, dtype={AnyTensor}.dtype)"],
 ]
 # `r` is the parameter of a lambda, and `body` any call or operator.

@@ -75,6 +75,8 @@ def judge(line, reports, strict, bindings, is_known):
     refusals = [each for each in raised if isinstance(each, REFUSALS)]
     if line.code.startswith(("np.exp", "np.asarray", "One(")):  # Each has its own words.
         return "as they should" if bool(errors) == bool(raised) else "WRONG ABOUT A REFUSAL"
+    if "stop=" in line.code:  # The size that `arange` gives comes from numbers.
+        refusals = [each for each in refusals if not isinstance(each, nt.SizeError)]
     if not all(isinstance(each, UNTYPED) for each in raised):
         return "CRASHED"
     if any("could not check" in error.message for error in errors):

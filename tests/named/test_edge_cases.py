@@ -3,6 +3,7 @@
 import itertools
 import math
 import tracemalloc
+import typing
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import namedtensor as nt
 from namedtensor.backends import numpy_dtype
 from namedtensor.dtypes import CONCRETE
+from namedtensor.named.ops import contraction
 from tests.dims import Batch, Embed, Kept, Key, Seq, Vocab
 from tests.gradients import check_gradients
 
@@ -298,3 +300,18 @@ def test_long_lists_are_cut_and_joined_as_short_ones_are(count, device):
         nt.stack([*columns[:64], columns[0][Batch, :1]], Seq)
     with pytest.raises(nt.SizeError, match=r"unbind\(Seq\): the tensor has"):
         x.unbind(Seq(3))
+
+
+@pytest.mark.parametrize("symbol", typing.get_args(contraction.BinaryOperator))
+def test_pairwise_is_numpys_outer_form_of_each_operator(symbol):
+    a, b = np.array([5, 2, 3]), np.array([2, 3])
+    found = nt.pairwise(nt.tensor(a, Batch), symbol, nt.tensor(b, Seq)).numpy(Batch, Seq)
+    expected = eval(f"a[:, None] {symbol} b")
+    assert found.dtype.kind == expected.dtype.kind
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("symbol", ["@", max, None])
+def test_pairwise_says_what_to_do_with_any_other_function(symbol):
+    with pytest.raises((nt.DTypeError, TypeError), match=r"f\(\*nt.broadcast\(a, b\)\)"):
+        nt.pairwise(nt.ones(Batch(2)), symbol, nt.ones(Seq(2)))

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from ... import rules
 from ...composites.statistics import root
@@ -164,6 +164,38 @@ def outer(a: AnyTensor, b: AnyTensor) -> Annotated[AnyTensor, rules.outer]:
     """
     b = labelled(expr(b), rules.outer(aval_of(a), aval_of(b)).dims[len(a.dims) :])
     return broadcast(a, b)[0] * b
+
+
+BinaryOperator: TypeAlias = Literal[
+    "+", "-", "*", "/", "//", "%", "**", "==", "!=", "<", "<=", ">", ">=", "&", "|", "^"
+]
+_BINARY: dict[str, Callable[[AnyTensor, AnyTensor], AnyTensor]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow},
+    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le},
+    **{">": operator.gt, ">=": operator.ge, "&": operator.and_, "|": operator.or_},
+    "^": operator.xor,
+}
+
+
+@op
+def pairwise(
+    a: AnyTensor, symbol: BinaryOperator, b: AnyTensor
+) -> Annotated[AnyTensor, rules.pairwise]:
+    """A binary operator on every pair of elements, along the dims that only one tensor has.
+
+    Dims that both have are aligned, as usual. For a function, write `f(*nt.broadcast(a, b))`.
+
+    Args:
+        symbol: Any arithmetic, comparison or bitwise operator, such as `"-"` or `"<="`.
+
+    Returns:
+        The dims of `a` and then the new ones of `b`, in the dtype that the operator gives.
+
+    >>> nt.pairwise(nt.tensor([1, 3], Batch), ">", nt.arange(Seq(3))).tolist()
+    [[True, False, False], [True, True, True]]
+    """
+    return _BINARY[symbol](*broadcast(a, b))
 
 
 @op
