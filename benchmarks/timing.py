@@ -1,7 +1,9 @@
-"""Timing contenders side by side on a machine that may be noisy."""
+"""Timing contenders side by side on a machine that may be noisy, and reading peak memory."""
 
+import sys
 import time
 import timeit
+from pathlib import Path
 
 _BURST_SECONDS = 0.001
 
@@ -29,3 +31,14 @@ def race(contenders, rounds=7, rest=0.0, warm_up=0.0):
 
     times = [{contender: burst(contender) for contender in bursts} for _ in range(rounds)]
     return [contender and min(each[contender] for each in times) for contender in contenders]
+
+
+def resident_megabytes(afresh=False):
+    """The most memory that the process has had. Only Linux can count `afresh` from now on."""
+    if sys.platform != "linux":
+        import resource  # Windows has none.
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    if afresh:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10

@@ -14,7 +14,6 @@ import json
 import math
 import os
 import platform
-import resource
 import signal
 import subprocess
 import sys
@@ -22,6 +21,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from timing import resident_megabytes
 from workloads import ODD_SIZES, WORKLOADS
 
 CONTENDERS = {
@@ -40,15 +40,6 @@ CHECKED_STEPS, TOLERANCE, BURST_SECONDS = 8, 1e-3, 0.25
 
 def workloads_for(device):
     return WORKLOADS[device.partition(":")[0]] | ODD_SIZES
-
-
-def resident_megabytes(afresh=False):
-    """The most memory that the process has had. Only Linux can count `afresh` from now on."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    if afresh:
-        Path("/proc/self/clear_refs").write_text("5")
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
 
 
 def serve(name, contender, device):

@@ -115,9 +115,10 @@ def pretrained(name: str) -> Gpt2:
     """A model from the Hugging Face Hub."""
     config = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
     vocab, context = Vocab(config["vocab_size"]), Position(config["n_positions"])
-    model = Gpt2(
-        vocab, context, Embed(config["n_embd"]), Heads(config["n_head"]), config["n_layer"]
-    )
+    with nt.dry_run():  # No weights are drawn, only to be replaced.
+        model = Gpt2(
+            vocab, context, Embed(config["n_embd"]), Heads(config["n_head"]), config["n_layer"]
+        )
     file = nt.Checkpoint(hf_hub_download(name, "model.safetensors"))
     prefix = "transformer." if "transformer.wte.weight" in file.keys() else ""  # noqa: SIM118
     # The file's linear layers are transposed. Naming their axes is enough: loading aligns by name.

@@ -70,7 +70,8 @@ class ResNet18(nn.Module):
 
 
 def pretrained() -> ResNet18:
-    model = ResNet18(Label(1000))
+    with nt.dry_run():  # No weights are drawn, only to be replaced.
+        model = ResNet18(Label(1000))
     # The file has no dim names, and its axes are in the order of ours.
     nt.restore(
         hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), model, by_position=True

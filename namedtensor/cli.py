@@ -40,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return mypy's status. On the process's own arguments, exit with it."""
     if argv is not None:
         return _run(argv)
+    if sys.argv[1:2] == ["dry-run"]:  # A script's files must be closed as usual.
+        return _run(sys.argv[1:])
     try:
         try:
             # As mypy does: freeing its trees takes a quarter of a short run.
@@ -54,14 +56,26 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="namedtensor",
-        description="Check the dims and dtypes of tensors without running the code.",
-        epilog="Any other option goes to mypy, which also reads the project's own configuration.",
+        description="Check the dims and dtypes of tensors without running the code on data.",
+        epilog="Other options of check and explain go to mypy, which reads your configuration.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("check", add_help=False, help="check FILE...: report the mistakes")
     explainer = commands.add_parser("explain", help="explain FILE: show each assignment's dims")
     explainer.add_argument("file", type=Path)
+    dry = commands.add_parser("dry-run", help="dry-run FILE [ARG...]: run a script with no data")
+    dry.add_argument(
+        "--keep-going", action="store_true", help="go past reads, until an unknown value matters"
+    )
+    dry.add_argument("file", type=Path)
+    dry.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     known, options = parser.parse_known_args(argv)
+    if known.command == "dry-run":
+        from .dry_script import run_script  # The other commands do not wait for NumPy.
+
+        if options:
+            parser.error(f"dry-run has no option {options[0]}. The script's own go after its name.")
+        return run_script(known.file, known.arguments, keep_going=known.keep_going)
     return check(options) if known.command == "check" else explain(known.file, options)
 
 

@@ -37,6 +37,10 @@ class FrozenError(NamedTensorError):
     """A function compiled with `frozen=True` did something that a replay could not repeat."""
 
 
+class DryRunError(NamedTensorError):
+    """Values were needed in `nt.dry_run()`, or of a tensor that was made there and has none."""
+
+
 class WriteError(NamedTensorError):
     """A write was refused because it would be lost, or would corrupt a gradient."""
 

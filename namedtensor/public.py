@@ -7,6 +7,7 @@ from .backends import cuda_available as cuda_available
 from .backends.base import allow_tf32 as allow_tf32
 from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as save
 from .core.autograd.grad_mode import no_grad as no_grad
+from .core.dry import dry_run as dry_run
 from .dims import Dim as Dim, Twin as Twin, twin as twin
 from .dtypes import (
     BFloat16 as BFloat16,
@@ -31,6 +32,7 @@ from .errors import (
     CheckpointError as CheckpointError,
     DeviceError as DeviceError,
     DimError as DimError,
+    DryRunError as DryRunError,
     DTypeError as DTypeError,
     FrozenError as FrozenError,
     GradientError as GradientError,

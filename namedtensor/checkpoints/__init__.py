@@ -11,12 +11,14 @@ from typing import Annotated, Any, NoReturn, Self, TypeVar
 import numpy as np
 
 from .. import rules
+from ..backends import numpy_dtype
+from ..core.dry import dry_value, in_dry_run
 from ..dims import name_of
 from ..dtypes import DType
-from ..errors import CheckpointError, DTypeError, WriteError
-from ..named.base import AnyTensor, DimLike, Named
+from ..errors import CheckpointError, DryRunError, DTypeError, WriteError
+from ..named.base import AnyTensor, DimLike, Named, tensor_of
 from ..named.checks import check, naming_the_call
-from ..named.importing import as_array, named_array, require_fit
+from ..named.importing import as_array, named_array, require_fit, spec_for
 from ..named.loading import CheckpointDimError, Loading, Stateful, order_of, stored_names
 from ..named.ops.conversion import on_host
 from ..named.state import snapshot
@@ -120,6 +122,8 @@ def save(path: FilePath, state: object) -> None:
     """
     call = _call("save", path)
     flat = Flattened(call, state)
+    if in_dry_run():
+        raise DryRunError(f"{call}: a dry run has no values to save. Do that after the block.")
     arrays = {key: on_host(tensor) for key, tensor in snapshot(flat.tensors).items()}
     for key, (container, place) in flat.numbers.items():
         arrays[key] = np.asarray(container[place])
@@ -222,7 +226,10 @@ class Checkpoint:
             except CheckpointDimError as error:
                 way_out = "Give one dim for each axis, and by_position=True to rename them."
                 raise CheckpointDimError(f"{key} {error}. {way_out}") from None
-            require_fit([source.shape[axis] for axis in order], wanted)
+            require_fit(shape := [source.shape[axis] for axis in order], wanted)
+            if in_dry_run():
+                spec = spec_for(wanted, tuple(shape), numpy_dtype(dtype or source.dtype), device)
+                return tensor_of(spec, dry_value())
             values: Any = source.read()
             return named_array(as_array(values.transpose(order), dtype, device, copy=False), wanted)
 

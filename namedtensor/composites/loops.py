@@ -249,4 +249,8 @@ def _pruned(params: Loop, used: frozenset[int]) -> tuple[Loop, list[int], list[i
     return Loop(body, carried, sliced, params.reverse), inputs, outputs
 
 
-LOOP = Primitive("loop", _kernel, _vjp, _batch, prune=_prune, takes_symbols=True)
+def _flops(node: Expr) -> int:
+    return int(node.operands[0].shape[0] * node.params.body.graph().flops())
+
+
+LOOP = Primitive("loop", _kernel, _vjp, _batch, prune=_prune, takes_symbols=True, flops=_flops)

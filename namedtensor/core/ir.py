@@ -87,9 +87,12 @@ class Primitive:
         is_marker: bool = False,
         takes_symbols: bool = False,
         prune: PruneRule | None = None,
+        flops: Callable[[Expr], int] | None = None,
     ) -> None:
         self.name, self.kernel, self.vjp, self.batch = name, kernel, vjp, batch
         self.cost, self.prune = cost or Cost(), prune
+        self.flops = flops
+        """For a product or what holds some, their arithmetic, at two for a multiply-add."""
         self.exact = exact or view
         """NumPy and generated code agree to the bit: it rounds correctly, or only moves values."""
         self.view = view
@@ -334,6 +337,10 @@ class Graph:
         if not any(node.primitive.is_marker for node in self.nodes):
             return self
         return Graph(self.inputs, self.outputs, drop_marker)
+
+    def flops(self) -> int:
+        """The arithmetic of its products."""
+        return sum(node.primitive.flops(node) for node in self.nodes if node.primitive.flops)
 
     def pruned(self) -> Graph:
         """The same values, where a `Several` that can computes only the outputs in use."""

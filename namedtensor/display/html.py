@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.values import Leaf
+from ..core.dry import is_dry
+from ..core.values import Leaf, current
 from ..dims import Dim
 from ..dtypes import Bool
 from ..named.base import AnyTensor, Named
 from ..named.ops.conversion import print_options
+from ..named.spec import TensorSpec
 from ..named.state import is_parameter
 from ..nn import module as modules, parameter_discovery
+from ..nn.summary import HEADINGS, Summary
 from .colours import Scale, numbers, shrunk
 
 _MOST_PANELS = 8
@@ -29,9 +32,12 @@ _MOST_PIXELS = 256
 _MOST_MEMBERS = 100
 
 
-def view(thing: AnyTensor | modules.Module) -> str:
-    """What a notebook shows for a tensor or a module."""
-    body = _tensor(thing) if isinstance(thing, Named) else _member("", thing, _count(thing), ())
+def view(thing: AnyTensor | modules.Module | Summary) -> str:
+    """What a notebook shows for a tensor, a module or a summary."""
+    if isinstance(thing, Summary):
+        body = _summary(thing)
+    else:
+        body = _tensor(thing) if isinstance(thing, Named) else _member("", thing, _count(thing), ())
     return f'<style>{_style()}</style><div class="nt">{body}</div>'
 
 
@@ -51,13 +57,16 @@ def _chip(size: Dim) -> str:
     return f'<span class="nt-dim" style="--hue:{hue}"><b>{escape(name)}</b> {int(size):,}</span>'
 
 
-def _type(x: AnyTensor) -> str:
-    return f"{x.dtype} {''.join(map(_chip, x.shape))}"
+def _type(spec: TensorSpec) -> str:
+    return f"{spec.array.dtype} {''.join(map(_chip, spec.shape))}"
 
 
 def _tensor(x: AnyTensor) -> str:
-    array, notes = numbers(x), f"on {x.device}{', requires_grad' * x.requires_grad}"
-    heading = f"<b>NamedTensor</b> {_type(x)} {_faint(notes)}"
+    notes = f"on {x.device}{', requires_grad' * x.requires_grad}"
+    heading = f"<b>NamedTensor</b> {_type(x._spec)} {_faint(notes)}"
+    if is_dry(current(x)):
+        return f"{heading} {_faint('· no values, from a dry run')}"
+    array = numbers(x)
     if not x.dims:
         return f'{heading} <span class="nt-key">{x.numpy()[()]!s}</span>'
     if not array.size:
@@ -173,7 +182,7 @@ def _member(key: str, held: Any, total: int, above: tuple[int, ...]) -> str:
         tensor: Any = held
         notes = ["frozen" if is_parameter(held) else "buffer"] * (held._edge is None)
         notes += [f"on {held.device}"] * (held.device != "cpu")
-        row = f"<div>{label}{_type(tensor)} {_faint(', '.join(notes))}</div>"
+        row = f"<div>{label}{_type(tensor._spec)} {_faint(', '.join(notes))}</div>"
         return "" if type(held._edge) is list else row
     is_module = isinstance(held, modules.Module)
     if id(held) in above or not (is_module or parameter_discovery.contents(held)):
@@ -195,3 +204,15 @@ def _member(key: str, held: Any, total: int, above: tuple[int, ...]) -> str:
     opened = " open" * (len(above) < 2 or (len(above) == 2 and key == "0"))
     inner = f'<div class="nt-members">{"".join(rows)}</div>'
     return f"<details{opened}><summary>{heading}</summary>{inner}</details>"
+
+
+def _summary(summary: Summary) -> str:
+    rows = ["".join(f"<th>{heading}</th>" for heading in HEADINGS)]
+    for call, label, figures in summary._lines(summary.rows[0]):
+        name = (
+            f'<td class="nt-key" style="padding-left:{8 + 16 * call.depth}px">{escape(label)}</td>'
+        )
+        cells = ["<br>".join(map(_type, call.results)), *figures]
+        rows.append(name + "".join(f"<td>{cell}</td>" for cell in cells))
+    table = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<table class="nt-summary">{table}</table>{_faint(summary._totals())}'

@@ -17,6 +17,7 @@ from ..backends import backend_for
 from ..cache import WeakTable
 from ..compiler.eager import ENGINE
 from ..composites.random import GOLDEN
+from ..core.dry import in_dry_run
 from ..core.function import Function
 from ..core.interceptor import random_key
 from ..core.ir import ArraySpec
@@ -47,6 +48,10 @@ def _of_rank(key: AnyTensor, rank: int) -> AnyTensor:
     return labelled(expr(key) + _hashed(rank), ())
 
 
+def _number(seed: int | None) -> int:
+    return (int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)) % (1 << 64)
+
+
 def _hashed(*numbers: int) -> int:
     import hashlib
 
@@ -65,17 +70,18 @@ class Generator(Stateful):
         self._branches = seed is None
         """A forked process gets a stream of its own, and not a copy."""
         self._frozen: Callable[[], object] = lambda: None
-        self.state = tensor_of(_ON_THE_CPU, value_of(None))
+        seed = _number(seed)
+        self.state = tensor_of(_ON_THE_CPU, value_of(np.array(seed, np.uint64)))
         """A tensor, so that compiled programs advance it themselves and checkpoints hold it."""
         self.seed(seed)
         _generators.add(id(self), self)
 
     def seed(self, seed: int | None) -> None:
         """Start again from `seed`, an integer."""
-        number = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
-        array = np.array(number % (1 << 64), np.uint64)
+        array = np.array(_number(seed), np.uint64)
         write([self.state], [value_of(backend_for(self.state.device).upload(array))])
-        self._start(int(array))
+        if not (in_dry_run() and hasattr(self, "_origin")):  # A dry run's seed ends with it.
+            self._start(int(array))
 
     def _start(self, origin: int) -> None:
         # Workers branch from this, since a forked process cannot read a state on a GPU.
@@ -132,7 +138,8 @@ class Generator(Stateful):
 
     @override
     def _loaded(self) -> None:
-        self._start(self.state.item())
+        if not in_dry_run():
+            self._start(self.state.item())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.state.item(),)

@@ -11,6 +11,7 @@ from .. import rules
 from ..backends import Array, backend_for, dtype_of, numpy_dtype
 from ..compiler.cost_model import LARGE
 from ..compiler.eager import copier
+from ..core.dry import dry_value, in_dry_run
 from ..core.interpreter import quiet
 from ..core.ir import ArraySpec, Shape
 from ..core.mode import thread
@@ -54,12 +55,14 @@ def tensor(
 def named_array(array: Array, dims: Sequence[DimLike], requires_grad: bool = False) -> AnyTensor:
     """A tensor that takes over an array from `as_array`."""
     device = "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
-    spec = _spec_for(tuple(dims), array.shape, array.dtype, device)
-    return tensor_of(spec, value_of(array), new_leaf(spec) if requires_grad else None)
+    spec = spec_for(tuple(dims), array.shape, array.dtype, device)
+    value = dry_value(value_of(array), array.size) if in_dry_run() else value_of(array)
+    return tensor_of(spec, value, new_leaf(spec) if requires_grad else None)
 
 
 @functools.lru_cache(1024)
-def _spec_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> TensorSpec:
+def spec_for(dims: tuple[DimLike, ...], shape: Shape, stored: Any, device: str) -> TensorSpec:
+    """The spec of an array with NumPy's dtype `stored`, provided that `dims` fit it."""
     require_fit(shape, dims)
     spec = tensor_spec(tuple(map(name_of, dims)), spec_of(shape, dtype_of(stored), device))
     require_declared(spec, dims)

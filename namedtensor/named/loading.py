@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends import backend_for, dtype_of, numpy_dtype
+from ..core.dry import computed, dry_value, in_dry_run, is_computable, is_dry
 from ..core.signals import uninterrupted
-from ..core.values import Value, value_of
+from ..core.values import Cell, Leaf, Value, value_of
 from ..core.writing import write
 from ..dims import full_name, listed, resized
 from ..dtypes import DType, Float64, Floating
@@ -106,6 +107,8 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
 
 def _value(source: Source, target: AnyTensor, by_position: bool) -> Value:
     """The source's values with the target's dims, dtype and device, row-major."""
+    if in_dry_run():
+        return dry_value()
     data, order = source.read(), order_of(source, target.dims, by_position)
     if isinstance(data, np.ndarray):
         array = np.asarray(data.transpose(order), numpy_dtype(target._spec.array.dtype), order="C")
@@ -116,6 +119,8 @@ def _value(source: Source, target: AnyTensor, by_position: bool) -> Value:
 
 
 def _same_bits(a: Value, b: Value, device: str) -> bool:
+    if in_dry_run():
+        return True
     first, second = (backend_for(device).download(x.data).reshape(-1) for x in (a, b))
     return np.array_equal(first.view(np.uint8), second.view(np.uint8))
 
@@ -143,6 +148,8 @@ class Loading:
         """Whether the sources can be expected to include private weights."""
         self.unsupplied: list[str] = []
         """The keys of the targets that were excused, and keep their values."""
+        self.held: dict[str, AnyTensor] = {}
+        """Every tensor of the modules, saved or not."""
         self.afterwards: list[Callable[[], object]] = []
         """What to do once the targets have their values."""
 
@@ -176,15 +183,36 @@ class Loading:
                 differs = f"differs from {first}, but the two are one shared tensor here"
                 self.problems.append((key, CheckpointError(differs)))
         self._refuse_problems()
+        values: dict[Cell, Value | None] = {targets[key]: value for key, value in loaded.values()}
+        if not in_dry_run():
+            values |= self._left_dry(values)
         if self.unsupplied:  # Now, so that nothing has changed if warnings are errors.
             warnings.warn(
                 f"{self.call}: the file predates the saving of private weights, or is another "
                 f"library's. These keep the values that they have: {', '.join(self.unsupplied)}.",
                 stacklevel=3,
             )
-        uninterrupted(self._write, {targets[key]: value for key, value in loaded.values()})
+        uninterrupted(self._write, values)
 
-    def _write(self, values: Mapping[AnyTensor, Value]) -> None:
+    def _left_dry(self, loaded: Mapping[Cell, Value | None]) -> dict[Cell, Value | None]:
+        """What a model from a dry run needs besides: its caches, and no gradients from that run."""
+        tensors = [*self.targets.values(), *self.held.values()]
+        leaves = [x._edge for x in tensors if type(x._edge) is Leaf and is_dry(x._edge._value)]
+        dry: dict[Cell, str] = {
+            x: key
+            for key, x in self.held.items()
+            if is_dry(x._value) and x not in loaded and type(x._edge) is not list
+        }
+        problem = CheckpointError(
+            "is not in the saved state, and was made from random or loaded values in a dry run. "
+            "Make it after the block"
+        )
+        self.problems += [(key, problem) for x, key in dry.items() if not is_computable(x._value)]
+        self._refuse_problems()
+        caches = zip(dry, computed([x._value for x in dry]), strict=True)
+        return dict(caches) | dict.fromkeys(leaves)
+
+    def _write(self, values: Mapping[Cell, Value | None]) -> None:
         write([*values], [*values.values()])
         for finish in self.afterwards:
             finish()

@@ -12,12 +12,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..cache import WeakTable
+from ..core.dry import dry_run, in_dry_run, is_dry
 from ..core.mode import Transaction, outside, thread, watch
-from ..core.values import Leaf, read
+from ..core.values import Leaf, Value, read
 from ..core.writing import swap, write
 from ..dtypes import DType
+from ..errors import WriteError
 from .base import AnyTensor, Named, new_leaf, tensor_of
-from .spec import tensor_spec
+from .spec import TensorSpec, tensor_spec
 
 _by_id = WeakTable[int, Named]()
 _by_size: defaultdict[int, WeakTable[int, Named]] = defaultdict(WeakTable)
@@ -65,6 +67,15 @@ def convert(changes: Iterable[Change]) -> None:
     due = [
         (x, dtype, device) for x, dtype, device in changes if (x.dtype, x.device) != (dtype, device)
     ]
+    if dry := [change for change in due if is_dry(change[0]._value)]:
+        with dry_run():
+            _converted(dry)
+        due = [change for change in due if not is_dry(change[0]._value)]
+    if in_dry_run() and any(is_parameter(x) or dtype.bits < x.dtype.bits for x, dtype, _ in due):
+        raise WriteError(
+            "a dry run cannot convert or move the weights of a real module, since it could not "
+            "undo that. Do it before the block, or build the module inside."
+        )
     if due and (transaction := thread.mode.transaction) is not None:
         tensors = [x for x, _, _ in due]
         transaction.settle([*tensors, *(x._edge for x in tensors if type(x._edge) is Leaf)])
@@ -92,7 +103,13 @@ def snapshot(tensors: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
     if thread.mode.tracer is not None:
         return {key: x.detach() for key, x in tensors.items()}
     held = zip(tensors.items(), read([*tensors.values()]), strict=True)
-    return {key: tensor_of(x._spec, value).detach() for (key, x), value in held}
+    return {key: _detached(x._spec, value) for (key, x), value in held}
+
+
+def _detached(spec: TensorSpec, value: Value) -> AnyTensor:
+    if is_dry(value):  # No operation takes it, but its dims are of use in filling it.
+        return tensor_of(tensor_spec(spec.dims, spec.array, view=True), value)
+    return tensor_of(spec, value).detach()
 
 
 def frozen_recording() -> Transaction | None:

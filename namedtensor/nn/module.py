@@ -221,7 +221,9 @@ class Module(Holder):
 
     @override
     def _adapt(self, loading: Loading, prefix: str) -> None:
-        saved = _saved(Search(self, every_key=True).found)
+        found = Search(self, every_key=True).found
+        loading.held.update((prefix + k, x) for k, x, _ in found if isinstance(x, Named))  # type: ignore[misc]
+        saved = _saved(found)
         excusable = set() if loading.has_private else loading.missing()
         for key, held, access in saved:
             key = prefix + key

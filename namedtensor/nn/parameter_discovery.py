@@ -66,7 +66,7 @@ def _closed(holder: object) -> Members:
     return ()
 
 
-def _unwrapped(held: Any) -> object:
+def unwrapped(held: Any) -> object:
     """What a callable stands for, as `nt.compile(layer)` does for the layer."""
     while True:
         if type(held) is Compiled:
@@ -174,7 +174,7 @@ class Search:
             own = CACHE if is_module and key[len(prefix)] == "_" else access
             if opener is _closed:
                 self.closed.append((key, held))
-                module: Any = _unwrapped(held)
+                module: Any = unwrapped(held)
                 if issubclass(type(module), Holder) and id(module) not in above:
                     wrapped.append((len(found), key, module, own or PRIVATE, above))
             elif not isinstance(held, Named):

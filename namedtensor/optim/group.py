@@ -13,6 +13,7 @@ from typing import Any
 from ..cache import BoundedCache
 from ..compiler.eager import ENGINE
 from ..core.autograd.tape import next_position
+from ..core.dry import is_dry
 from ..core.function import Function
 from ..core.ir import ArraySpec, Expr
 from ..core.mode import outside
@@ -151,7 +152,8 @@ class Group:
     @property
     def lr(self) -> float:
         """The learning rate. Compiled steps, frozen or not, follow a new one."""
-        return float(self._lr)
+        lr: float = self._lr.item()
+        return lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -172,9 +174,9 @@ class Group:
 
     def _blank(self, position: int) -> AnyTensor:
         like = self._parameters[position]
-        return outside(
-            lambda: zeros(*like.shape, dtype=_state_dtype(like.dtype), device=like.device)
-        )
+        dtype = _state_dtype(like.dtype)
+        blank = functools.partial(zeros, *like.shape, dtype=dtype, device=like.device)
+        return blank() if is_dry(like._value) else outside(blank)
 
     def _follow(self) -> None:
         """Bring the state into line with the parameters' dtypes, devices and freezing."""

@@ -15,6 +15,7 @@ from typing_extensions import override
 
 from ..backends import backend_for
 from ..core.autograd.tape import next_position
+from ..core.dry import is_dry
 from ..core.function import Function
 from ..core.interceptor import Interceptor
 from ..core.ir import HOST, Expr
@@ -82,7 +83,7 @@ class _Detector(Interceptor):
         for value, expr in zip(values, exprs, strict=True):
             while isinstance(value, BatchedValue):
                 value = value.whole._value
-            if issubclass(expr.dtype, Floating):
+            if issubclass(expr.dtype, Floating) and not is_dry(value):
                 self.materializing()
                 backend = backend_for("cpu" if expr.device == HOST else expr.device)
                 if backend.bind(test)(backend.xp, value.data):

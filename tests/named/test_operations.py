@@ -1,6 +1,7 @@
 """Every check of every row of the case table in `cases`."""
 
 import ast
+import contextlib
 import inspect
 import itertools
 import re
@@ -197,6 +198,22 @@ def test_compiled_equals_eager(case, device):
         results, grads = step(**case.tensors(values, device, case.has_gradient))
         fused, fused_grads = compiled(**case.tensors(values, device, case.has_gradient))
         assert_same([*fused, *fused_grads.values()], [*results, *grads.values()], 1e-5)
+
+
+READS = re.compile(r"keep\]|select|nonzero|trim_zeros|allclose|nt\.equal|labels >|numpy")
+
+
+@rows()
+def test_a_dry_run_gives_the_same_types(case, device):
+    def types():
+        tensors = case.tensors(case.arrays(dtype=a_dtype_of(case)), device, case.has_gradient)
+        results, grads = with_gradients(case, SMALL, device)(**tensors)
+        return [(x.dims, x.shape, x.dtype, x.device) for x in (*results, *grads.values())]
+
+    reading = pytest.raises(nt.DryRunError) if READS.search(case.code) else contextlib.nullcontext()
+    expected = types()
+    with reading, nt.dry_run():
+        assert types() == expected
 
 
 def large_arrays(case, sizes=LARGE):

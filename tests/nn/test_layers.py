@@ -129,6 +129,16 @@ def test_half_precision_input_meets_float32_weights(case, device):
 
 
 @every
+def test_a_dry_run_gives_the_same_types(case, device):
+    def types():
+        return [(x.dims, x.shape, x.dtype) for x in outcome(*build(case, Float16, device, True))]
+
+    with nt.dry_run():
+        found = types()
+    assert found == types()
+
+
+@every
 def test_compiled_equals_eager(case, device):
     def run(wrap):
         layer, inputs = build(case, Float32, device, shuffled=True)

@@ -35,7 +35,12 @@ def _only_compiled(backend: Backend, expr: Expr) -> NoReturn:
     )
 
 
-ATTEND = Primitive("attend", _only_compiled)
+def _flops(expr: Expr) -> int:
+    q, k, v = (x.shape for x in expr.operands)
+    return 2 * math.prod(q[:3]) * k[2] * (q[3] + v[3])
+
+
+ATTEND = Primitive("attend", _only_compiled, flops=_flops)
 """operands: q, k, v. It gives the result, and then the bits of each row's Float32 log-sum-exp."""
 
 ATTEND_GRADIENT = Primitive("attend_gradient", _only_compiled)

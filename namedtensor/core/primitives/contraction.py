@@ -170,7 +170,7 @@ class Subscripts(NamedTuple):
     out: Labels
 
 
-CONTRACT = Primitive("contract", _contract, _vjp, _batch)
+CONTRACT = Primitive("contract", _contract, _vjp, _batch, flops=lambda x: 2 * math.prod(extents(x)))
 
 
 def contract(

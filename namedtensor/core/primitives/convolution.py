@@ -168,6 +168,10 @@ def _batch(images: int) -> BatchRule:
     return rule
 
 
+def _flops(result: Expr, weight: Expr) -> int:
+    return 2 * result.size * math.prod(weight.shape[1:])
+
+
 CONVOLVE = Primitive(
     "convolve",
     _kernel(_Im2col.result, 2),
@@ -176,6 +180,7 @@ CONVOLVE = Primitive(
         _applied(WEIGHT_GRADIENT, image, grad, out.params, weight.shape),
     ),
     _batch(images=0),
+    flops=lambda x: _flops(x, x.operands[1]),
 )
 """operands: the image and the weight. It gives the result."""
 
@@ -187,6 +192,7 @@ IMAGE_GRADIENT: Primitive = Primitive(
         convolve(grad, weight, out.params),
     ),
     _batch(images=1),
+    flops=lambda x: _flops(x.operands[1], x.operands[0]),
 )
 """operands: the weight and the result's gradient. It is also the transposed convolution."""
 
@@ -197,6 +203,7 @@ WEIGHT_GRADIENT: Primitive = Primitive(
         _applied(IMAGE_GRADIENT, grad, result, out.params, image.shape),
         convolve(image, grad, out.params),
     ),
+    flops=lambda x: _flops(x.operands[1], x),
 )
 """operands: the image and the result's gradient."""
 

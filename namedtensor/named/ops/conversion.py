@@ -11,6 +11,7 @@ from ... import rules
 from ...backends import Array, backend_for
 from ...composites.statistics import any_of
 from ...core.autograd.grad_mode import no_grad
+from ...core.dry import current_dry_run, is_dry
 from ...core.ir import Expr
 from ...core.mode import watch
 from ...core.primitives.casts import cast, copied, transfer, widen
@@ -20,7 +21,7 @@ from ...core.values import Leaf, current, materialize
 from ...core.writing import write
 from ...dims import Dim, listed, resized
 from ...dtypes import DType, Floating, Integer
-from ...errors import DimError, SizeError
+from ...errors import DimError, DryRunError, SizeError
 from ..base import AnyTensor, DimLike, DimsLike, Named, new_leaf
 from ..checks import check, naming_the_call
 from ..dispatch import op
@@ -151,6 +152,8 @@ class Conversion(Named):
     def __repr__(self) -> str:
         spec = self._spec
         header = f"NamedTensor{listed((spec.array.dtype, *spec.shape))} on {self.device}"
+        if is_dry(current(self)):
+            return f"{header}{', requires_grad' * self.requires_grad}: no values, from a dry run"
         values = on_host(self)
         if values.dtype.name == "bfloat16":
             values = values.astype(np.float32)
@@ -196,7 +199,12 @@ def _only(x: Named, call: str, way_out: str) -> Any:
         raise SizeError(
             f"{call}: the tensor has {listed(x._spec.shape)}, not one element. {way_out}"
         )
-    return on_host(x).item()
+    try:
+        return on_host(x).item()
+    except DryRunError:
+        if (run := current_dry_run()) is None or run.number is None:
+            raise
+        return run.number()
 
 
 def _rebuilt(
