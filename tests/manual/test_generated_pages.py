@@ -2,7 +2,8 @@
 
 import pytest
 
-from tools import api, shape_bugs
+from benchmarks import planted_bugs
+from tools import api
 
 
 def test_every_public_name_has_a_docstring():
@@ -15,15 +16,9 @@ def test_the_api_reference_is_current():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("column", shape_bugs.COLUMNS, ids=lambda column: column.title)
-def test_the_table_of_shape_bugs_is_current(column):
-    for module in {"ours": (), "torch": ("torch", "jaxtyping", "beartype")}.get(
-        column.source, ("xarray",)
-    ):
-        pytest.importorskip(module)
-    lines = shape_bugs.PAGE.read_text().splitlines()
-    rows = [line.split(" | ") for line in lines if line[2:3].isdigit() and line[0] == "|"]
-    printed = [row[1 + shape_bugs.COLUMNS.index(column)].strip("*| ") for row in rows]
-    found = shape_bugs.verdicts(column, shape_bugs.load())
-    assert found == printed, "run `python tools/shape_bugs.py`"
-    assert not column.plugin or found.count(shape_bugs.BEFORE) >= 22
+def test_the_count_of_planted_bugs_is_current():
+    bugs, page = planted_bugs.load(), api.PAGE.with_name("shape-bugs.md").read_text("utf-8")
+    caught = [stage for stage, _ in planted_bugs.verdicts(bugs)]
+    for table in planted_bugs.tables(bugs, caught):
+        assert table in page, "paste in the tables from `python benchmarks/planted_bugs.py`"
+    assert f"**{sum(stage in planted_bugs.STAGES for stage in caught)} are caught" in page
