@@ -109,7 +109,7 @@ def _report(path: Path, error: BaseException, progress: _Progress, keep_going: b
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not Path(frame.filename).is_relative_to(_PACKAGE)
-        and not frame.filename.startswith((runpy.__file__, "<frozen ", "<namedtensor "))
+        and not frame.filename.startswith((runpy.__file__, "<frozen "))
     ]
     # The place to name is in the user's own code, and not in tqdm or json.
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

@@ -255,5 +255,6 @@ _SCOPE: dict[str, Any] = {
 def _compiled(parameters: str, lines: tuple[str, ...]) -> CodeType:
     """Many operations have one form, and so compile it once."""
     source = "\n    ".join([f"def shortcut({parameters}):", *lines])
-    module = compile(source, "<namedtensor shortcut>", "exec")
+    # A path in the package, so that a search for the user's line passes over it.
+    module = compile(source, f"{__file__}:<generated>", "exec")
     return next(x for x in module.co_consts if isinstance(x, CodeType))
