@@ -22,7 +22,7 @@ from ..core.primitives.creation import constant
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, where
 from ..core.primitives.views import reshape
-from ..core.values import Cell, Leaf
+from ..core.values import Cell, Leaf, current
 from ..core.writing import run_replacing
 from ..dims import Dim
 from ..dtypes import HALVES, DType, Float32, Float64, Int64
@@ -249,7 +249,8 @@ class Group:
 
     def __repr__(self) -> str:
         settings = repr(self._formula).partition("(")[2]
-        return f"Group({len(self._parameters)} parameters, lr={self.lr}, {settings}"
+        lr = "?" if is_dry(current(self._lr)) else self.lr
+        return f"Group({len(self._parameters)} parameters, lr={lr}, {settings}"
 
 
 def amount(call: str, name: str, value: object, below: float = math.inf) -> float:

@@ -393,6 +393,8 @@ def test_a_dry_model_can_be_shown_but_not_saved(tmp_path):
     with nt.dry_run():
         model, count = Network(), nt.zeros(dtype=Int64)
     assert "Hidden(8)" in repr(model) and "Hidden" in model._repr_html_()
+    with nt.dry_run():
+        assert "lr=?" in repr(training(model)[1])
     assert "no values" in count._repr_html_()
     with pytest.raises(nt.DryRunError):
         nt.save(tmp_path / "model", model)
