@@ -94,6 +94,12 @@ def target_for(device: str, replays: bool = True) -> Target:
         return CudaTarget(device, replays=replays)
 
 
+def is_native(graph: Graph, device: str) -> bool:
+    """Whether a device has generated code for all of a runnable graph."""
+    target = target_for(device)
+    return all(map(compilable(target, device), simplify(graph, target, device).nodes))
+
+
 def compile_graph(
     graph: Graph, donated: frozenset[int] = frozenset(), target: Target | None = None
 ) -> Program:

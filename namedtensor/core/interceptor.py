@@ -70,6 +70,9 @@ class Interceptor:
         if isinstance(self.outer, Interceptor):
             self.outer.visiting(node)
 
+    def replaying(self) -> None:
+        """Note that a frozen function is called, which replays only if no tracer is left."""
+
     def customising(self, custom: Custom, operands: Sequence[Variable], result: Variable) -> None:
         """Note that `result` is about to be given a gradient that is written in Python."""
         if isinstance(self.outer, Interceptor):

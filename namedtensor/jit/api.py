@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from ..cache import BoundedCache
 from ..core.autograd.grad_mode import in_no_grad
+from ..core.interceptor import Interceptor
 from ..core.mode import thread
 from ..core.signals import uninterrupted
 from ..errors import FrozenError
@@ -41,8 +42,11 @@ class Compiled(Generic[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         """Run the function."""
-        if thread.mode.tracer is not None:
-            return self._function(*args, **kwargs)  # It becomes a part of the caller's program.
+        if (tracer := thread.mode.tracer) is not None:
+            if self._frozen and isinstance(tracer, Interceptor):
+                tracer.replaying()
+            if thread.mode.tracer is not None:
+                return self._function(*args, **kwargs)  # It becomes a part of the caller's program.
         if self._frozen:
             return self._replayed(args, kwargs)
         return uninterrupted(self._recorded, args, kwargs)

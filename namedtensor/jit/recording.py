@@ -110,6 +110,14 @@ class Recording(Trace):
             result.source = self
         return results
 
+    def record_as(
+        self, function: Function, values: Sequence[Value], results: Sequence[Pending]
+    ) -> None:
+        """`record`, `uninterrupted`, for a caller that has handed out the results already."""
+        slots = [*map(self.slots.pop, self.record(function, values, ()))]
+        for result, slot in zip(results, slots, strict=True):
+            result.source, self.slots[result] = self, slot
+
     def write(
         self, cells: Sequence[Cell], values: Sequence[Any], olds: Sequence[Any] | None
     ) -> bool:

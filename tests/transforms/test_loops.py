@@ -1,4 +1,4 @@
-"""`nt.scan` as a native loop, against the same scan with its Python on every step."""
+"""`nt.scan` as a native loop, against a plain Python loop."""
 
 import copy
 import dataclasses
@@ -17,7 +17,7 @@ from namedtensor.compiler.cpu import llvm
 from namedtensor.compiler.cpu.target import CpuTarget
 from namedtensor.compiler.passes import simplify
 from namedtensor.core.symbolic.size_cache import SizeCache
-from namedtensor.named.pytree import tensors_in
+from namedtensor.named.pytree import map_tensors, tensors_in
 from tests.dims import Batch, Embed, Hidden, Key, Sample, Seq, Time, Vocab
 from tests.transforms.test_vmap_and_scan import close, randn
 
@@ -168,11 +168,26 @@ PROGRAMS = [
 ]
 
 
-def with_gradients(program, order, h, x, w, **options):
+def python_loop(step, carry, *xs, over, reverse=False, frozen=False):
+    """What `nt.scan` must do, for one step or more."""
+    dim = type(over) if isinstance(over, int) else over
+    length = over if over is not dim else tensors_in(xs)[0].size(dim)
+    first, outputs = carry, {}
+    for t in range(length)[:: -1 if reverse else 1]:
+        slices = map_tensors(lambda x, t=t: x[dim, t] if dim in x.dims else x, xs)
+        carry, outputs[t] = step(map_tensors(lambda x: x.clone(), carry), *slices)
+        carry = {key: carry[key] for key in first} if isinstance(first, dict) else carry
+        starts = iter(tensors_in(first))
+        carry = map_tensors(lambda x, starts=starts: x.permute(*next(starts).dims), carry)
+    columns = zip(*(tensors_in(outputs[t]) for t in range(length)), strict=True)
+    return carry, map_tensors(lambda _: nt.stack(next(columns), dim), outputs[0])
+
+
+def with_gradients(program, order, h, x, w, loop=nt.scan, **options):
     """A program's results, and the gradients of their squares up to some order."""
 
     def scan(*args, **own):
-        return nt.scan(*args, **{"over": Time, **options, **own})
+        return loop(*args, **{"over": Time, **options, **own})
 
     found = latest = tensors_in(program(scan, h, x, w))
     flags = [y.requires_grad for y in found]
@@ -188,7 +203,10 @@ def agrees(program, device, order=1, length=3, wrap="eager", frozen=True, **opti
     ours = WRAPS[wrap](lambda *xs: with_gradients(program, order, *xs, frozen=frozen, **options))
     for _ in range(1 + (wrap != "eager")):
         inputs = [randn(*shape, device=device) for shape in shapes]
-        (found, flags), expected = ours(*inputs), with_gradients(program, order, *inputs, **options)
+        expected = with_gradients(
+            program, order, *inputs, python_loop if length else nt.scan, **options
+        )
+        found, flags = ours(*inputs)
         assert flags == expected[1] or length < 2
         for a, b in zip(found, expected[0], strict=True):
             assert a.shape == b.shape
@@ -306,6 +324,7 @@ def _scanned(frozen):
     "make",
     [
         lambda: _scanned(True),
+        pytest.param(lambda: _scanned(False), marks=slow),
         pytest.param(lambda: _layer(nn.GRU), marks=slow),
         pytest.param(lambda: _layer(nn.LSTM), marks=slow),
     ],

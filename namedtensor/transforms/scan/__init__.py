@@ -10,9 +10,12 @@ from ...core.values import Variable
 from ...errors import FrozenError
 from ...named.base import DimLike
 from ...named.pytree import map_tensors, tensors_in
+from ...named.spec import TensorSpec
 from ...rules import transforms
 from .frozen import Argument, record_step
+from .rolling import roll
 from .steps import Steps, form_of, named, with_tensors
+from .walk import Walk
 
 
 def scan(
@@ -26,7 +29,8 @@ def scan(
 ) -> Annotated[tuple[Any, Any], transforms.scan]:
     """Run `carry, y = step(carry, *slices)` along `over`. Give the last carry, and the `y` stacked.
 
-    The carry keeps its dims, sizes and dtypes, and `y` may be None.
+    The carry keeps its dims, sizes and dtypes, and `y` may be None. The step's Python runs for
+    each slice, though on the CPU the work of many steps that are alike is left to one native loop.
 
     Args:
         xs: What to take slices of. Arguments that lack `over` are passed whole.
@@ -44,8 +48,13 @@ def scan(
     [1.0, 2.0, 4.0, 8.0]
     """
     steps = Steps(step, carry, xs, over, reverse)
-    last, ys = _frozen(steps) if frozen else steps.one_by_one()
+    last, ys = _frozen(steps) if frozen else _step_by_step(steps)
     return last if steps.size else carry, ys
+
+
+def _step_by_step(steps: Steps) -> tuple[Any, Any]:
+    roll(walk := Walk(steps))
+    return walk.finish()
 
 
 def _frozen(steps: Steps) -> tuple[Any, Any]:
@@ -66,4 +75,7 @@ def _frozen(steps: Steps) -> tuple[Any, Any]:
 
     sources = enumerate(zip(specs, [*carries, *steps.sliced], strict=True))
     arguments = [Argument(spec.array, x._edge, i < len(carries)) for i, (spec, x) in sources]
-    return steps.repeated(record_step(steps.name, body, arguments), carries, forms[0])
+    step, returned = record_step(steps.name, body, arguments), list[TensorSpec]()
+    map_tensors(returned.append, forms[0], TensorSpec)
+    last, ys = with_tensors(forms[0], steps.repeated(step, carries, returned), TensorSpec)
+    return last, ys

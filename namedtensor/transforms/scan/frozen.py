@@ -117,11 +117,15 @@ class _FrozenRecorder(Recorder):
         finally:
             thread.mode = self._mode
             self._mode.interrupted |= mode.interrupted
-            for held, edge in self._edges.values():
-                if (variable := held()) is not None:
-                    variable._edge = edge
+            self._restore_edges()
         self._refuse_escapes()
         return self.finished(state, outputs)
+
+    def _restore_edges(self) -> None:
+        for held, edge in self._edges.values():
+            if (variable := held()) is not None:
+                variable._edge = edge
+        self._edges.clear()
 
     def _state(self, cell: Cell, use: Use | None) -> tuple[Named, Use]:
         if not isinstance(cell, Named) or type(cell._edge) is Leaf:
@@ -137,7 +141,6 @@ class _FrozenRecorder(Recorder):
         made = [*map(weakref.ref, self._slots)]
         self._slots.clear()
         self._stand_ins.clear()
-        self._edges.clear()
         if any(held() for held in made):
             gc.collect()
         if any(held() for held in made):

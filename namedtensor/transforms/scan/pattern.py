@@ -14,10 +14,10 @@ from ...core.function import Function
 from ...core.ir import SCALAR_SPECS, ArraySpec, Expr, Graph, in_order, placeholder
 from ...core.primitives.casts import cast
 from ...core.primitives.creation import full
+from ...core.primitives.indexing import Window, window
 from ...core.primitives.pointwise import BOUNDS_CHECK, where
 from ...core.primitives.reductions import reduce_max
-from ...core.primitives.views import detach, move_axis
-from ...core.symbolic.generic import SizedGraph
+from ...core.primitives.views import detach, move_axis, reshape
 from ...core.symbolic.size_cache import SizeCache, Sizes
 from ...dtypes import Int64, UInt64
 
@@ -31,7 +31,7 @@ class Pattern(NamedTuple):
     inputs: tuple[ArraySpec, ...]
     reads: tuple[int, ...]
     """For the slots -1, -2 and so on, the input that each is."""
-    calls: tuple[tuple[SizedGraph, tuple[Use, ...]], ...]
+    calls: tuple[tuple[Function, tuple[Use, ...]], ...]
     outputs: tuple[Use, ...]
 
     def inline(self, *operands: Expr) -> tuple[list[Expr], list[Expr]]:
@@ -64,7 +64,9 @@ class Pattern(NamedTuple):
         """The same with other `sizes`, which may be symbols."""
         take = functools.partial(_take, iter(sizes))
         inputs = tuple([x._replace(shape=take(x.shape)) for x in self.inputs])
-        calls = tuple([(SizedGraph(f.at(take(f.sizes))), uses) for f, uses in self.calls])
+        calls = tuple(
+            [(Function(f.name, f.at(take(f.sizes)), f.engine), uses) for f, uses in self.calls]
+        )
         return self._replace(inputs=inputs, calls=calls)
 
 
@@ -88,7 +90,8 @@ class Repetition(NamedTuple):
 def repeated(repetition: Repetition, needed: tuple[bool, ...], is_partial: bool) -> Function:
     """From the operands to the last carries, the stacked results, and any index checks.
 
-    Gradients flow to the `needed` operands. A partial loop also takes the steps to skip.
+    Gradients flow to the `needed` operands. A partial loop also takes the steps to skip at either
+    end and a position, and gives the slices there ahead of the checks.
     """
     pattern, count, axes, length, reverse, name = repetition
 
@@ -114,18 +117,19 @@ def _repeated(repetition: Repetition, needed: tuple[bool, ...], is_partial: bool
         spec = operands[i].spec
         shape = (*spec.shape[:axis], length, *spec.shape[axis:])
         operands[i] = placeholder(spec._replace(shape=shape))
-    skipped = [placeholder(SCALAR_SPECS[int]) for _ in range(2 * is_partial)]
+    bounds = [placeholder(SCALAR_SPECS[int]) for _ in range(3 * is_partial)]
     worst = [full(0, x.spec) for x in step.inputs[: len(checks)]]
     xs = [move_axis(x, axis, 0) for x, axis in zip(operands[count:], axes, strict=False)]
     carries, shared = [*worst, *operands[:count]], operands[end:]
-    found = loop(lambda *x: step.inline(x), length, carries, xs, shared, reverse, skipped)
+    found = loop(lambda *x: step.inline(x), length, carries, xs, shared, reverse, bounds[:2])
     varies = _varying(step, len(carries), [False] * len(checks) + [*needed])
     outputs = [y if flag else detach(y) for y, flag in zip(found, varies, strict=True)]
     del outputs[: len(checks)]
+    outputs += [reshape(window(x, {0: Window(bounds[2], 1)}), x.shape[1:]) for x in xs if bounds]
     for check, index in zip(checks if length else (), found, strict=False):
         index = cast(index, Int64)
         outputs.append(Expr(BOUNDS_CHECK, (index,), check.params, *index.spec))
-    return Function.of(name, Graph([*operands, *skipped], outputs), ENGINE)
+    return Function.of(name, Graph([*operands, *bounds], outputs), ENGINE)
 
 
 def _checked_afterwards(pattern: Pattern) -> tuple[Graph, list[Expr]]:

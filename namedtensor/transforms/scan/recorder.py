@@ -40,14 +40,14 @@ class RecordedStep(NamedTuple):
         self,
         repetition: Repetition,
         operands: Sequence[Variable],
-        skipped: Sequence[Variable] = (),
+        bounds: Sequence[Variable] = (),
     ) -> list[Variable]:
-        """Run the loop on a carry and whole tensors. Gives its last carry, and its results."""
+        """Run the loop on a carry and whole tensors. Gives the outputs that are no state."""
         state, count = self.state, len(self.state)
         given = [*state, *operands, *self.shared]
         needed = tuple([x._edge is not None and not in_no_grad() for x in given])
-        function = repeated(repetition, needed, bool(skipped))
-        given += skipped
+        function = repeated(repetition, needed, bool(bounds))
+        given += bounds
         results = [Variable() for _ in function.outline.outputs]
         while results:
             olds = read(state)
@@ -62,7 +62,7 @@ class RecordedStep(NamedTuple):
         for tensor, result in zip(state, results, strict=False):
             if tensor._edge is not None or result._edge is not None:
                 replace_edge(tensor, result._edge)
-        return results[count : len(self.pattern.outputs)]
+        return results[count:]
 
 
 class Recorder(Interceptor):

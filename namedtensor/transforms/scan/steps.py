@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...core.values import Variable
 from ...dims import Dim, listed, with_size
-from ...errors import DimError, SizeError
+from ...errors import SizeError
 from ...named.base import AnyTensor, DimLike, Named, tensor_of
-from ...named.checks import check, naming_the_call
-from ...named.ops.creation import zeros
-from ...named.ops.joining import stack
+from ...named.checks import check
 from ...named.ops.shape import reordered
 from ...named.pytree import map_tensors, outline, tensors_in
 from ...named.spec import TensorSpec, tensor_spec
@@ -19,9 +17,6 @@ from ...rules import describe_call, transforms
 from ..vmap import apply_rule, size_over
 from .pattern import Repetition
 from .recorder import RecordedStep
-
-_RUN = 64
-"""Slices are cut in runs of this many, so that one plan serves a scan of any length."""
 
 
 def named(spec: TensorSpec, x: Variable) -> AnyTensor:
@@ -56,7 +51,8 @@ class Steps:
         self.dim = type(self.size)
         self.sliced: list[AnyTensor] = [x for x in tensors_in(xs) if self.dim in x.dims]
         self._starts = tensors_in(carry)
-        self._forms: list[object] | None = None
+        self._is_arranged: dict[tuple[TensorSpec, ...], bool] = {}
+        """The carries that have passed the checks, and whether each is in the first one's order."""
 
     @property
     def name(self) -> str:
@@ -80,83 +76,49 @@ class Steps:
         returned = self.step(carry, *xs)
         is_pair = isinstance(returned, tuple) and len(returned) == 2
         carry, y = returned if is_pair else (None, None)
-        if not (is_pair and _forms(tensors_in(carry)) == self._forms):
+        tensors, starts = tensors_in(carry := _keyed_like(carry, self.first)), self._starts
+        specs = tuple([x._spec for x in tensors])
+        if not (is_pair and specs in self._is_arranged):
             apply_rule(transforms.scan, returned, (self.first, *tensors_in(self.xs)), self.over)
-            carry = self._like_the_first(_keyed_like(carry, self.first))
-            self._forms = _forms(self._starts)
+            self._require_sizes(tensors)
+            self._is_arranged[specs] = all(
+                a.dims == b.dims for a, b in zip(specs, starts, strict=True)
+            )
+        if not self._is_arranged[specs]:
+            carry = with_tensors(carry, map(reordered, tensors, [x.dims for x in starts]))
         return carry, y
 
-    def _like_the_first(self, carry: Any) -> Any:
-        tensors, starts = tensors_in(carry), self._starts
+    def _require_sizes(self, tensors: Sequence[AnyTensor]) -> None:
+        starts = self._starts
         if [x._spec.sizes for x in tensors] != [x._spec.sizes for x in starts]:
             before, after = (", ".join(listed(x.shape) for x in xs) for xs in (starts, tensors))
             raise SizeError(
                 f"{self.name}: the first carry has {before}, but the step's has "
                 f"{after}. Keep its sizes: write into a buffer of the full size, or use a loop."
             )
-        return with_tensors(carry, map(reordered, tensors, [x.dims for x in starts]))
-
-    def one_by_one(self) -> tuple[Any, Any]:
-        """Take every step in Python. With none to take, one on zeros shows the outputs."""
-        direction, carry = -1 if self.reverse else 1, self.first
-        columns = [list(self._slices_of(x)) for x in self.sliced]
-        outputs: list[list[AnyTensor]] = []
-        model: Any = None
-        for t in range(self.size or 1)[::direction]:
-            carry, y = self.take(fresh(carry), [column[t] for column in columns])
-            model = model if outputs else y
-            outputs.append(self.outputs(y, model))
-        with naming_the_call("scan", over=self.over):
-            ys = [stack(ys, self.dim) for ys in zip(*outputs[::direction], strict=True)]
-        return carry, with_tensors(model, ys if self.size else [y[self.dim, :0] for y in ys])
-
-    def _slices_of(self, x: AnyTensor) -> Iterator[AnyTensor]:
-        size, dim = self.size, self.dim
-        if not size:
-            others = [each for each in x.shape if type(each) is not dim]
-            return iter([zeros(*others, dtype=x.dtype, device=x.device)])
-        lengths = [min(_RUN, size - start) for start in range(0, size, _RUN)]
-        return (each for run in x.split(dim, lengths) for each in run.unbind(dim))
-
-    def outputs(self, y: Any, model: Any) -> list[AnyTensor]:
-        """The tensors in a step's output, which must otherwise be like the `model`."""
-        if y is None and model is None:
-            return []
-        if not (isinstance(y, Named) and isinstance(model, Named)) and form_of(y) != form_of(model):
-            raise DimError(
-                f"{self.name}: only tensors can differ from one step's output to the next. "
-                "Make a number into one with nt.tensor."
-            )
-        return tensors_in(y)
 
     def repeated(
         self,
         step: RecordedStep,
         carries: Sequence[Named],
-        form: Any,
-        skipped: Sequence[Variable] = (),
-    ) -> tuple[Any, Any]:
-        """Run a recorded step as a loop. `form` is what it returned, with specs for tensors."""
+        returned: Sequence[TensorSpec],
+        bounds: Sequence[Variable] = (),
+    ) -> list[AnyTensor]:
+        """Run a recorded step as a loop. Gives the last carries and the stacked outputs.
+
+        With `bounds`, the steps to skip at either end and a position, the slices there follow.
+        """
         axes, length = tuple([x.dims.index(self.dim) for x in self.sliced]), int(self.size)
-        count = len(step.state) + len(carries)
-        name = describe_call("scan", (), {"over": self.dim})
-        repetition = Repetition(step.pattern, count, axes, length, self.reverse, name)
-        results = step.repeat(repetition, [*carries, *self.sliced], skipped)
-        specs: list[TensorSpec] = []
-        map_tensors(specs.append, form, TensorSpec)
-        specs = [
-            tensor_spec(x.dims, x.array)
-            if i < len(carries)
-            else tensor_spec((self.dim, *x.dims), x.array._replace(shape=(length, *x.array.shape)))
-            for i, x in enumerate(specs)
-        ]
-        last, ys = with_tensors(form, map(named, specs, results), TensorSpec)
-        return last, ys
-
-
-def fresh(carry: Any) -> Any:
-    """New handles, so that `carry += x` changes neither the caller's carry nor an earlier `y`."""
-    return map_tensors(lambda x: reordered(x, x.dims), carry)
+        count, name = len(carries), describe_call("scan", (), {"over": self.dim})
+        repetition = Repetition(
+            step.pattern, len(step.state) + count, axes, length, self.reverse, name
+        )
+        results = step.repeat(repetition, [*carries, *self.sliced], bounds)
+        specs = [tensor_spec(x.dims, x.array) for x in returned[:count]]
+        for x in returned[count:]:
+            array = x.array._replace(shape=(length, *x.array.shape))
+            specs.append(tensor_spec((self.dim, *x.dims), array))
+        return [*map(named, specs + self.slice_specs if bounds else specs, results)]
 
 
 def _length(step: object, xs: tuple[object, ...], over: DimLike) -> Dim:
@@ -165,10 +127,6 @@ def _length(step: object, xs: tuple[object, ...], over: DimLike) -> Dim:
     if isinstance(over, Dim) and callable(step) and all(type(over) not in x.dims for x in tensors):
         return over
     return size_over("scan", step, xs, over)
-
-
-def _forms(tensors: Sequence[AnyTensor]) -> list[object]:
-    return [(x.dims, x._spec.array) for x in tensors]
 
 
 def _keyed_like(tree: Any, model: Any) -> Any:
