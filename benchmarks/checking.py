@@ -3,7 +3,8 @@
     python benchmarks/checking.py [--repeats N] [--only commands|growth]
 
 The dense program is nothing but tensor operations. The ordinary one imports the library and has a
-few, so it shows the fixed costs. Each figure is the least of interleaved runs.
+few, so it shows the fixed costs. The NumPy one has no tensor, so the plugin can only cost it time.
+Each figure is processor time, and the least of interleaved runs.
 """
 
 import argparse
@@ -13,7 +14,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -35,11 +35,19 @@ TEN_OPERATIONS = """\
     scores{n} = h{n} @ h{n}.rename(Seq, Key).swap_dims(Key, Hidden)
     y{n} = (scores{n} * 0.5).softmax(Key)[Seq, 0].mean(Key)
 """
+WITHOUT_TENSORS = """\
+def block_{n}(a: np.ndarray[Any, Any], n: int) -> list[str]:
+    mean, steps = a.mean(), 2**n
+    b = np.exp(a - mean) / np.sqrt(n) + a[0]
+    rows = sorted({{str(i): i * steps for i in range(n)}}.items())
+    return [f"{{key}}: {{value + b.max():.2f}}".upper() for key, value in rows]
+"""
 CONFIGS = {"plain": "[mypy]\n", "plugin": "[mypy]\nplugins = namedtensor.mypy_plugin\n"}
 COMMANDS = {
     "plain": "mypy --config-file=plain.ini",
     "plugin": "mypy --config-file=plugin.ini",
     "check": "namedtensor check",
+    "strict": "namedtensor check --strict",
     "explain": "namedtensor explain",
 }
 STATES = ("cold", "edited", "unchanged")
@@ -55,20 +63,24 @@ def one_function(blocks):
     return f"{HEADER}{SIGNATURE.format(n=0)}{body}    return y0\n"
 
 
+def without_tensors(blocks):
+    header = f"from typing import Any\nimport numpy as np\n{HEADER}"
+    return header + "".join(WITHOUT_TENSORS.format(n=n) for n in range(blocks))
+
+
 def run(folder, name):
     """The seconds and the peak megabytes of one command on model.py."""
     # As for an installed package, the library's own lines are not reported, and it has bytecode.
     options = ["model.py", f"--cache-dir={name}", "--follow-imports=silent"]
     bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     command = [sys.executable, "-m", *COMMANDS[name].split(), *options]
-    start = time.perf_counter()
     with open(folder / "output", "w") as output:
         process = subprocess.Popen(
             command, cwd=folder, env=os.environ | bytecode, stdout=output, stderr=output
         )
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, (folder / "output").read_text()
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def measure(folder, source, states, repeats):
@@ -85,8 +97,13 @@ def measure(folder, source, states, repeats):
 
 def commands(folder, repeats):
     print(f"{'seconds':24}{'cache':12}{''.join(f'{name:>9}' for name in COMMANDS)}  plugin adds")
-    for label, blocks in (("dense, 5,000 operations", 500), ("ordinary, 100", 10)):
-        best = measure(folder, many_functions(blocks), STATES, repeats)
+    programs = {
+        "dense, 5,000 operations": many_functions(500),
+        "ordinary, 100": many_functions(10),
+        "NumPy, 1,000 lines": without_tensors(200),
+    }
+    for label, source in programs.items():
+        best = measure(folder, source, STATES, repeats)
         for state in STATES:
             seconds = {name: best[state, name][0] for name in COMMANDS}
             cells = "".join(f"{each:9.2f}" for each in seconds.values())

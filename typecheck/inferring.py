@@ -136,6 +136,9 @@ def numbers(n: int, rate: float, array: np.ndarray[Any, Any]) -> None:
     assert_type((rows - mean) / spread * steps * pow(2, n), Rows)
     assert_type(rows.clip(-spread, spread), Rows)
     assert len(range(2**n)) == len(range(steps * 1)) == 2
+    span = array.max() - array.min() + mean
+    assert_type(array.max() * array.min() * (array[0] * rows + array[1]) / span, Rows)
+    assert_type(np.exp(array - mean) / np.sqrt(n) + array[0] + array[1] * np.sqrt(array[0] + array[1]), Any)
     either = array.max()
     if n:
         either = w

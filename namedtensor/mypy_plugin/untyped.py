@@ -6,8 +6,9 @@ variable, each use of that as an operand is wrapped in a call, which does the sa
 """
 
 import functools
+import re
 from collections import Counter
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from mypy import nodes, types
 from mypy.argmap import map_actuals_to_formals
@@ -22,6 +23,22 @@ from .translation import ANY, has_base, tensors_within
 
 NUMBER = "<namedtensor number>"
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**"}
+_COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
+_NAMED = "namedtensor.named.base.Named"
+_NUMPYS = ("numpy.ndarray", "numpy.generic")
+_NUMERIC_NAMES = re.compile(r"(numpy|math)(\..*)?|builtins\.(abs|float|int|len|max|min|pow|round)")
+
+
+class _Index(NamedTuple):
+    """Of a function or a module: each node's parent, and how each variable is read and written."""
+
+    parents: dict[object, nodes.Node]
+    uses: dict[object, list[nodes.NameExpr]]
+    assignments: Counter[object]
+    numbers: set[object]
+    """The untyped variables that hold no tensor."""
+    pending: set[nodes.Node]
+    """The formulas whose operands are being inferred ahead of mypy."""
 
 
 def is_real(typ: Type) -> bool:
@@ -36,79 +53,92 @@ def as_number(ctx: CallContext) -> Type:
     checker, declared = cast(TypeChecker, ctx.api), ctx.default_return_type
     if not isinstance(get_proper_type(declared), types.AnyType):
         return declared
-    _follow_variable(ctx.context, checker)
+    index = _index(checker)
+    formula: Any = ctx.context
+    while _is_arithmetic(index.parents.get(formula)):
+        formula = index.parents[formula]
+    others = [x for x in _operands(formula, ctx.context) if not _is_numeric(x, index)]
+    if not others:
+        _follow_variable(formula, index, checker)
     symbol = lookup_fully_qualified("numpy.number", checker.modules)
     number = symbol.node if symbol else None
-    if not (isinstance(number, nodes.TypeInfo) and _is_operand(ctx.context, checker)):
-        return declared
-    return types.Instance(number, [ANY] * len(number.type_vars))
+    if isinstance(number, nodes.TypeInfo) and _meets_tensor(formula, others, index, checker):
+        return types.Instance(number, [ANY] * len(number.type_vars))
+    return declared
 
 
-def _follow_variable(value: nodes.Context, checker: TypeChecker) -> None:
-    """If this is all that a variable is ever given, have each use of it ask `as_number` too."""
-    parents, uses, assignments = _index(checker)
-    parent = parents.get(value)
-    while isinstance(parent, nodes.OpExpr | nodes.UnaryExpr) and parent.op in _ARITHMETIC:
-        if not all(x is value or _is_plain_number(x, checker) for x in children(parent)):
-            return
-        value, parent = parent, parents.get(parent)
-    statement = parents.get(parent) if isinstance(parent, nodes.TupleExpr) else parent
-    pairs = bindings(statement) if isinstance(statement, nodes.AssignmentStmt) else []
-    targets = [target for target, source in pairs if source is value]
-    variable = getattr(targets[0], "node", None) if len(targets) == 1 else None
-    if not (isinstance(variable, nodes.Var) and variable.is_inferred and not variable.is_argument):
-        return
-    for use in uses.pop(variable, ()) if assignments[variable] == 1 else ():
-        if _may_take_operand(parent := parents[use]):
-            function = checker.named_type("builtins.function")
-            same = types.CallableType([ANY], [nodes.ARG_POS], [None], ANY, function, NUMBER)
-            call = call_of(nodes.TempNode(same), [use])
-            call.set_line(use)
-            replace_child(parent, use, call)
-            parents[use], parents[call] = call, parent
-
-
-def _is_plain_number(node: nodes.Node, checker: TypeChecker) -> bool:
-    return is_real(_type_of(cast(nodes.Expression, node), checker))
-
-
-def _may_take_operand(node: nodes.Node) -> bool:
-    if isinstance(node, nodes.CallExpr):
-        # A bare name may be `isinstance` or `reveal_type`, which look at the variable itself.
-        return isinstance(node.callee, nodes.MemberExpr) and not node.analyzed
+def _is_arithmetic(node: object) -> bool:
     if isinstance(node, nodes.ComparisonExpr):
-        return node.operators in (["<"], ["<="], [">"], [">="])
+        return len(node.operators) == 1 and node.operators[0] in _COMPARISONS
     is_operator = isinstance(node, nodes.OpExpr | nodes.UnaryExpr | nodes.OperatorAssignmentStmt)
     return is_operator and getattr(node, "op", "") in _ARITHMETIC
 
 
-def _type_of(node: nodes.Expression, checker: TypeChecker) -> Type:
-    """The type of an operand, which mypy may not have come to yet."""
-    with checker.msg.filter_errors():
-        return checker.lookup_type_or_none(node) or checker.get_expression_type(node)
+def _operands(formula: nodes.Node, known: nodes.Context) -> list[nodes.Node]:
+    """What goes into some arithmetic, besides the value that is `known` to be a number."""
+    if formula is known or not _is_arithmetic(formula):
+        return [] if formula is known else [formula]
+    targets = [target for target, _ in bindings(formula)]
+    return [x for part in (*targets, *children(formula)) for x in _operands(part, known)]
 
 
-def _is_operand(node: nodes.Context, checker: TypeChecker) -> bool:
-    """Whether a value meets a tensor, directly or after some arithmetic."""
-    parent = _index(checker).parents.get(node)
-    if isinstance(parent, nodes.CallExpr):
-        return _takes_operand(parent, node, checker)
-    if isinstance(parent, nodes.UnaryExpr):
-        return parent.op in _ARITHMETIC and _is_operand(parent, checker)
-    if isinstance(parent, nodes.OpExpr) and parent.op in _ARITHMETIC:
-        left, right = parent.left, parent.right
-    elif isinstance(parent, nodes.ComparisonExpr) and len(parent.operands) == 2:
-        left, right = parent.operands
-    elif isinstance(parent, nodes.OperatorAssignmentStmt):
-        left, right = parent.lvalue, parent.rvalue
-    else:
-        return False
-    with checker.msg.filter_errors():
-        other = checker.get_expression_type(right) if node is left else None
-    other = other or checker.lookup_type_or_none(left)
-    if other and has_base(other, "namedtensor.named.base.Named"):
+def _is_numeric(node: nodes.Node, index: _Index) -> bool:
+    """Whether an expression names only numbers and NumPy. That takes no inference."""
+    for name in descendants(node):
+        if not isinstance(name, nodes.NameExpr) or name.node in index.numbers:
+            continue
+        if isinstance(name.node, nodes.Var):
+            typ = name.node.type
+            if not (typ and (is_real(typ) or any(has_base(typ, base) for base in _NUMPYS))):
+                return False
+        elif not _NUMERIC_NAMES.fullmatch(name.fullname):
+            return False
+    return True
+
+
+def _follow_variable(value: nodes.Node, index: _Index, checker: TypeChecker) -> None:
+    """If this is all that a variable is ever given, have each use of it ask `as_number` too."""
+    parent = index.parents.get(value)
+    statement = index.parents.get(parent) if isinstance(parent, nodes.TupleExpr) else parent
+    pairs = bindings(statement) if isinstance(statement, nodes.AssignmentStmt) else []
+    targets = [target for target, source in pairs if source is value]
+    variable = getattr(targets[0], "node", None) if len(targets) == 1 else None
+    is_plain = isinstance(variable, nodes.Var) and variable.is_inferred and not variable.is_argument
+    if not is_plain or index.assignments[variable] != 1:
+        return
+    index.numbers.add(variable)
+    function = checker.named_type("builtins.function")
+    same = types.CallableType([ANY], [nodes.ARG_POS], [None], ANY, function, NUMBER)
+    for use in index.uses.pop(variable, ()):
+        parent = index.parents[use]
+        # A function with a bare name may be `isinstance`, which looks at the variable itself.
+        is_method = isinstance(parent, nodes.CallExpr) and isinstance(
+            parent.callee, nodes.MemberExpr
+        )
+        if _is_arithmetic(parent) or (is_method and not getattr(parent, "analyzed", None)):
+            call = call_of(nodes.TempNode(same), [use])
+            call.set_line(use)
+            replace_child(parent, use, call)
+            index.parents.update({use: call, call: parent})
+
+
+def _meets_tensor(
+    formula: nodes.Node, others: list[Any], index: _Index, checker: TypeChecker
+) -> bool:
+    """Whether some arithmetic is the operand of an operation, or has a tensor among `others`."""
+    parent = index.parents.get(formula)
+    if isinstance(parent, nodes.CallExpr) and _takes_operand(parent, formula, checker):
         return True
-    return isinstance(parent, nodes.OpExpr) and _is_operand(parent, checker)
+    if not others or formula in index.pending:
+        return False
+    # mypy may not have come to them yet. What they ask meanwhile has no answer worth keeping.
+    index.pending.add(formula)
+    try:
+        with checker.msg.filter_errors():
+            return any(has_base(checker.get_expression_type(x), _NAMED) for x in others)
+    finally:
+        index.pending.remove(formula)
+        checker.expr_checker.expr_cache.clear()
 
 
 def _takes_operand(call: nodes.CallExpr, argument: nodes.Context, checker: TypeChecker) -> bool:
@@ -126,14 +156,6 @@ def _takes_operand(call: nodes.CallExpr, argument: nodes.Context, checker: TypeC
     )
 
 
-class _Index(NamedTuple):
-    """Of a function or a module: each node's parent, and how each variable is read and written."""
-
-    parents: dict[object, nodes.Node]
-    uses: dict[object, list[nodes.NameExpr]]
-    assignments: Counter[object]
-
-
 def _index(checker: TypeChecker) -> _Index:
     # The daemon keeps a definition's node when its text is edited, and replaces what is in it.
     return _index_of(tuple(children(checker.scope.top_level_function() or checker.tree)))
@@ -141,7 +163,7 @@ def _index(checker: TypeChecker) -> _Index:
 
 @functools.lru_cache(4)
 def _index_of(roots: tuple[nodes.Node, ...]) -> _Index:
-    index = _Index({}, {}, Counter())
+    index = _Index({}, {}, Counter(), set(), set())
     for node in (node for root in roots for node in descendants(root)):
         index.parents.update(dict.fromkeys(children(node), node))
         index.assignments.update(getattr(target, "node", None) for target, _ in bindings(node))
