@@ -93,8 +93,8 @@ def allocator(
     if size < _SMALLEST:
         make: Callable[..., np.ndarray[Any, Any]] = np.ndarray
         return functools.partial(make, shape, dtype, None, 0, strides if size else None)
-    # Eight sizes to each doubling let arrays of nearly one size share blocks.
-    step = 1 << size.bit_length() - 4
+    # Arrays of nearly one size share blocks. Small ones fit loosely, as fresh small pages are dear.
+    step = 1 << size.bit_length() - (4 if size > _HUGE_PAGE // 2 else 1)
     return functools.partial(_leased, shape, dtype, strides, -(-size // step) * step)
 
 

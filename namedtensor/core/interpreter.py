@@ -2,7 +2,7 @@
 
 import contextvars
 import functools
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -52,46 +52,56 @@ def interpret(graph: Graph, donated: Set[int] = frozenset()) -> Kernel:
         for operand in dict.fromkeys(step.operands):
             if last_use[operand] is step and operand not in kept:
                 lines.append(f"del {names[operand]}")
-    folded = [node in constants for node in graph.nodes]
     backend = backend_for(device)
-    ready = [
-        x.primitive.kernel(backend, x) if x.primitive.takes_symbols else None for x in graph.nodes
-    ]
+    parts = _parts(graph, names, constants, backend)
     if len(steps) == 1 and _is_whole(steps[0], graph) and not steps[0].primitive.in_place:
-        return deferred(_linked, sized(graph), device, folded, ready, lambda *parts: parts[-1])
+        return deferred(backend.bind, parts[f"k{names[steps[0]]}"])
     # NumPy gives scalars, not arrays, for results of rank 0.
     results = [
         f"as_array({names[x]})" if not x.shape and x.device == device else names[x]
         for x in graph.outputs
     ]
     lines.append(f"return {', '.join(results) or '()'}")
-    closure = ["as_array", "copy"]
-    for x in graph.nodes:
-        closure += [names[x], f"{names[x]}_"] if x in constants else [f"k{names[x]}"]
-    build = _builder(tuple(closure), ", ".join(names[x] for x in graph.inputs), tuple(lines))
-    return deferred(_linked, sized(graph), device, folded, ready, build)
+    build = _builder(tuple(parts), ", ".join(names[x] for x in graph.inputs), tuple(lines))
+    return deferred(_linked, backend, build, *parts.values())
 
 
-def _linked(
-    graph: SizedGraph,
-    device: str,
-    folded: list[bool],
-    ready: list[Kernel | None],
-    build: Callable[..., Kernel],
-) -> Kernel:
-    """The straight-line code, given each node's kernel, or its value as an array and a scalar."""
-    backend = backend_for(device)
-    constants: dict[Expr, Any] = {}
-    closure: list[Any] = [backend.xp.asarray, backend.xp.array]
-    for node, is_constant, kernel in zip(graph.graph.nodes, folded, ready, strict=True):
-        kernel = kernel or node.primitive.kernel(backend, node)
-        if is_constant:
-            array = quiet().run(backend.bind(kernel), *[constants[x] for x in node.operands])
-            array = constants[node] = np.asarray(array) if node.device == "cpu" else array
-            closure += array, array[()] if node.device == "cpu" else array
+def _parts(
+    graph: Graph, names: Mapping[Expr, str], constants: Set[Expr], backend: Backend
+) -> dict[str, Any]:
+    """What the code refers to: each step's kernel, and each constant as an array and a scalar."""
+    parts: dict[str, Any] = {"as_array": backend.xp.asarray, "copy": backend.xp.array}
+    whole = sized(graph)
+    for position, node in enumerate(graph.nodes):
+        name, primitive = names[node], node.primitive
+        if _is_scalar(node) and node not in constants and primitive.operator:  # type: ignore[attr-defined]
+            kernel = primitive.operator  # type: ignore[attr-defined]
+        elif primitive.takes_symbols:
+            kernel = primitive.kernel(backend, node)
         else:
-            closure.append((_is_scalar(node) and node.primitive.operator) or kernel)  # type: ignore[attr-defined]
-    return backend.bind(build(*closure))
+            kernel = deferred(_kernel_at, backend, whole, position)
+        if node in constants:
+            operands = [parts[names[x]] for x in node.operands]
+            parts[name], parts[f"{name}_"] = deferred(
+                _folded, backend, node.device, kernel, *operands
+            )
+        else:
+            parts[f"k{name}"] = kernel
+    return parts
+
+
+def _kernel_at(backend: Backend, graph: SizedGraph, position: int) -> Kernel:
+    node = graph.graph.nodes[position]
+    return node.primitive.kernel(backend, node)
+
+
+def _folded(backend: Backend, device: str, kernel: Kernel, *operands: Any) -> tuple[Any, Any]:
+    value = quiet().run(backend.bind(kernel), *operands)
+    return (np.asarray(value), np.asarray(value)[()]) if device == "cpu" else (value, value)
+
+
+def _linked(backend: Backend, build: Callable[..., Kernel], *parts: Any) -> Kernel:
+    return backend.bind(build(*parts))
 
 
 def _is_scalar(step: Expr) -> bool:

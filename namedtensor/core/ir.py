@@ -104,7 +104,7 @@ class Primitive:
         self.is_marker = is_marker
         """It means something to differentiation only, and is dropped before running."""
         self.takes_symbols = takes_symbols
-        """`kernel` is slow, so it is called once for a class of sizes, and defers the rest."""
+        """`kernel` is called once for a class of sizes, so it keeps one only through `deferred`."""
 
     def __repr__(self) -> str:
         return self.name

@@ -27,7 +27,6 @@ from .cores import thread_count
 from .gemm import blocking
 from .kernels import Launch, interleaved
 from .llvm import Machine, NativeFunction, compiled
-from .tables import Table
 from .templates import Locator
 from .thread_pool import MISMATCH, STEP_WORDS, pool, this_thread
 
@@ -39,8 +38,8 @@ _CYCLES_EACH_TASK, _TASKS_EACH = 7500, 8
 Finder: TypeAlias = Callable[[tuple[Any, ...]], Array]
 """Gives an array from the tuple that a run is handed: inputs, numbers, results, and the arena."""
 
-_Words: TypeAlias = tuple[list[int], Array, Array]
-"""A table's distinct words, which of those stands where, and the places that point into the table.
+_Words: TypeAlias = tuple[list[int], Array]
+"""A table's distinct words, and which of those stands where.
 
 Most words stand many times, so only those that differ are worked out for each size.
 """
@@ -67,7 +66,7 @@ def parts_of(schedule: Schedule, machine: Machine) -> tuple[Any, ...]:
 class Executable:
     """Runs a schedule. It keeps none of it, as there may be one for each of many sizes."""
 
-    __slots__ = ("_address", "_allocators", "_checks", "_kept", "_numbers", "_outputs")
+    __slots__ = ("_allocators", "_checks", "_kept", "_numbers", "_outputs", "_table")
 
     def __init__(
         self,
@@ -78,10 +77,7 @@ class Executable:
         outputs: Sequence[Finder],
         checks: Sequence[tuple[int, Bounds, Finder]],
     ) -> None:
-        words, which, pointers = table
-        own = Table(np.array(words, np.int64)[which])
-        own.words[pointers] += own.address
-        self._address, self._kept = own.address, (own, kept)
+        self._table, self._kept = np.array(table[0], np.int64).take(table[1]).tobytes(), kept
         self._numbers, self._allocators = numbers, allocators
         self._outputs, self._checks = outputs, checks
 
@@ -94,7 +90,7 @@ class Executable:
             gathered.append(allocate())
         # Python clears a daemon thread's locals at exit, even in mid-call, but not its frames.
         workers, items, (scratch, _memory) = pool(), tuple(gathered), this_thread.scratch
-        outcome = workers.run(workers.address, self._address, items, scratch)
+        outcome = workers.run(workers.address, self._table, items, scratch)
         if outcome == MISMATCH:
             return None
         if outcome:
@@ -188,16 +184,16 @@ def _tabulated(
     slots: list[int], launches: list[Launch], functions: list[NativeFunction], threads: int
 ) -> _Words:
     """The table that `run_source` describes, followed by each step's arguments."""
-    head, pointers = [*slots, len(launches)], []
+    head = [*slots, len(launches)]
     arguments: list[int] = []
     start = len(head) + STEP_WORDS * len(launches)
     for launch, function in zip(launches, functions, strict=True):
-        pointers.append(len(head) + 1)
         tasks = deferred(_tasks, launch.work_items, launch.cycles, threads)
-        head += [function.address, 8 * (start + len(arguments)), launch.work_items, tasks]
+        distance = 8 * (start + len(arguments) - len(head))
+        head += [function.address, distance, launch.work_items, tasks]
         arguments += launch.arguments
     words, which = distinct(head + arguments)
-    return words, np.array(which), np.array(pointers, int)
+    return words, np.array(which)
 
 
 def _byte_strides(view: View) -> tuple[int, ...]:

@@ -197,8 +197,10 @@ def _source(machine: Machine) -> str:
     steps.store(count)
     with code.loop(0, count) as i:
         function, start, *rest = row(relative, i, STEP_WORDS)
-        for word, value in enumerate((function, cursor.at(start), *rest), 1):
-            steps.at(i * STEP_WORDS + word).store(value)
+        step = steps.at(i * STEP_WORDS + 1)
+        distance = cursor.at(start).to("i64", "ptrtoint") - step.to("i64", "ptrtoint")
+        for word, value in enumerate((function, distance, *rest)):
+            step.at(word).store(value)
     copy(*before)
     with code.loop(0, turns):
         run_steps(code, machine, steps, slots, scratch)

@@ -24,7 +24,7 @@ SCRATCH_BYTES = 1 << 20
 """Each thread's own memory. Steps may use all but the first 64 bytes."""
 
 STEP_WORDS = 4
-"""A step in a table: its function, its arguments, its work items, and how many tasks they make."""
+"""A step in a table: its function, the bytes from it to its arguments, its work items and tasks."""
 
 MISMATCH = -1
 """What a run returns for arrays that it was not built for. A failed check gives its step + 1."""
@@ -75,7 +75,7 @@ def _wait(code: Code, machine: Machine, spins: Local) -> None:
 def _call_step(
     step: Register, slots: Register, first: RegisterLike, last: Register, scratch: Register
 ) -> Register:
-    arguments = [step.at(1).load("ptr"), slots, first, last, scratch]
+    arguments = [step.at(step.at(1).load(), "i8"), slots, first, last, scratch]
     return step.code.call(step.load("ptr"), arguments, "i64")
 
 

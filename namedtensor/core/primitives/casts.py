@@ -21,7 +21,9 @@ def _transfer(backend: Backend, expr: Expr) -> Kernel:
     return source.download if target.device == "cpu" else target.upload
 
 
-CAST = Primitive("cast", _cast, lambda grad, out, x: cast(grad, x.dtype), batch_pointwise)
+CAST = Primitive(
+    "cast", _cast, lambda grad, out, x: cast(grad, x.dtype), batch_pointwise, takes_symbols=True
+)
 """Also brings a Python number to a device; nothing else computes with one."""
 
 TRANSFER = Primitive(

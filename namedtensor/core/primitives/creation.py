@@ -10,14 +10,14 @@ import numpy as np
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, DType, Floating, Int64
 from ..ir import ArraySpec, Cost, Expr, Kernel, Primitive, Shape
-from ..symbolic.symbols import trace_of
+from ..symbolic.symbols import deferred, trace_of
 
 
 def _full(backend: Backend, expr: Expr) -> Kernel:
     value, dtype = expr.params.value, numpy_dtype(expr.dtype)
     if is_zero(expr):
-        return functools.partial(backend.xp.zeros, expr.shape, dtype)
-    return functools.partial(backend.xp.full, expr.shape, value, dtype)
+        return deferred(functools.partial, backend.xp.zeros, expr.shape, dtype)
+    return deferred(functools.partial, backend.xp.full, expr.shape, value, dtype)
 
 
 def _iota(backend: Backend, expr: Expr) -> Kernel:
@@ -31,7 +31,7 @@ class Fill(NamedTuple):
     sign: float
 
 
-FULL = Primitive("full", _full, cost=Cost(fused=0), exact=True)
+FULL = Primitive("full", _full, cost=Cost(fused=0), exact=True, takes_symbols=True)
 
 IOTA = Primitive("iota", _iota, exact=True)
 """Each element is its own row-major position."""

@@ -8,6 +8,7 @@ import numpy as np
 from ...backends import Array, Backend
 from ...dtypes import Int64
 from ..ir import ArraySpec, Cost, Expr, Kernel, Operand, Primitive
+from ..symbolic.symbols import deferred
 from .casts import narrow, widen
 from .creation import full, iota, is_zero
 from .pointwise import broadcast_shape, equal, where
@@ -65,13 +66,13 @@ def _key_maker(windows: Sequence[Window]) -> Callable[[Sequence[int]], tuple[obj
     return lambda starts: (*before, slice(starts[0], starts[0] + size), *after)
 
 
-def _read(backend: Backend, expr: Expr) -> Kernel:
-    key = _key_maker(expr.params.windows)
+def _read(params: Windows) -> Kernel:
+    key = _key_maker(params.windows)
     return lambda x, *starts: x[key(starts)]
 
 
-def _write(backend: Backend, expr: Expr) -> Kernel:
-    windows, add = expr.params
+def _write(params: Windows) -> Kernel:
+    windows, add = params
     key = _key_maker(windows)
 
     def write(base: Array, values: Array, *starts: int) -> Array:
@@ -103,10 +104,25 @@ def _batch_window(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
     return node.batched(n, arrays, node.params._replace(windows=windows))
 
 
-SLICE = Primitive("slice", _read, _read_vjp, _batch_window, view=True)
+SLICE = Primitive(
+    "slice",
+    lambda backend, expr: deferred(_read, expr.params),
+    _read_vjp,
+    _batch_window,
+    view=True,
+    takes_symbols=True,
+)
 """operands: the array, then the starts that are inputs."""
 
-UPDATE = Primitive("update", _write, _write_vjp, _batch_window, exact=True, in_place=True)
+UPDATE = Primitive(
+    "update",
+    lambda backend, expr: deferred(_write, expr.params),
+    _write_vjp,
+    _batch_window,
+    exact=True,
+    in_place=True,
+    takes_symbols=True,
+)
 """operands: the base, values that broadcast to the window, then the starts that are inputs."""
 
 
@@ -195,6 +211,7 @@ GATHER = Primitive(
     _batch_gather,
     cost=Cost(calls=2),
     exact=True,
+    takes_symbols=True,
 )
 """operands: the array, then an Int64 index for each leading axis. It is NumPy's `x[i, j]`."""
 

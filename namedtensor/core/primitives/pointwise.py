@@ -51,7 +51,7 @@ class Pointwise(Primitive):
         **facts: Any,
     ) -> None:
         build = _shared(kernel) if isinstance(kernel, str) else kernel
-        super().__init__(name, build, vjp, batch_pointwise, **facts)
+        super().__init__(name, build, vjp, batch_pointwise, takes_symbols=True, **facts)
         self.compares = compares
         self.operator = operator
         """The same as `kernel`, for NumPy's scalars."""

@@ -71,7 +71,14 @@ class Reduction(Primitive):
             kept = reduced_shape(x.shape, axes, keep=True)
             return vjp(reshape(grad, kept), reshape(out, kept), x, axes)
 
-        super().__init__(name, kernel, vjp and with_axes_kept, _batch_over, cost=Cost(calls=2))
+        super().__init__(
+            name,
+            kernel,
+            vjp and with_axes_kept,
+            _batch_over,
+            cost=Cost(calls=2),
+            takes_symbols=True,
+        )
 
     def __call__(self, x: Expr, axes: Iterable[int], keep: bool = False) -> Expr:
         """Reduce over `axes`. Half precision is accumulated in Float32."""

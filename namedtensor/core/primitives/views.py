@@ -11,6 +11,7 @@ import numpy as np
 from ...backends import Backend, numpy_dtype
 from ...dtypes import BFloat16
 from ..ir import Expr, Kernel, Primitive, Shape, batch_pointwise
+from ..symbolic.symbols import deferred
 from .casts import narrow, widen
 
 P = ParamSpec("P")
@@ -32,14 +33,16 @@ PERMUTE = Primitive(
     lambda grad, out, x: permute(grad, inverse(out.params.axes)),
     lambda node, xs, n: permute(xs[0].expr, (0, *(axis + 1 for axis in node.params.axes))),
     view=True,
+    takes_symbols=True,
 )
 
 RESHAPE = Primitive(
     "reshape",
-    lambda backend, expr: operator.methodcaller("reshape", expr.shape),
+    lambda backend, expr: deferred(operator.methodcaller, "reshape", expr.shape),
     lambda grad, out, x: reshape(grad, x.shape),
     lambda node, xs, n: reshape(xs[0].expr, (n, *node.shape)),
     view=True,
+    takes_symbols=True,
 )
 
 
@@ -62,6 +65,7 @@ CONTIGUOUS = Primitive(
     lambda grad, out, x: grad,
     batch_pointwise,
     view=True,
+    takes_symbols=True,
 )
 
 DETACH = Primitive("detach", _identity, None, batch_pointwise, view=True, is_marker=True)

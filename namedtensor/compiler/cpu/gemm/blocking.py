@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -104,13 +105,49 @@ def launch(call: Call, machine: Machine, locate: Locator, threads: int) -> Launc
     sizes, periods = tuple(x.size for x in loops), [x.result for x in loops]
     template, own = abstract(epilogue, sizes, periods, locate)
     finish = _finisher(template, len(loops), cost(epilogue.terms), call.epilogue is None)
-    planned, work_items, cycles, kept = deferred(_planned, shape, kind, finish, machine, threads)
-    result, places = call.result._replace(buffer=epilogue.writes[0]), {}
+    choice = deferred(_chosen, shape, kind, finish, machine, threads)
+    tables = [
+        deferred(offsets, tuple([(axis.size, axis[side] * size) for axis in axes]))
+        for axes, sides in ((shape.batch, (1, 2, 3)), (shape.rows, (1,)), (shape.k_axes, (1, 2)))
+        for side in sides
+    ]
+    tables.append(_packed_offsets(size))
+    blocking, functions, *addresses = choice
+    words: dict[str, int] = dict(zip(_TABLES, [x.address for x in tables], strict=True))
+    words |= dict(zip(_FUNCTIONS, addresses, strict=True))
+    words |= {name: getattr(blocking, name) for name in _BLOCKS}
+    result = call.result._replace(buffer=epilogue.writes[0])
     for name, view in (("left", left), ("right", right), ("result", result)):
-        places[f"{name}_slot"], start = locate(view.buffer)
-        places[f"{name}_offset"] = start + view.offset * size
-    arguments = [*planned._replace(**places), *own]
-    return Launch(microkernel.gemm_loops(kind), arguments, work_items, cycles, kept)
+        words[f"{name}_slot"], start = locate(view.buffer)
+        words[f"{name}_offset"] = start + view.offset * size
+    arguments = GemmArguments(
+        rows=count(shape.rows),
+        columns=shape.columns.size,
+        k_size=count(shape.k_axes),
+        column_stride=shape.columns.right * size,
+        k_stride=shape.k_axes[0].right * size,
+        result_stride=shape.rows[0].result * size,
+        **words,
+    )
+    batch, lanes = count(shape.batch), machine.vector_bytes // size
+    work_items = batch * arguments.parts * arguments.column_blocks * arguments.row_blocks
+    vectors = batch * arguments.rows * _share(arguments.columns, lanes)
+    cycles = vectors * (arguments.k_size + 8 + finish.work) // 2
+    source = microkernel.gemm_loops(kind)
+    return Launch(source, [*arguments, *own], work_items, cycles, (*tables, functions))
+
+
+_TABLES = (
+    "left_batches",
+    "right_batches",
+    "result_batches",
+    "left_rows",
+    "left_k_offsets",
+    "right_k_offsets",
+    "packed_offsets",
+)
+_FUNCTIONS = "pack", "pack_left", "whole_kernel", "last_kernel", "epilogue"
+_BLOCKS = "granule", "widest", "kc", "parts", "row_blocks", "column_blocks", "panel"
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,10 +163,10 @@ class _Finisher:
 _finisher = functools.lru_cache(4096)(_Finisher)
 
 
-def _planned(
+def _chosen(
     shape: GemmLayout, kind: str, finish: _Finisher, machine: Machine, threads: int
-) -> tuple[GemmArguments, int, int, object]:
-    """The arguments but for the operands' places, the work items, the cycles, and what to keep."""
+) -> tuple[Any, ...]:
+    """The blocking, the `_FUNCTIONS` that suit it, and then the address of each."""
     size = BYTES[kind]
     blocking = Blocking(shape, size, machine, threads)
     rows, columns, lanes = blocking.rows, blocking.columns, blocking.lanes
@@ -144,44 +181,7 @@ def _planned(
         not direct and _epilogue(finish, vector_widths(finish.work, run, lanes)),
     )
     functions = [compiled(source) if source else None for source in sources]
-    tables = [
-        offsets(tuple([(axis.size, axis[side] * size) for axis in axes]))
-        for axes, sides in ((shape.batch, (1, 2, 3)), (shape.rows, (1,)), (shape.k_axes, (1, 2)))
-        for side in sides
-    ]
-    pack_right, pack_left, whole, last, epilogue = [x.address if x else 0 for x in functions]
-    left_batches, right_batches, result_batches, left_rows, left_k, right_k = tables
-    arguments = GemmArguments(
-        left_batches=left_batches.address,
-        right_batches=right_batches.address,
-        result_batches=result_batches.address,
-        left_rows=left_rows.address,
-        left_k_offsets=left_k.address,
-        right_k_offsets=right_k.address,
-        rows=rows,
-        columns=columns,
-        k_size=blocking.k_size,
-        granule=blocking.granule,
-        widest=blocking.widest,
-        kc=blocking.kc,
-        parts=blocking.parts,
-        row_blocks=blocking.row_blocks,
-        column_blocks=blocking.column_blocks,
-        column_stride=shape.columns.right * size,
-        panel=blocking.panel,
-        pack=pack_right,
-        k_stride=shape.k_axes[0].right * size,
-        pack_left=pack_left,
-        packed_offsets=(packed := _packed_offsets(size)).address,
-        whole_kernel=whole,
-        last_kernel=last,
-        epilogue=epilogue,
-        result_stride=shape.rows[0].result * size,
-    )
-    work_items = blocking.batch * blocking.parts * blocking.column_blocks * blocking.row_blocks
-    vectors = blocking.batch * rows * -(-columns // lanes)
-    cycles = vectors * (blocking.k_size + 8 + finish.work) // 2
-    return arguments, work_items, cycles, [tables, packed, functions]
+    return blocking, functions, *[x.address if x else 0 for x in functions]
 
 
 def _packing(shape: GemmLayout, kind: str, blocking: Blocking) -> str:

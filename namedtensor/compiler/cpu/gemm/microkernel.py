@@ -59,12 +59,12 @@ class GemmArguments(NamedTuple):
     """Null where the sums go straight to the result, which the next four fields describe."""
     result_batches: int
     result_stride: int
-    result_slot: int = 0
-    result_offset: int = 0
-    left_slot: int = 0
-    left_offset: int = 0
-    right_slot: int = 0
-    right_offset: int = 0
+    result_slot: int
+    result_offset: int
+    left_slot: int
+    left_offset: int
+    right_slot: int
+    right_offset: int
 
 
 _ADDRESSES = {"left_batches", "right_batches", "left_rows", "left_k_offsets", "right_k_offsets"}
