@@ -10,11 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from ..backends import Backend
-from ..compiler.eager import ENGINE
 from ..compiler.ir.loop import BOUNDS, Body, Loop, bounds_of, looped
 from ..core.autograd.vjp import reverse as gradients, varying_with
-from ..core.batching import batched
-from ..core.function import Function
+from ..core.batching import batched_graph
 from ..core.ir import (
     HOST,
     INPUT,
@@ -210,7 +208,7 @@ def _batch(node: Expr, operands: Sequence[Operand], n: int) -> list[Expr]:
     params, count = node.params, node.params.carried
     carries, xs, shared = params.parts(operands[BOUNDS:])
     stacked = *[True] * count, *(x.stacked for x in (*xs, *shared))
-    step = batched(Function("step", params.body.graph(), ENGINE), stacked, n).graph
+    step = batched_graph(params.body.graph(), stacked, n)
     outputs = _looped(
         lambda *inputs: step.inline(inputs),
         [x.expr for x in operands[:BOUNDS]],

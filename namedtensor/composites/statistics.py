@@ -28,6 +28,7 @@ from ..core.primitives.reductions import (
 )
 from ..core.primitives.views import custom_vjp, detach, reshape, with_vjp
 from ..dtypes import Bool, Float64, UInt64
+from .joining import pad
 
 # Powers of 2, so that scaling rounds nothing.
 _MODERATE, _RESCALING = 2.0**400, 2.0**600
@@ -197,13 +198,14 @@ def _product_by_halves(x: Expr, axes: Sequence[int]) -> Expr:
     """Its gradient needs no division, so that of a zero is exact."""
     partial = x
     for axis in sorted(axes):
-        left_over = []
-        while (size := partial.shape[axis]) > 1:
-            half = size // 2
-            left_over += [window(partial, {axis: Window(size - 1, 1)})] * (size % 2)
+        # Ones fill it to a power of two, so that sizes up to that share one plan.
+        half, size = 1, partial.shape[axis]
+        while 2 * half < size:
+            half *= 2
+        partial = pad(partial, axis, 0, 2 * half - size, constant(1, x))
+        while half:
             first, second = (window(partial, {axis: Window(at, half)}) for at in (0, half))
-            partial = first * second
-        partial = math.prod(left_over, start=partial)
+            partial, half = first * second, half // 2
     return reshape(partial, reduced_shape(x.shape, tuple(axes), keep=False))
 
 

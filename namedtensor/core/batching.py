@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from ..dtypes import Floating
 from .autograd.vjp import reverse
-from .function import Function
+from .function import Engine, Function
 from .ir import OUTPUT, Expr, Graph, Operand, Several, placeholder
 from .primitives import views
 from .primitives.contraction import CONTRACT, contract
@@ -46,13 +47,20 @@ class _Operand:
 @functools.lru_cache(4096)
 def batched(function: Function, stacked: tuple[bool, ...], n: int) -> Function:
     """`function` for `n` examples of the `stacked` inputs. All of its outputs are stacked."""
+    return function.derive(_function, function.name, function.engine, stacked, more=(n,))
+
+
+def _function(graph: Graph, name: str, engine: Engine, stacked: Sequence[bool], n: int) -> Function:
+    return Function.of(name, batched_graph(graph, stacked, n), engine)
+
+
+def batched_graph(graph: Graph, stacked: Sequence[bool], n: int) -> Graph:
+    """As `batched`, for a graph."""
     inputs = [
         _Operand(placeholder(x.spec._replace(shape=(n, *x.shape)) if flag else x.spec), flag)
-        for x, flag in zip(function.graph.inputs, stacked, strict=True)
+        for x, flag in zip(graph.inputs, stacked, strict=True)
     ]
-    outputs = _inline(function.graph, inputs, n)
-    graph = Graph([x.expr for x in inputs], [x.spread(n) for x in outputs])
-    return Function(function.name, graph, function.engine)
+    return Graph([x.expr for x in inputs], [x.spread(n) for x in _inline(graph, inputs, n)])
 
 
 def _inline(graph: Graph, inputs: Sequence[_Operand], n: int) -> list[_Operand]:
@@ -90,24 +98,26 @@ def _batched(node: Expr, operands: Sequence[_Operand], n: int) -> list[_Operand]
 
 
 def _custom_vjp(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
-    """The gradient knows the axes of one example, so it is traced for one and batched too."""
-    placeholders = tuple(placeholder(x.spec) for x in node.operands)
-    single, seed = Graph(placeholders, [node.with_operands(placeholders)]), placeholder(node.spec)
-    (out,), inputs = single.outputs, single.inputs[1:]
-    stacked = [x.stacked for x in operands[1:]]
-
-    def vjp(grad: Expr, result: Expr, *arrays: Expr) -> tuple[Expr | None, ...]:
-        grads = reverse(single, [(out, seed)], {x for x in inputs if issubclass(x.dtype, Floating)})
-        graph = Graph([seed, out, *inputs], list(grads.values()))
-        given = [_Operand(grad, True), _Operand(result, True), *map(_Operand, arrays, stacked)]
-        found = {x: y.spread(n) for x, y in zip(grads, _inline(graph, given, n), strict=True)}
-        return tuple(
-            found.get(x) if flag or x not in found else summed(found[x])
-            for x, flag in zip(inputs, stacked, strict=True)
-        )
-
     arrays = [operands[0].spread(n), *(x.expr for x in operands[1:])]
-    return node.batched(n, arrays, views.CustomRule(vjp))
+    settings = node.params, tuple([x.stacked for x in operands[1:]])
+    return node.batched(n, arrays, views.CustomRule(_batched_vjp, settings))
+
+
+def _batched_vjp(grad: Expr, result: Expr, *rest: Any) -> tuple[Expr | None, ...]:
+    """The gradient knows the axes of one example, so it is traced for one and batched too."""
+    *arrays, rule, stacked = rest
+    given = [_Operand(grad, True), _Operand(result, True), *map(_Operand, arrays, stacked)]
+    specs = [x.expr.spec._replace(shape=x.expr.shape[x.stacked :]) for x in given[1:]]
+    placeholders, seed, n = tuple(map(placeholder, specs)), placeholder(specs[0]), result.shape[0]
+    single = Graph(placeholders, [Expr(views.CUSTOM_VJP, placeholders, rule, *specs[0])])
+    (out,), inputs = single.outputs, single.inputs[1:]
+    grads = reverse(single, [(out, seed)], {x for x in inputs if issubclass(x.dtype, Floating)})
+    graph = Graph([seed, out, *inputs], list(grads.values()))
+    found = {x: y.spread(n) for x, y in zip(grads, _inline(graph, given, n), strict=True)}
+    return tuple(
+        found.get(x) if flag or x not in found else summed(found[x])
+        for x, flag in zip(inputs, stacked, strict=True)
+    )
 
 
 views.CUSTOM_VJP.batch = _custom_vjp  # It needs this module, which needs the primitives.

@@ -7,7 +7,6 @@ differentiates the whole.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NoReturn
 
@@ -18,7 +17,7 @@ from ..compiler.eager import ENGINE
 from ..composites.random import bits
 from ..core.autograd.tape import Custom, apply
 from ..core.batching import batched, summed
-from ..core.function import Function
+from ..core.function import Function, cached_by_spec
 from ..core.interceptor import Interceptor, V
 from ..core.ir import ArraySpec
 from ..core.mode import thread, tracing
@@ -58,14 +57,16 @@ class BatchedValue(Value):
         )
 
 
-@functools.lru_cache(1024)
-def _step(kind: str, spec: ArraySpec, n: int) -> Function:
+@cached_by_spec
+def _step(stacked: ArraySpec, kind: str) -> Function:
+    """It takes one of the `stacked` values, or sums them all."""
+    n, one = stacked.shape[0], stacked._replace(shape=stacked.shape[1:])
     bodies = {
         "expand": lambda x: expand(x, (n, *x.shape)),
         "sum": summed,
         "split": lambda key: bits(key, (n,)),
     }
-    return Function.trace("vmap", bodies[kind], (spec,), ENGINE)
+    return Function.trace("vmap", bodies[kind], (stacked if kind == "sum" else one,), ENGINE)
 
 
 class BatchTracer(Interceptor):
@@ -98,7 +99,7 @@ class BatchTracer(Interceptor):
 
     def _apply(self, kind: str, spec: ArraySpec, x: Variable) -> Variable:
         result = Variable()
-        apply(_step(kind, spec, self.n), (x,), (result,))
+        apply(_step(self._stacked_spec(spec), kind), (x,), (result,))
         return result
 
     def _stacked_spec(self, spec: ArraySpec) -> ArraySpec:
@@ -173,7 +174,7 @@ class BatchTracer(Interceptor):
             for i, (each, spec) in enumerate(zip(grads, custom.specs, strict=True)):
                 if each is not None:
                     each = self.whole(each, spec)
-                    grads[i] = each if stacked[i] else self._apply("sum", specs[i], each)
+                    grads[i] = each if stacked[i] else self._apply("sum", spec, each)
             return grads
 
         specs = list(map(self._stacked_spec, custom.specs))

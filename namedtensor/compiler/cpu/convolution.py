@@ -136,14 +136,22 @@ def _phases(
             k for k, (at, off) in enumerate(places) if not off and (0 <= at < outputs or not exact)
         ]
 
+    def runs(phase: int) -> Iterator[tuple[int, int]]:
+        """A pixel and how many are sure to have its taps: one near an edge, and else all."""
+        edge, count, done = (kernel - 1) * dilation * exact, -((phase - size) // stride), 0
+        while done < count:
+            length = count - 2 * edge if done == edge and count > 2 * edge else 1
+            yield phase + done * stride, length
+            done += length
+
     for phase in range(stride):
-        for taps, run in itertools.groupby(range(phase, size, stride), taps_of):
-            first, *rest = run
+        for taps, alike in itertools.groupby(runs(phase), lambda run: taps_of(run[0])):
+            (first, *_), lengths = zip(*alike, strict=True)
             if taps:
                 step = taps[1] - taps[0] if len(taps) > 1 else stride
                 before = (taps[-1] * dilation - first - padding) // stride
                 used = Window(taps[-1], len(taps), -step)
-                yield Window(first, 1 + len(rest), stride), used, before, step * dilation // stride
+                yield Window(first, sum(lengths), stride), used, before, step * dilation // stride
 
 
 EXPANSIONS = {CONVOLVE: _result, WEIGHT_GRADIENT: _weight, IMAGE_GRADIENT: _image}

@@ -12,6 +12,7 @@ import numpy as np
 from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import Bool, Int64
 from ..ir import Cost, Expr, Kernel, Primitive, Shape, batch_pointwise
+from ..symbolic.symbols import deferred
 from .casts import cast, narrow, widen
 from .creation import FULL, constant, full, is_zero
 from .views import custom_vjp
@@ -307,8 +308,11 @@ def where(mask: Expr, a: Expr | float, b: Expr | float) -> Expr:
 
 
 def _bounds_check(backend: Backend, expr: Expr) -> Kernel:
-    bounds, limit = expr.params, expr.params.limit
-    few = backend.device == "cpu" and expr.size <= 4096
+    return deferred(_checker, expr.params, backend.device == "cpu" and expr.size <= 4096)
+
+
+def _checker(bounds: "Bounds", few: bool) -> Kernel:
+    limit = bounds.limit
 
     def check(index: Array) -> Array:
         # Negative numbers are huge when read as unsigned, so one maximum checks both ends.

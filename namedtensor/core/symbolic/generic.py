@@ -72,21 +72,35 @@ class SizedGraph:
         """With these sizes."""
         return self.at(self.sizes)
 
+    @cached_property
+    def derived(self) -> dict[Hashable, SizeCache[Any]]:
+        """As `GenericGraph.derived`, for a graph that has no class."""
+        return {}
+
     def at(self, sizes: Sizes) -> Graph:
         """With others of the same class."""
         return self.outline if self.generic is None else self.generic.at(sizes)
 
-    def derive(self, planner: Callable[..., T], *settings: Hashable, patient: bool = False) -> T:
-        """`planner(graph, *settings)`, which is traced once for each class of sizes.
+    def derive(
+        self,
+        planner: Callable[..., T],
+        *settings: Hashable,
+        more: Sizes = (),
+        patient: bool = False,
+    ) -> T:
+        """`planner(graph, *settings, *more)`, which is traced once for each class of sizes.
 
-        If it is `patient`, that waits for a second set of sizes.
+        `more` are sizes too. If it is `patient`, the trace waits for a second set of sizes.
         """
-        generic, key = self.generic, (planner, *settings)
-        if generic is None:
+        key, own = (planner, *settings), len(self.sizes)
+        if self.generic is None and not more:
             return planner(self.graph, *settings)
-        if (cache := generic.derived.get(key)) is None:
-            cache = generic.derived[key] = SizeCache(() if patient else range(len(self.sizes)))
-        found: T = cache.get(self.sizes, lambda sizes: planner(self.at(sizes), *settings))
+        derived = (self.generic or self).derived
+        if (cache := derived.get(key)) is None:
+            cache = derived[key] = SizeCache(() if patient else range(own))
+        found: T = cache.get(
+            self.sizes + more, lambda sizes: planner(self.at(sizes[:own]), *settings, *sizes[own:])
+        )
         return found
 
 

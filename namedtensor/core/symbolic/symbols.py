@@ -306,6 +306,18 @@ def deferred(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     return found
 
 
+def decided(function: Callable[..., R], *args: Any) -> R:
+    """`function(*args)` on the numbers, with one guard: that it gives the same for other sizes."""
+    found = function(*concrete(args))
+    if trace := trace_of(args):
+        bool(trace.call(_gives, function, found, *args))
+    return found
+
+
+def _gives(function: Callable[..., Any], expected: object, *args: Any) -> bool:
+    return bool(function(*args) == expected)
+
+
 def keep_apart(keys: Iterable[tuple[Hashable, object]]) -> None:
     """Guard what a dict took to be different keys, each given with a part that holds no size.
 

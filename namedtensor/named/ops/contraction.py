@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from ... import rules
 from ...composites.statistics import root
+from ...core.ir import Shape
 from ...core.primitives.contraction import contract
 from ...core.primitives.pointwise import where
+from ...core.symbolic.symbols import decided
 from ...dims import Dim, listed, size_of
 from ...dtypes import Float64
 from ...errors import SizeError
@@ -149,8 +151,11 @@ def _cheapest_order(xs: Sequence[Named], kept: rules.Dims) -> Sequence[tuple[int
     *inputs, output = (
         "".join(map(letters.__getitem__, dims)) for dims in (*(x.dims for x in xs), kept)
     )
-    shapes = (x._spec.array.shape for x in xs)
-    return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
+
+    def path(*shapes: Shape) -> Sequence[tuple[int, ...]]:
+        return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
+
+    return decided(path, *(x._spec.array.shape for x in xs))
 
 
 @op

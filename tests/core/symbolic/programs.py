@@ -10,7 +10,7 @@ import namedtensor as nt
 from namedtensor import nn
 from namedtensor.core.symbolic.size_cache import SizeCache
 from tests.cases import CASES
-from tests.dims import Batch, Embed, Head, Heads, Hidden, Key, Seq, Vocab
+from tests.dims import Batch, Channel, Embed, Head, Heads, Hidden, Key, Seq, Vocab, Width
 from tests.named.test_operations import a_dtype_of, with_gradients
 
 
@@ -62,6 +62,32 @@ def _merged(x, w, ids):
     return (rows - rows.mean(Key)).unflatten(Key, into=(x.size(Batch), x.size(Seq)))
 
 
+def _convolved(x, w, ids, **geometry):
+    embed = x.size(Embed)
+    return x + nn.Conv1d(embed, embed, Seq, **geometry)(x.pad(Seq, 3, 3)).mean(Seq)
+
+
+def _pooled(x, w, ids):
+    image = x.unflatten(Embed, into=(Channel(4), Width))
+    found = nn.Conv2d(Channel(4), Channel(4), (Seq, Width), padding=1)(image)
+    return x + nn.MaxPool2d((Seq, Width))(nn.BatchNorm(Channel(4))(found)).mean()
+
+
+def _each_position(x, w, ids):
+    return nt.vmap(lambda row: row.softmax(Embed).flip(Embed) * nt.rand(), x, over=Seq)
+
+
+def _scanned(x, w, ids):
+    def step(total, row):
+        return (total := (total + row).tanh()), total
+
+    return nt.scan(step, x.sum(Seq) * 0, x, over=Seq, frozen=True)[1]
+
+
+def _recurrent(x, w, ids):
+    return nn.GRU(x.size(Embed), x.size(Embed), Seq)(x)[0]
+
+
 STEPS = [
     lambda x, w, ids: x.gelu(),
     lambda x, w, ids: x.softmax(Seq),
@@ -89,6 +115,17 @@ STEPS = [
     lambda x, w, ids: _attended(x, w, ids, causal=False),
     _outer,
     _merged,
+    lambda x, w, ids: x + (x * 0.01 + 1).prod(Seq),
+    lambda x, w, ids: x + nt.einsum(x, w, w.sum(Embed), to=(Batch, Seq)) * 0.01,
+    lambda x, w, ids: x + x.topk(Embed, Key(2))[0].sum(Key) + x.logsumexp(Seq),
+    lambda x, w, ids: nn.dropout(nn.LayerNorm(x.size(Embed))(x), 0.2),
+    lambda x, w, ids: _convolved(x, w, ids),
+    lambda x, w, ids: _convolved(x, w, ids, stride=2, dilation=2, padding=1),
+    _pooled,
+    _each_position,
+    lambda x, w, ids: nt.vmap(lambda text: _scanned(text, w, ids), x, over=Batch),
+    _scanned,
+    _recurrent,
 ]
 
 # Either side of each power of two, where the planners' thresholds fall at these widths.
@@ -97,19 +134,24 @@ LENGTHS = sorted(
 )
 
 
-def program_outcomes(seed, wrap, chosen=slice(None)):
+def program_outcomes(seed, wrap):
     """What a random program gives, with its gradients, at each of a random sequence of sizes."""
     source = random.Random(seed)
-    steps, width, hidden = source.choices(STEPS, k=4), *source.choices([8, 16, 32, 64], k=2)
+    steps, widths = source.choices(range(len(STEPS)), k=4), source.choices([8, 16, 32, 64], k=2)
     batches = source.choice([[4], [3], [0, 1, 2, 3, 4, 7, 8, 16]])
     lengths = source.sample(LENGTHS, 20) + [source.randrange(300) for _ in range(12)]
     sequence = [(source.choice(batches), length) for length in source.sample(lengths, len(lengths))]
+    return outcomes(steps, sequence, wrap, *widths)
+
+
+def outcomes(steps, sequence, wrap, width=32, hidden=16):
+    """The same for the `STEPS` at these positions, and these batch sizes and lengths."""
 
     @wrap
     def program(x, w, ids):
         y = x
         for step in steps:
-            y = step(y, w, ids)
+            y = STEPS[step](y, w, ids).permute(Batch, Seq, Embed)
         loss = (y * y).mean() + nn.cross_entropy(y, ids, over=Embed)
         return [y, loss, *nt.grad(loss, wrt=[x, w], unused="zeros")]
 
@@ -124,7 +166,7 @@ def program_outcomes(seed, wrap, chosen=slice(None)):
             nt.tensor(draw.integers(0, 8, (batch, length)), Batch, Seq),
         )
 
-    return [fingerprint(lambda: run(*sizes)) for sizes in sequence[chosen]]  # noqa: B023
+    return [fingerprint(lambda: run(*sizes)) for sizes in sequence]  # noqa: B023
 
 
 def uncompiled(function):
