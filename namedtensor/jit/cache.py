@@ -13,13 +13,13 @@ from ..compiler.passes.rematerialize import Joiner
 from ..core.function import Owner, is_worth_reusing, owners_of, picker
 from ..core.interpreter import quiet
 from ..core.ir import HOST, Expr, Graph, in_order, placeholder
-from ..core.primitives.creation import FULL, full
-from ..core.primitives.indexing import SLICE, UPDATE
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.symbolic.size_cache import SizeCache, Sizes
+from ..core.symbolic.symbols import deferred
 from ..core.values import Value, data_of
 from ..core.writing import unshared
 from ..fork import no_fork
+from .starts import starts_to_build_in, with_starts
 
 if TYPE_CHECKING:
     from ..compiler.pipeline import Program
@@ -55,38 +55,6 @@ def graph_of(
     unused = (x for x in in_order(exprs.values(), needed) if x not in needed)
     outputs += [x for x in unused if x.primitive is BOUNDS_CHECK]
     return inputs, Graph([exprs[slot] for slot in inputs], outputs)
-
-
-def window_starts(graph: Graph) -> list[int]:
-    """The positions of the inputs that say where a slice starts."""
-    sliced = (node for node in graph.nodes if node.primitive in (SLICE, UPDATE))
-    starts = {operand for node in sliced for operand in node.operands if operand.device == HOST}
-    return [position for position, x in enumerate(graph.inputs) if x in starts]
-
-
-def with_starts(graph: Graph, starts: Mapping[int, int]) -> Graph:
-    """`graph` with these starts built in, which makes better kernels. They stay as idle inputs."""
-    if not starts:
-        return graph
-    operands = [full(starts[i], x.spec) if i in starts else x for i, x in enumerate(graph.inputs)]
-    return Graph(graph.inputs, graph.inline(operands), _build_in_starts)
-
-
-def _build_in_starts(node: Expr) -> Expr:
-    if node.primitive not in (SLICE, UPDATE):
-        return node
-    operands = [x for x in node.operands if x.device != HOST]
-    starts = iter(node.operands[len(operands) :])
-    windows = []
-    for window in node.params.windows:
-        start = next(starts) if window.start is None else None
-        if start is not None and start.primitive is FULL:
-            window = window._replace(start=start.params.value)
-        elif start is not None:
-            operands.append(start)
-        windows.append(window)
-    params = node.params._replace(windows=tuple(windows))
-    return Expr(node.primitive, tuple(operands), params, *node.spec)
 
 
 def difference(old: Key, new: Key) -> str:
@@ -155,39 +123,41 @@ def _steady(starts: Mapping[int, int], values: Sequence[Value]) -> dict[int, int
 
 
 class _Family:
-    """The recordings that differ only in the sizes of generic functions."""
+    """The recordings that differ only in the sizes of generic functions, and in their numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: Key, sizes: Sizes, values: Sequence[Value]) -> None:
         self.classes: SizeCache[Entry] = SizeCache()
-        self.starts: Mapping[int, int] | None = None
-        """Starts are built in until they are seen to change."""
+        inputs, graph = joined = graph_of(key[0], key[1], sizes)
+        self._joined = [joined]
+        self.slots = [inputs[i] for i in starts_to_build_in(graph)]
+        """Those of the starts that are built in. They count as sizes."""
+        is_on_gpu = any(x.device not in ("cpu", HOST) for x in graph.nodes)
+        self._first = {slot: values[slot].data for slot in self.slots if is_on_gpu}
 
-    def follow(self, values: Sequence[Value]) -> None:
-        """Forget the programs that have a start built in which has now changed."""
-        if self.starts and (steady := _steady(self.starts, values)) != self.starts:
-            self.starts = steady
-            self.classes.clear()
+    def numbers(self, sizes: Sizes, values: Sequence[Value]) -> Sizes:
+        """What its programs differ in. A GPU takes no symbols, so it reads a start that moves."""
+        if self._first and (steady := _steady(self._first, values)) != self._first:
+            self._first, self.slots, self.classes = steady, [*steady], SizeCache()
+        return *sizes, *[values[slot].data for slot in self.slots]
 
-    def compile(self, key: Key, values: Sequence[Value], sizes: Sizes) -> Entry:
-        """The program for a recording, with these sizes in place of its functions' own."""
+    def compile(self, key: Key, numbers: Sizes) -> Entry:
+        """The program for a recording, with these `numbers` in place of its own."""
         with no_fork:
             from ..compiler.pipeline import compile_graph
 
         steps, wanted, overwritten = key
-        inputs, graph = graph_of(steps, wanted, sizes)
+        inputs, graph = self._joined.pop() if self._joined else graph_of(steps, wanted, numbers)
         position = {slot: i for i, slot in enumerate(inputs)}
-        if self.starts is None:
-            self.starts = {inputs[i]: values[inputs[i]].data for i in window_starts(graph)}
-        starts = {position[slot]: start for slot, start in self.starts.items()}
+        starts = [*zip(self.slots, numbers[len(numbers) - len(self.slots) :], strict=True)]
         given_up = (position[slot] for slot in overwritten if slot in position)
         donated = frozenset(i for i in given_up if is_worth_reusing(graph.inputs[i]))
         return Entry(
-            compile_graph(with_starts(graph, starts), donated),
+            compile_graph(with_starts(graph, {position[x]: at for x, at in starts}), donated),
             inputs,
             picker(inputs),
             [x.device for x in graph.inputs],
             owners_of(graph, donated),
-            self.starts,
+            deferred(dict, starts),
             len(wanted),
             returns_one=len(graph.outputs) == 1,
             is_large=any(map(is_worth_reusing, graph.outputs)),
@@ -238,18 +208,19 @@ class Programs:
         functions = [step[0] for step in key[0]]
         sizes = tuple([size for function in functions for size in function.sizes])
         unsized = *[x.generic or x for x in functions], *map(_SLOTS, key[0]), *key[1:]
-        family = self.families.get(unsized) or _Family()
-        family.follow(values)
-        if (entry := family.classes.find(sizes)) is not None:
+        family = self.families.get(unsized)
+        if family and (entry := family.classes.find(family.numbers(sizes, values))):
             return entry
         if not (self._is_worthwhile(_kinship(key)) or insist):
             return None
-        self.families[unsized] = family
-        entry = family.classes.get(sizes, functools.partial(family.compile, key, values))
+        family = family or _Family(key, sizes, values)
+        planner = functools.partial(family.compile, key)
+        entry = family.classes.get(family.numbers(sizes, values), planner)
+        self.families[unsized] = family  # Only now may another thread see it, with other sizes.
         last, self._last_compiled = self._last_compiled, key
         self.reason = difference(last, key) if last else "first call"
         if stale:
-            self.reason = "an index changed, so it became an input"
+            self.reason = "an index changed"
         self.compilations += 1
         return entry
 

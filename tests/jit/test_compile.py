@@ -218,7 +218,7 @@ def test_second_derivatives_of_a_fresh_leaf(device, frozen):
     assert compilations(curvature) == 1
 
 
-def test_a_moving_index_compiles_twice_and_writes_in_place(device):
+def test_a_moving_index_into_a_cache_needs_no_more_programs(device):
     cache = nt.zeros(Key(9), Embed(2), device=device)
 
     @nt.compile
@@ -228,7 +228,7 @@ def test_a_moving_index_compiles_twice_and_writes_in_place(device):
 
     totals = [write(t, nt.ones(Embed(2), device=device)) for t in range(9)]
     assert [total.item() for total in totals] == [t * (t + 1) for t in range(1, 10)]
-    assert compilations(write) == 2
+    assert compilations(write) == (1 if device == "cpu" else 2)
 
 
 @pytest.mark.parametrize("through_argument", [True, False])

@@ -53,10 +53,6 @@ class SizeCache(Generic[T]):
             found = self.generalize(sizes, planner)
         return planner(sizes) if found is None else found
 
-    def clear(self) -> None:
-        """Forget the results, but not which sizes vary."""
-        self._classes = []
-
     def generalize(self, sizes: Sizes, planner: Callable[[Sizes], T]) -> T | None:
         """Trace the planner for the class of these sizes, or give None if they are alone in it."""
         first = self._first = self._first or sizes

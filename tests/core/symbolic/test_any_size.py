@@ -68,6 +68,18 @@ def test_rows_of_the_case_table(sizes, mode, stride, fresh):
         ]
 
 
+def test_an_index_that_has_moved_gives_the_kernels_of_one_that_has_not():
+    def function(x, at):
+        y = x.tanh()
+        return (y[Seq, at : at + 200] * x[Seq, :200]).sum(Seq).sum(Embed)
+
+    x, kept = nt.randn(Batch(3), Seq(222), Embed(32)), nt.compile(function)
+    for at in (5, 9, 0, 22, 1, 8):
+        anew = nt.compile(function)
+        assert kept(x, at).tolist() == anew(x, at).tolist()
+        assert kept.explain().split("\n")[2:] == anew.explain().split("\n")[2:]
+
+
 def training(wrap):
     nt.seed(0)
     model = nn.Sequential(
