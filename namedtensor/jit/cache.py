@@ -143,7 +143,7 @@ class _Family:
     def compile(self, key: Key, numbers: Sizes) -> Entry:
         """The program for a recording, with these `numbers` in place of its own."""
         with no_fork:
-            from ..compiler.pipeline import compile_graph
+            from ..compiler.output_views import compile_keeping_views
 
         steps, wanted, overwritten = key
         inputs, graph = self._joined.pop() if self._joined else graph_of(steps, wanted, numbers)
@@ -151,8 +151,9 @@ class _Family:
         starts = [*zip(self.slots, numbers[len(numbers) - len(self.slots) :], strict=True)]
         given_up = (position[slot] for slot in overwritten if slot in position)
         donated = frozenset(i for i in given_up if is_worth_reusing(graph.inputs[i]))
+        fixed = with_starts(graph, {position[slot]: start for slot, start in starts})
         return Entry(
-            compile_graph(with_starts(graph, {position[x]: at for x, at in starts}), donated),
+            compile_keeping_views(fixed, donated),
             inputs,
             picker(inputs),
             [x.device for x in graph.inputs],

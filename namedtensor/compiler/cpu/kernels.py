@@ -216,5 +216,5 @@ def _memory_cycles(kernel: FusedKernel, loop: Loop, lanes: int) -> int:
         jumps = any(moves[operand] for operand in x.operands)
         moves[x] = jumps or stride != 0
         if x.op is LOAD:
-            memory += 2 * lanes if jumps else 1 if stride in (0, 1) else lanes
+            memory += 3 * lanes // 2 if jumps else 1 if stride in (0, 1) else lanes
     return memory

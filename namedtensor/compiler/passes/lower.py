@@ -176,7 +176,11 @@ class Lowering(Tasks):
         return part, jumps, amounts, part.order
 
     def _gather(self, node: Expr) -> View:
-        part, jumps, amounts, order = self._picks(self._views[node.operands[0]], node.operands[1:])
+        table = self._views[node.operands[0]]
+        part, jumps, amounts, order = self._picks(table, node.operands[1:])
+        if table.order[-1] < len(jumps):  # The picks are along the rows, so take a row at a time.
+            grid = node.rank - len(table.shape) + len(jumps)
+            order = tuple(sorted(order, key=lambda axis: axis < grid))
         address = Address(part.buffer, part.walked(order), jumps)
         return self._define(node, order, load(address, tuple(self._read(amounts, order))))
 
