@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat, starmap
 from typing import Any, NoReturn, TypeVar
 
 from typing_extensions import override
@@ -102,9 +101,11 @@ class Recording(Trace):
             self.steps.append(tuple(step))
             result.source = self
             return (result,)
-        results = [*starmap(Pending, repeat((), len(function.outline.outputs)))]
-        for result in results:
+        results = []
+        for _ in function.outline.outputs:
+            result = Pending()
             result.source, slots[result] = None, len(slots)
+            results.append(result)
         self.steps.append(tuple(step))
         for result in results:
             result.source = self

@@ -6,6 +6,7 @@ import bisect
 import functools
 import operator
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import compress, repeat
 from sys import getrefcount
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..core.writing import await_overwrites
 from ..dtypes import Floating
 from .cache import Equation
 
-_FIRST_RESULT = operator.itemgetter(1)
+_FIRST_RESULT, _TWOS = operator.itemgetter(1), repeat(2)
 
 
 class Trace:
@@ -35,10 +36,10 @@ class Trace:
     def in_use(self) -> list[int]:
         """The slots of the results that something outside still refers to."""
         # One reference is the dict's and one is `map`'s.
-        counts, found = [*map(getrefcount, self.slots)], []
-        for slot, value in enumerate(self.slots):
-            if counts[slot] > 2 and type(value) is Pending and value.source is self:
-                found.append(slot)
+        counts, found, slots = [*map(getrefcount, self.slots)], [], self.slots
+        for value in compress(slots, map(operator.gt, counts, _TWOS)):
+            if type(value) is Pending and value.source is self:
+                found.append(slots[value])
         return found
 
     def producer(self, slot: int) -> int:
