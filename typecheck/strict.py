@@ -174,7 +174,7 @@ class Rotary(nn.Module):
 
 
 losses(Seq, [Seq], 0.5, 2, [1.0])
-_: nt.AnyTensor = ways_out(Seq, [1.0])
+loose: nt.AnyTensor = ways_out(Seq, [1.0])
 transforms(lambda c, i: (c, i), [abs])
 nothing_is_lost()
 weights(nn.LayerNorm(Embed(1)))

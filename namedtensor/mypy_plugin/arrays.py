@@ -1,6 +1,5 @@
 """Calls to NumPy's functions, which refuse a tensor, and often leave a number untyped."""
 
-import functools
 import itertools
 import re
 from typing import cast
@@ -20,6 +19,12 @@ _WITHOUT_CONVERTING = re.compile(
     "from_dlpack|isscalar|iterable|ndim|shape|size|format_float_.*|assert_|assert_approx_equal"
     "|fill|__.*__"
 )
+ALWAYS_FLOAT = re.compile(
+    "(arc)?(sin|cos|tan)h?|arctan2|sqrt|cbrt|exp(2|m1)?|log(2|10|1p)?|logaddexp2?|(true_)?divide"
+    "|deg2rad|rad2deg|degrees|radians|hypot|copysign|fabs|float_power|heaviside|rint"
+    "|nextafter|spacing"
+)
+"""The ufuncs that give a float64 for ints too. To ask NumPy would add a third to a short run."""
 
 
 def call_numpy(node: nodes.SymbolNode | None, ctx: CallContext) -> Type:
@@ -60,25 +65,10 @@ def _real_ufunc(ctx: CallContext) -> Type | None:
         and isinstance(name, types.LiteralType)
         and all(kind == nodes.ARG_POS for kind in itertools.chain(*ctx.arg_kinds))
         and all(map(is_real, operands))
-        and _gives_float64(str(name.value), len(operands))
+        and ALWAYS_FLOAT.fullmatch(str(name.value))
     ):
         float64 = lookup_fully_qualified("numpy.float64", cast(TypeChecker, ctx.api).modules)
         # Before NumPy 2.2 it is an alias that does not pass for a float, so Any is kinder.
         if float64 and isinstance(float64.node, nodes.TypeInfo):
             return types.Instance(float64.node, [])
     return None
-
-
-@functools.cache
-def _gives_float64(name: str, count: int) -> bool:
-    """Whether a ufunc does for any mix of Python's ints and floats."""
-    import numpy as np
-
-    ufunc = getattr(np, name, None)
-    if not isinstance(ufunc, np.ufunc) or (ufunc.nin, ufunc.nout) != (count, 1):
-        return False
-    mixes = itertools.product(map(np.dtype, (int, float)), repeat=count)
-    try:
-        return all(ufunc.resolve_dtypes((*mix, None))[-1] == np.float64 for mix in mixes)
-    except TypeError:  # It takes no floats.
-        return False

@@ -19,11 +19,13 @@ from ..rules.strict import one_element
 from .calls import CallContext, guarded
 from .losses import Losses
 from .marks import names_rule
+from .records import mapped_record
 from .reporting import NAMED_SCALAR, NAMED_UNKNOWN, is_wanted
 from .syntax import children
-from .translation import Translator
+from .translation import Translator, tensors_within
 
 AUDIT = "<namedtensor audit>"
+_WITHOUT_TENSORS = (types.CallableType, types.Overloaded, types.AnyType, types.NoneType)
 _CONVERSIONS = ("builtins.float", "builtins.int", "builtins.complex", "builtins.bool")
 
 
@@ -78,7 +80,12 @@ def _audit(translator: Translator) -> None:
     losses = Losses(translator) if is_wanted(checker, NAMED_UNKNOWN) else None
     wants_scalars = is_wanted(checker, NAMED_SCALAR)
 
+    lines = _lines_with_tensors(checker)
+
     def visit(node: Node, function: nodes.FuncDef | None) -> None:
+        is_function = isinstance(node, nodes.FuncDef) and node.end_line is not None
+        if is_function and lines.isdisjoint(range(node.line, (node.end_line or 0) + 1)):
+            return
         if isinstance(node, nodes.Block) and node.is_unreachable:
             return
         if wants_scalars:
@@ -97,7 +104,19 @@ def _audit(translator: Translator) -> None:
                 child = node.expr()
             visit(child, function)
 
-    visit(checker.tree, None)
+    if lines:
+        visit(checker.tree, None)
+
+
+def _lines_with_tensors(checker: TypeChecker) -> set[int]:
+    """Code with none has nothing to report, and walking it would cost as much as checking it."""
+    return {
+        expression.line
+        for known in checker._type_maps
+        for expression, typ in known.items()
+        if type(typ) not in _WITHOUT_TENSORS
+        and (tensors_within(typ) or mapped_record(get_proper_type(typ)))
+    }
 
 
 def _inside(

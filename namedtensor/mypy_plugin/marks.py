@@ -9,7 +9,7 @@ import importlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from mypy.nodes import Decorator, FuncDef, MypyFile, OverloadedFuncDef, SymbolNode, TypeInfo, Var
 from mypy.plugin import AnalyzeTypeContext
@@ -17,7 +17,8 @@ from mypy.semanal import SemanticAnalyzer
 from mypy.typeanal import TypeAnalyser
 from mypy.types import CallableType, Instance, NoneType, Type, UnboundType, get_proper_type
 
-from ..rules import Rule
+if TYPE_CHECKING:
+    from ..rules import Rule
 
 _PREFIX = "namedtensor:"
 OWN_RULES = "namedtensor.rules."
@@ -41,7 +42,7 @@ def marks_of(signature: CallableType, kind: str) -> list[list[str]]:
     return [words[1:] for words in marks if words[0] == _PREFIX + kind]
 
 
-def names_rule(callee: Type | None, rule: Rule) -> bool:
+def names_rule(callee: Type | None, rule: "Rule") -> bool:
     """Whether a function or a method of this type has that rule."""
     signature, name = get_proper_type(callee), f"{rule.__module__}.{rule.__name__}"
     marks = marks_of(signature, "rule") if isinstance(signature, CallableType) else []
@@ -122,13 +123,13 @@ class Operation:
     rule_name: str
     rule_module: MypyFile
 
-    def load_rule(self) -> Rule:
+    def load_rule(self) -> "Rule":
         """Import the rule, from where mypy found it."""
         module, _, name = self.rule_name.rpartition(".")
         if module not in sys.modules:
             depth = module.count(".") + self.rule_module.is_package_init_file()
             sys.path.append(str(_source(self.rule_module).resolve().parents[depth]))
-        return cast(Rule, getattr(importlib.import_module(module), name))
+        return cast("Rule", getattr(importlib.import_module(module), name))
 
 
 def operation_of(definition: Definition, modules: dict[str, MypyFile]) -> Operation | None:

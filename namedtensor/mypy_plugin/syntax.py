@@ -10,6 +10,10 @@ Arguments = Sequence[tuple[Expression, nodes.ArgKind, str | None]]
 
 _BODY = ("body", "else_body")
 _LOOPS = ("sequences", "condlists")
+_BINDERS = {
+    *(nodes.AssignmentStmt, nodes.OperatorAssignmentStmt, nodes.AssignmentExpr),
+    *(nodes.ForStmt, nodes.WithStmt, nodes.GeneratorExpr, nodes.DictionaryComprehension),
+}
 _PARTS: dict[type, tuple[str, ...]] = {
     nodes.MypyFile: ("defs",),
     nodes.ClassDef: ("defs",),
@@ -56,13 +60,20 @@ _PARTS: dict[type, tuple[str, ...]] = {
 
 def children(node: Node) -> list[Node]:
     """The statements and the evaluated expressions that are directly inside `node`."""
-    return _flat([getattr(node, name) for name in _PARTS.get(type(node), ())])
+    found = []
+    for name in _PARTS.get(type(node), ()):
+        part = getattr(node, name)
+        if type(part) is list:
+            found += _flat(part)
+        elif part is not None:
+            found.append(part)
+    return found
 
 
 def _flat(parts: Any) -> list[Any]:
     found = []
     for part in parts:
-        if isinstance(part, list | tuple):
+        if type(part) in (list, tuple):
             found += _flat(part)
         elif part is not None:
             found.append(part)
@@ -111,6 +122,8 @@ def call_of(
 
 def bindings(node: Node) -> list[tuple[Expression, Expression]]:
     """Each target that `node` assigns to, with the value that it is, or is taken from."""
+    if type(node) not in _BINDERS:
+        return []
     if isinstance(node, nodes.AssignmentStmt):
         return [pair for target in node.lvalues for pair in _unpacked(target, node.rvalue)]
     if isinstance(node, nodes.GeneratorExpr | nodes.DictionaryComprehension):
@@ -121,10 +134,9 @@ def bindings(node: Node) -> list[tuple[Expression, Expression]]:
         pairs = [(node.index, node.expr)]
     elif isinstance(node, nodes.OperatorAssignmentStmt):
         pairs = [(node.lvalue, node.rvalue)]
-    elif isinstance(node, nodes.AssignmentExpr):
-        pairs = [(node.target, node.value)]
     else:
-        return []
+        assert isinstance(node, nodes.AssignmentExpr)
+        pairs = [(node.target, node.value)]
     return [(name, value) for target, value in pairs for name in _targets(target)]
 
 

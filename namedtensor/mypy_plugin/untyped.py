@@ -60,18 +60,17 @@ def as_number(ctx: CallContext) -> Type:
     others = [x for x in _operands(formula, ctx.context) if not _is_numeric(x, index)]
     if not others:
         _follow_variable(formula, index, checker)
-    symbol = lookup_fully_qualified("numpy.number", checker.modules)
-    number = symbol.node if symbol else None
-    if isinstance(number, nodes.TypeInfo) and _meets_tensor(formula, others, index, checker):
-        return types.Instance(number, [ANY] * len(number.type_vars))
+    if _meets_tensor(formula, others, index, checker):
+        symbol = lookup_fully_qualified("numpy.number", checker.modules)
+        if symbol and isinstance(symbol.node, nodes.TypeInfo):
+            return types.Instance(symbol.node, [ANY] * len(symbol.node.type_vars))
     return declared
 
 
 def _is_arithmetic(node: object) -> bool:
     if isinstance(node, nodes.ComparisonExpr):
         return len(node.operators) == 1 and node.operators[0] in _COMPARISONS
-    is_operator = isinstance(node, nodes.OpExpr | nodes.UnaryExpr | nodes.OperatorAssignmentStmt)
-    return is_operator and getattr(node, "op", "") in _ARITHMETIC
+    return getattr(node, "op", "") in _ARITHMETIC
 
 
 def _operands(formula: nodes.Node, known: nodes.Context) -> list[nodes.Node]:
@@ -164,9 +163,15 @@ def _index(checker: TypeChecker) -> _Index:
 @functools.lru_cache(4)
 def _index_of(roots: tuple[nodes.Node, ...]) -> _Index:
     index = _Index({}, {}, Counter(), set(), set())
-    for node in (node for root in roots for node in descendants(root)):
-        index.parents.update(dict.fromkeys(children(node), node))
-        index.assignments.update(getattr(target, "node", None) for target, _ in bindings(node))
-        if isinstance(node, nodes.NameExpr):
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if type(node) is nodes.NameExpr:
             index.uses.setdefault(node.node, []).append(node)
+            continue
+        for child in children(node):
+            index.parents[child] = node
+            waiting.append(child)
+        for target, _ in bindings(node):
+            index.assignments[getattr(target, "node", None)] += 1
     return index

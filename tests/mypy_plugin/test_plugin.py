@@ -1,5 +1,6 @@
 """The plugin and the `namedtensor` command, as a user's project meets them."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import namedtensor as nt
+from namedtensor.mypy_plugin.arrays import ALWAYS_FLOAT
 from tests import static
 
 HEADER = """\
@@ -351,3 +353,12 @@ def test_numpy_functions_of_numbers_do_not_end_the_checking():
     found = static.inferred(f"{HEADER}import numpy as np", expressions)
     assert found[:3] == ["NamedTensor[Float32, Batch, Seq]"] * 3
     assert "float64" not in found[3:]
+
+
+def test_the_ufuncs_that_are_typed_float64_give_one():
+    ufuncs = [each for each in vars(np).values() if isinstance(each, np.ufunc)]
+    listed = [each for each in ufuncs if ALWAYS_FLOAT.fullmatch(each.__name__)]
+    assert len(listed) > 30
+    with np.errstate(all="ignore"):
+        for ufunc, number in itertools.product(listed, (1, 1.0)):
+            assert type(ufunc(*[number] * ufunc.nin)) is np.float64, ufunc
