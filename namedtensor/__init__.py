@@ -13,7 +13,13 @@ from .pickles import MovedModules as _MovedModules
 sys.meta_path.append(_MovedModules())
 
 if TYPE_CHECKING:
-    from . import distributed as distributed, names as names, nn as nn, optim as optim
+    from . import (
+        distributed as distributed,
+        linalg as linalg,
+        names as names,
+        nn as nn,
+        optim as optim,
+    )
     from .named import inferred as _inferred  # noqa: F401  # The plugin needs mypy to load it.
     from .public import *  # noqa: F403
 else:
@@ -30,5 +36,5 @@ else:
         exported = vars(importlib.import_module(".public", __name__))
         names = [name for name in exported if name[0] != "_" and name != "TYPE_CHECKING"]
         globals().update({name: exported[name] for name in names})
-        globals()["__all__"] = [*names, "distributed", "nn", "optim"]
+        globals()["__all__"] = [*names, "distributed", "linalg", "nn", "optim"]
         return [*globals()["__all__"], "__all__"]

@@ -25,6 +25,10 @@ class DeviceError(NamedTensorError):
     """A device is unknown or unavailable, or the operands are on different devices."""
 
 
+class LinAlgError(NamedTensorError):
+    """A matrix is singular, or is not symmetric or positive definite where it must be."""
+
+
 class GradientError(NamedTensorError):
     """A gradient was asked for that cannot be computed."""
 

@@ -36,6 +36,7 @@ from .errors import (
     DTypeError as DTypeError,
     FrozenError as FrozenError,
     GradientError as GradientError,
+    LinAlgError as LinAlgError,
     NamedTensorError as NamedTensorError,
     SizeError as SizeError,
     WriteError as WriteError,

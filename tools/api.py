@@ -15,6 +15,7 @@ MODULES = {
     "nt": nt.public,
     "nn": nt.nn,
     "optim": nt.optim,
+    "linalg": nt.linalg,
     "distributions": nt.distributions,
     "distributed": nt.distributed,
 }

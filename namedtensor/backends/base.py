@@ -3,13 +3,16 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..dtypes import CONCRETE, BFloat16, DType
 from ..errors import DTypeError
 from ..fork import no_fork
+
+if TYPE_CHECKING:
+    from .linalg import Factorisations
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array. The two share methods but no base class."""
@@ -76,6 +79,10 @@ class Backend(ABC):
     @abstractmethod
     def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:
         """`base[indices] = values`, where the last repeat wins, or `+=`, where repeats add up."""
+
+    @abstractmethod
+    def factorisations(self) -> "Factorisations":
+        """Its linear algebra, whose library is loaded on the first call."""
 
     def bind(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
         """`kernel`, made to run on this device whichever one is current."""

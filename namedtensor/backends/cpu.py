@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
+from ..fork import no_fork
 from .base import Array, Backend
+from .linalg import Factorisations
 from .memory_pool import Lease
 
 _FEWEST_TO_FLATTEN = 512
@@ -66,6 +68,13 @@ class Cpu(Backend):
     @override
     def matmul(self, a: Array, b: Array) -> Array:
         return np.matmul(a, b)
+
+    @override
+    def factorisations(self) -> Factorisations:
+        with no_fork:
+            from .lapack import Lapack
+
+        return Lapack()
 
     @override
     def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:

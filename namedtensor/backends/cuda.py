@@ -9,7 +9,9 @@ import numpy as np
 from typing_extensions import override
 
 from ..errors import DeviceError
+from ..fork import no_fork
 from .base import Array, Backend
+from .linalg import Factorisations
 
 
 class Cuda(Backend):
@@ -67,6 +69,13 @@ class Cuda(Backend):
         if a.dtype.itemsize == 2 and a.dtype.kind not in "iu":
             return cupy.matmul(a.astype("f4"), b.astype("f4")).astype(a.dtype)
         return cupy.matmul(a, b)
+
+    @override
+    def factorisations(self) -> Factorisations:
+        with no_fork:
+            from .cuda_linalg import Cusolver
+
+        return Cusolver()
 
     @override
     def scatter(self, base: Array, indices: tuple[Array, ...], values: Array, add: bool) -> None:

@@ -1,0 +1,51 @@
+"""Factorisations on a GPU, by cuSOLVER and cuBLAS through CuPy."""
+
+import warnings
+
+import cupy
+import cupyx
+import numpy as np
+from cupyx.scipy import linalg
+from typing_extensions import override
+
+from .base import Array
+from .linalg import Factorisations
+
+
+class Cusolver(Factorisations):
+    """Cholesky factors are made in one batch, and the rest one matrix at a time."""
+
+    @override
+    def cholesky(self, a: Array) -> Array:
+        try:
+            # CuPy otherwise returns whatever cuSOLVER left of a matrix that has no factor.
+            with cupyx.errstate(linalg="raise"):
+                return cupy.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            if len(a) == 1:
+                return cupy.full(a.shape, np.nan, a.dtype)
+        half = len(a) // 2
+        return cupy.concatenate([self.cholesky(a[:half]), self.cholesky(a[half:])])
+
+    @override
+    def solve_triangular(self, a: Array, b: Array, lower: bool) -> Array:
+        pairs = zip(a, b, strict=True)
+        return cupy.stack([linalg.solve_triangular(x, y, lower=lower) for x, y in pairs])
+
+    @override
+    def lu(self, a: Array) -> Array:
+        factors: Array = cupy.zeros((*a.shape[:2], a.shape[2] + 1), a.dtype)
+        with warnings.catch_warnings(action="ignore"):  # It warns of a pivot that is zero.
+            for factor, matrix in zip(factors, a, strict=True):
+                factor[:, :-1], factor[:, -1] = linalg.lu_factor(matrix, check_finite=False)
+        return factors
+
+    @override
+    def lu_solve(self, factors: Array, b: Array, transposed: bool) -> Array:
+        pairs = zip(factors[..., :-1], factors[..., -1].astype("i4"), strict=True)
+        return cupy.stack(
+            [
+                linalg.lu_solve(pair, columns, int(transposed), check_finite=False)
+                for pair, columns in zip(pairs, b, strict=True)
+            ]
+        )

@@ -1,0 +1,72 @@
+"""Factorisations on the CPU, by SciPy's LAPACK, which is slow to import.
+
+LAPACK stores by columns. It is given the transposes of row-major arrays, which need no reordering.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from typing_extensions import override
+
+from .base import Array
+from .linalg import Factorisations
+from .memory_pool import allocator
+
+
+@functools.cache
+def _routine(name: str, dtype: np.dtype[Any]) -> Any:
+    finder = blas.get_blas_funcs if name.startswith("trs") else lapack.get_lapack_funcs
+    return finder(name, dtype=dtype)
+
+
+def _by_columns(like: Array, columns: int) -> Array:
+    """Room for matrices with the rows of `like`, each stored by columns."""
+    (batch, rows, _), size = like.shape, like.itemsize
+    strides = rows * columns * size, size, rows * size
+    return allocator((batch, rows, columns), like.dtype, strides)()
+
+
+class Lapack(Factorisations):
+    """One call for each matrix. Large batches of small ones go to generated code instead."""
+
+    @override
+    def cholesky(self, a: Array) -> Array:
+        potrf, factors = _routine("potrf", a.dtype), _by_columns(a, a.shape[2])
+        factors[...] = a.mT if a.strides[1] > a.strides[2] else a
+        for factor in factors:
+            if potrf(factor, lower=True, clean=False, overwrite_a=True)[1]:
+                factor[...] = np.nan
+        return factors
+
+    @override
+    def solve_triangular(self, a: Array, b: Array, lower: bool) -> Array:
+        flipped = a.strides[1] > a.strides[2]
+        a, lower, x = a.mT if flipped else a, lower != flipped, np.array(b, order="C")
+        if b.shape[2] == 1:
+            trsv = _routine("trsv", a.dtype)
+            for matrix, vector in zip(a, x[..., 0], strict=True):
+                trsv(matrix, vector, lower=lower, trans=flipped, overwrite_x=True)
+            return x
+        trsm = _routine("trsm", a.dtype)
+        for matrix, rows in zip(a, x.mT, strict=True):
+            trsm(1, matrix, rows, side=1, lower=lower, trans_a=not flipped, overwrite_b=True)
+        return x
+
+    @override
+    def lu(self, a: Array) -> Array:
+        getrf, factors = _routine("getrf", a.dtype), _by_columns(a, a.shape[2] + 1)
+        factors[..., :-1] = a
+        for factor in factors:
+            factor[:, -1] = getrf(factor[:, :-1], overwrite_a=True)[1]
+        return factors
+
+    @override
+    def lu_solve(self, factors: Array, b: Array, transposed: bool) -> Array:
+        getrs, x = _routine("getrs", b.dtype), _by_columns(b, b.shape[2])
+        x[...] = b
+        pivots = factors[..., -1].astype(np.int32, order="C")
+        for factor, swaps, columns in zip(factors, pivots, x, strict=True):
+            getrs(factor[:, :-1], swaps, columns, trans=transposed, overwrite_b=True)
+        return x

@@ -1,0 +1,140 @@
+"""What comes from an LU factorisation: solutions, inverses and determinants.
+
+It is the transpose that is factorised, since that of a row-major matrix lies as LAPACK wants it.
+"""
+
+import math
+
+from ...core.ir import Expr
+from ...core.primitives.casts import cast
+from ...core.primitives.creation import iota
+from ...core.primitives.indexing import Window, window
+from ...core.primitives.linalg import LU, LU_SOLVE, Side
+from ...core.primitives.pointwise import equal, exp, log, not_equal, sign, sin, where
+from ...core.primitives.reductions import reduce_max, reduce_prod, reduce_sum
+from ...core.primitives.views import detach, expand, reshape, with_vjp
+from .faults import Fault, Origin, is_finite, or_nan, passed
+from .stacks import MATRIX, diagonal, epsilon, for_each, on_diagonal, product, transposed
+
+
+def factorised(a: Expr) -> Expr:
+    """The factors of each matrix, for the functions here that take them."""
+    batch, n, _ = a.shape
+    return Expr(LU, (transposed(a),), (), (batch, n, n + 1), a.dtype, a.device)
+
+
+def identity_like(a: Expr) -> Expr:
+    """An identity for each matrix."""
+    return expand(cast(on_diagonal(a), a.dtype), a.shape)
+
+
+def _applied(factors: Expr, b: Expr, flipped: bool = False) -> Expr:
+    return Expr(LU_SOLVE, (factors, b), Side(not flipped), *b.spec)
+
+
+def solved(a: Expr, factors: Expr, b: Expr, flipped: bool = False) -> Expr:
+    """`x` in `a @ x == b`, or if `flipped` in `a.T @ x == b`, with no check."""
+    return with_vjp(_applied(factors, b, flipped), _solved_vjp, (a, b, factors), flipped)
+
+
+def _solved_vjp(
+    grad: Expr, x: Expr, a: Expr, b: Expr, factors: Expr, flipped: bool
+) -> tuple[Expr, Expr]:
+    to_b = solved(a, factors, grad, not flipped)
+    rows, columns = (x, to_b) if flipped else (to_b, x)
+    return -product(rows, transposed(columns)), to_b
+
+
+def _is_regular(a: Expr, factors: Expr) -> Expr:
+    """Whether each matrix is further from singular than the rounding of its elements.
+
+    A singular matrix seldom leaves a pivot of exactly 0. But solving with it and with its
+    transpose gives its two null vectors, between which its elements cancel. The test is by how
+    much they do, which scaling rows or columns does not change, as it would a condition number.
+    """
+    batch, n, _ = a.shape
+    probe = sin(cast(iota((1, n, 1), a.device) + 1, a.dtype))
+    # On the scale of the pivots, so that the vectors do not overflow.
+    scale = reshape(reduce_max(abs(diagonal(factors)), (1,)), (batch, 1, 1))
+    right = _applied(factors, scale * probe)
+    left = _applied(factors, sign(right) * scale, flipped=True)
+    terms = reduce_sum(abs(left * (a / scale) * transposed(right)), MATRIX)
+    return terms * epsilon(a) < reduce_sum(abs(right), MATRIX)
+
+
+def solve(a: Expr, b: Expr, origin: Origin) -> Expr:
+    """`x` in `a @ x == b`. A singular matrix raises."""
+    factors = factorised(a)
+    if not a.size:
+        return solved(a, factors, b)
+    finite = is_finite(a)
+    is_good = passed(origin, (Fault.SINGULAR, finite & ~_is_regular(a, factors))) & finite
+    return with_vjp(or_nan(is_good, _applied(factors, b)), _solved_vjp, (a, b, factors), False)
+
+
+def inv(a: Expr, origin: Origin) -> Expr:
+    """Each matrix's inverse. A singular one raises."""
+    return with_vjp(solve(a, identity_like(a), origin), _inv_vjp, (a,))
+
+
+def _inv_vjp(grad: Expr, inverse: Expr, a: Expr) -> Expr:
+    return -product(transposed(inverse), grad, transposed(inverse))
+
+
+def _signed_pivots(factors: Expr) -> Expr:
+    """`[batch, n]`, whose product is the determinant."""
+    batch, n, _ = factors.shape
+    swaps = reshape(window(factors, {2: Window(n, 1)}), (batch, n))
+    pivots = diagonal(factors)
+    return where(not_equal(swaps, cast(iota((n,), swaps.device), swaps.dtype)), -pivots, pivots)
+
+
+def _sign_and_log(factors: Expr) -> tuple[Expr, Expr]:
+    pivots = _signed_pivots(factors)
+    return reduce_prod(sign(pivots), (1,)), reduce_sum(log(abs(pivots)), (1,))
+
+
+def slogdet(a: Expr) -> tuple[Expr, Expr]:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+    factors = factorised(a)
+    signs, logs = (or_nan(is_finite(a), x) for x in _sign_and_log(factors))
+    return detach(signs), with_vjp(logs, _log_vjp, (a, factors))
+
+
+def _log_vjp(grad: Expr, out: Expr, a: Expr, factors: Expr) -> Expr:
+    slope = solved(a, factors, identity_like(a), flipped=True)
+    # The logarithm of a singular matrix's determinant may have been masked out.
+    is_unused = for_each(equal(grad, 0) & ~(abs(out) < math.inf), a)
+    return where(is_unused, 0, for_each(grad, a) * slope)
+
+
+def _determinant(factors: Expr) -> Expr:
+    plain, (signs, logs) = reduce_prod(_signed_pivots(factors), (1,)), _sign_and_log(factors)
+    # The product is more accurate, unless it overflows or vanishes on its way.
+    return where(abs(log(abs(plain)) - logs) < 0.01, plain, signs * exp(logs))
+
+
+def det(a: Expr) -> Expr:
+    """Each determinant."""
+    factors = factorised(a)
+    return with_vjp(or_nan(is_finite(a), _determinant(factors)), _det_vjp, (a, factors))
+
+
+def _det_vjp(grad: Expr, out: Expr, a: Expr, factors: Expr) -> Expr:
+    return for_each(grad, a) * (_cofactors(a, factors) if a.size else a)
+
+
+def _cofactors(a: Expr, factors: Expr) -> Expr:
+    """`det(a) * inv(a).T`, which is right for a singular matrix too once no pivot is exactly 0."""
+    largest = reduce_max(abs(a), MATRIX, keep=True)
+    nudge = where(equal(largest, 0), epsilon(a) ** 2, largest) * epsilon(a)
+    nudged = where(on_diagonal(factors) & equal(factors, 0), nudge, factors)
+    value = for_each(_determinant(nudged), a) * _applied(nudged, identity_like(a), flipped=True)
+    return with_vjp(value, _cofactors_vjp, (a, factors))
+
+
+def _cofactors_vjp(grad: Expr, cofactors: Expr, a: Expr, factors: Expr) -> Expr:
+    # At a singular matrix the two terms are huge, and their difference would be noise.
+    inverse = or_nan(_is_regular(a, factors), solved(a, factors, identity_like(a), flipped=True))
+    along = reduce_sum(grad * cofactors, MATRIX, keep=True)
+    return along * inverse - product(cofactors, transposed(grad), inverse)

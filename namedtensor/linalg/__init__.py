@@ -1,0 +1,15 @@
+"""Linear algebra by name.
+
+A square matrix over `D` is `[D, Twin[D]]`, wherever the two sit. `over=D` says which matrix is
+meant, and may be left out when a tensor has one such pair. All other dims are batches.
+"""
+
+from .square import (
+    cho_solve as cho_solve,
+    cholesky as cholesky,
+    det as det,
+    inv as inv,
+    slogdet as slogdet,
+    solve as solve,
+    solve_triangular as solve_triangular,
+)

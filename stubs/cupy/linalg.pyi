@@ -1,0 +1,3 @@
+from . import ndarray
+
+def cholesky(a: ndarray) -> ndarray: ...

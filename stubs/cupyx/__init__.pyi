@@ -1,0 +1,3 @@
+from contextlib import AbstractContextManager
+
+def errstate(*, linalg: str) -> AbstractContextManager[None]: ...
