@@ -71,6 +71,12 @@ from .named.ops.random import (
     random_like as random_like,
 )
 from .named.ops.shape import broadcast as broadcast
+from .named.ops.special import (
+    atan2 as atan2,
+    hypot as hypot,
+    logaddexp as logaddexp,
+    xlogy as xlogy,
+)
 from .named.positional import Tensor as Tensor
 from .named.tensor import NamedTensor as NamedTensor
 

@@ -175,6 +175,7 @@ FORMS = {
     "divide": [*binary("Float32")],
     "compare": [*binary("", "Bool")],
     "logical": [*binary("", "Bool")],
+    "shift": [*binary("Int64")],
     "bitwise": [*binary("Bool")],
     "mask_fill": [UNCHANGED],
     "arithmetic_in_place": [UNCHANGED],

@@ -28,6 +28,12 @@ def spacing(size: float, dtype: type[DType]) -> float:
     return math.ldexp(1, max(exponent, 3 - top) - digits)
 
 
+def largest(dtype: type[DType]) -> float:
+    """The largest finite number of a floating dtype."""
+    digits, top = _FORMATS[dtype]
+    return float(2**top - 2 ** (top - digits))
+
+
 @functools.cache
 def bounds_of(dtype: type[DType]) -> tuple[float, float]:
     """The nearest numbers on either side that would wrap around, or round to infinity."""

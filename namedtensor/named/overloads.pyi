@@ -168,6 +168,16 @@ class Overloads:
     @overload
     def __le__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, *tuple[Any, ...]] | Number) -> NamedTensor[Bool, *tuple[Any, ...]]: ...
     @overload
+    def __lshift__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
+    @overload
+    def __lshift__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, Unseen]) -> NamedTensor[Any, *tuple[Any, ...]]: ...
+    @overload
+    def __lshift__(self: NamedTensor[Int64, *S], other: NamedTensor[Int64, *S]) -> NamedTensor[Int64, *S]: ...
+    @overload
+    def __lshift__(self: NamedTensor[Any, *S], other: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def __lshift__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, *tuple[Any, ...]] | Number) -> NamedTensor[Any, *tuple[Any, ...]]: ...
+    @overload
     def __lt__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Bool, *S]: ...
     @overload
     def __lt__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, Unseen]) -> NamedTensor[Bool, *tuple[Any, ...]]: ...
@@ -311,6 +321,7 @@ class Overloads:
     def __rfloordiv__(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]: ...
     @overload
     def __rfloordiv__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
+    def __rlshift__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
     @overload
     def __rmod__(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]: ...
     @overload
@@ -324,6 +335,17 @@ class Overloads:
     def __rpow__(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]: ...
     @overload
     def __rpow__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
+    def __rrshift__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
+    @overload
+    def __rshift__(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Any, *S]: ...
+    @overload
+    def __rshift__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, Unseen]) -> NamedTensor[Any, *tuple[Any, ...]]: ...
+    @overload
+    def __rshift__(self: NamedTensor[Int64, *S], other: NamedTensor[Int64, *S]) -> NamedTensor[Int64, *S]: ...
+    @overload
+    def __rshift__(self: NamedTensor[Any, *S], other: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def __rshift__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, *tuple[Any, ...]] | Number) -> NamedTensor[Any, *tuple[Any, ...]]: ...
     @overload
     def __rsub__(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]: ...
     @overload
@@ -369,6 +391,16 @@ class Overloads:
     def __xor__(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, *tuple[Any, ...]] | Number) -> NamedTensor[Any, *tuple[Any, ...]]: ...
     def abs(self: Self) -> Self:
         """The magnitude, whose gradient at 0 is 0. """
+    @overload
+    def acos(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse cosine, in radians from 0 to pi. """
+    @overload
+    def acos(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def acosh(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse hyperbolic cosine, for `x` from 1. """
+    @overload
+    def acosh(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
     def add(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]:
         """`x + other`. """
@@ -491,8 +523,28 @@ class Overloads:
     def argsort(self: NamedTensor[Any, Any, Any, Any, Any, Any, Any, Any, *tuple[Any, ...]], dim: type[Dim], descending: bool = False) -> NamedTensor[Int64, *tuple[Any, ...]]: ...
     @overload
     def argsort(self: NamedTensor[Any, *tuple[Any, ...]], dim: Dim, descending: bool = False) -> NamedTensor[Int64, *tuple[Any, ...]]: ...
+    @overload
+    def asin(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse sine, in radians from -pi / 2 to pi / 2. """
+    @overload
+    def asin(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def asinh(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse hyperbolic sine. """
+    @overload
+    def asinh(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     def astype(self: NamedTensor[Any, *S], dtype: type[T]) -> NamedTensor[T, *S]:
         """The values in another dtype. Floats are truncated towards zero on the way to integers. """
+    @overload
+    def atan(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse tangent, in radians. `nt.atan2` tells the quadrants apart. """
+    @overload
+    def atan(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def atanh(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse hyperbolic tangent, which is infinite at -1 and 1. """
+    @overload
+    def atanh(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     def ceil(self: Self) -> Self:
         """The whole number at or above, in the same dtype. """
     @overload
@@ -511,6 +563,11 @@ class Overloads:
         """The cosine of an angle in radians. """
     @overload
     def cos(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def cosh(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The hyperbolic cosine. """
+    @overload
+    def cosh(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
     def cumsum(self: NamedTensor[F, Unseen], dim: type[Dim] | Dim) -> NamedTensor[F, *tuple[Any, ...]]:
         """The running sum along `dim`. Bool and integers give Int64. """
@@ -551,6 +608,11 @@ class Overloads:
     def detach(self: Self) -> Self:
         """The same values, through which no gradient flows. """
     @overload
+    def digamma(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The derivative of `lgamma`. It is NaN at the negative integers. """
+    @overload
+    def digamma(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
     def div(self: NamedTensor[F, *S], other: Number) -> NamedTensor[F, *S]:
         """`x / other`. Integers give Float32. """
     @overload
@@ -584,6 +646,16 @@ class Overloads:
         """The error function. """
     @overload
     def erf(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def erfc(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """`1 - erf(x)`, which keeps its digits where `erf` has reached 1. """
+    @overload
+    def erfc(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def erfinv(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The inverse of `erf`, which is infinite at -1 and 1. """
+    @overload
+    def erfinv(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
     def exp(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
         """`e ** x`. """
@@ -665,15 +737,30 @@ class Overloads:
     @overload
     def leaky_relu(self: NamedTensor[Any, *S], negative_slope: Number = 0.01) -> NamedTensor[Any, *S]: ...
     @overload
+    def lgamma(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """`log(abs(gamma(x)))`, so `(n + 1).lgamma()` is the logarithm of a factorial. """
+    @overload
+    def lgamma(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
     def log(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
         """The natural logarithm. """
     @overload
     def log(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
+    def log10(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The logarithm to base 10. """
+    @overload
+    def log10(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
     def log1p(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
         """`log(1 + x)`, accurate near 0. """
     @overload
     def log1p(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def log2(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The logarithm to base 2. """
+    @overload
+    def log2(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
     def log_sigmoid(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
         """The logarithm of `sigmoid`, computed without underflow. """
@@ -924,6 +1011,8 @@ class Overloads:
     def mul(self: NamedTensor[Any, *tuple[Any, ...]], other: NamedTensor[Any, *tuple[Any, ...]] | Number) -> NamedTensor[Any, *tuple[Any, ...]]: ...
     def mul_(self: Self, other: Operand) -> Self:
         """Multiply this tensor and return it. """
+    def nan_to_num(self: Self, nan: Number = 0.0, posinf: Number | None = None, neginf: Number | None = None) -> Self:
+        """Replace what is not finite, in the same dtype. What was replaced has no gradient. """
     @overload
     def ne(self: NamedTensor[Any, *S], other: Number) -> NamedTensor[Bool, *S]:
         """`x != other`. """
@@ -1113,6 +1202,11 @@ class Overloads:
         """The sine of an angle in radians. """
     @overload
     def sin(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
+    @overload
+    def sinh(self: NamedTensor[F, *S]) -> NamedTensor[F, *S]:
+        """The hyperbolic sine. """
+    @overload
+    def sinh(self: NamedTensor[Any, *S]) -> NamedTensor[Any, *S]: ...
     @overload
     def softmax(self: NamedTensor[F, Unseen], dim: type[Dim] | Dim) -> NamedTensor[F, *tuple[Any, ...]]:
         """Probabilities along `dim`. A row that is all `-inf` gives zeros. """

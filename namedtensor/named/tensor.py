@@ -23,6 +23,7 @@ from .ops.matrices import Triangles
 from .ops.reductions import Reductions
 from .ops.scatter import Scatter
 from .ops.shape import Reshaping
+from .ops.special import Special
 from .overloads import Overloads
 from .positional import Tensor, relabelled, unnamed
 from .tracing import axis
@@ -37,6 +38,7 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Arithmetic,
     Comparison,
     Math,
+    Special,
     Activations,
     Reductions,
     Contraction,

@@ -108,6 +108,7 @@ from .arithmetic import (
     divide_in_place as divide_in_place,
     multiply as multiply,
     multiply_in_place as multiply_in_place,
+    real_function as real_function,
 )
 from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
 from .comparison import (
@@ -119,6 +120,7 @@ from .comparison import (
     identical as identical,
     logical as logical,
     mask_fill as mask_fill,
+    shift as shift,
     to_bool as to_bool,
     where as where,
 )

@@ -26,9 +26,15 @@ def multiply(a: object, b: object) -> TensorType:
 
 def divide(a: object, b: object) -> TensorType:
     """Like `arithmetic`, and integers give Float32."""
-    dims = arithmetic(a, b).dims
+    return real_function(a, b)
+
+
+def real_function(*operands: object) -> TensorType:
+    """Like `divide`, for any number of operands."""
+    dims = aligned(*operands).dims
+    require_numeric(*operands)
     # With a float among them from the start, it does not matter whether a number is an int.
-    return TensorType(promote(FLOAT, as_operand(a), as_operand(b)), dims)
+    return TensorType(promote(FLOAT, *map(as_operand, operands)), dims)
 
 
 def copy_in_place(x: TensorType, value: object) -> TensorType:

@@ -35,6 +35,7 @@ Rule = Callable[..., Any]
 _BINARY = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
     **{"pow": "**", "matmul": "@", "and": "&", "or": "|", "xor": "^"},
+    **{"lshift": "<<", "rshift": ">>"},
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SPELLINGS = {

@@ -6,7 +6,7 @@ from .abstract import TensorType
 from .arguments import as_operand, as_tensor, dims_of
 from .arithmetic import aligned, copy_in_place
 from .names import broadcast_dims, require_same, require_within
-from .promotion import may_be, promote, require_mask, require_numeric
+from .promotion import may_be, promote, require_dtype, require_mask, require_numeric
 
 
 def to_bool(x: object) -> TensorType:
@@ -29,6 +29,16 @@ def bitwise(a: object, b: object) -> TensorType:
     """Broadcast and promoted. The operands are Bool or integers."""
     result = aligned(a, b)
     _require_bits(result.dtype)
+    return result
+
+
+def shift(a: object, b: object) -> TensorType:
+    """Broadcast and promoted. The operands are integers."""
+    result = aligned(a, b)
+    for operand in (result, *filter(lambda x: isinstance(x, TensorType), (a, b))):
+        require_dtype(
+            as_tensor(operand), Integer, subject="an operand", way_out="Convert it with astype()."
+        )
     return result
 
 

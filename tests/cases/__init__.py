@@ -3,10 +3,10 @@
 `tests/named/test_operations.py` checks every row, and `benchmarks/operations.py` times it.
 """
 
-from . import arithmetic, contraction, creation, indexing, math, reductions, shape
+from . import arithmetic, contraction, creation, indexing, math, reductions, shape, special
 
 CASES = [
     case
-    for topic in (creation, arithmetic, math, reductions, contraction, shape, indexing)
+    for topic in (creation, arithmetic, math, reductions, contraction, shape, indexing, special)
     for case in topic.CASES
 ]

@@ -352,7 +352,7 @@ OPERATORS = {
     **{"Mod": "mod", "Pow": "pow", "MatMult": "matmul", "BitAnd": "and", "BitOr": "or"},
     **{"BitXor": "xor", "USub": "neg", "UAdd": "pos", "Invert": "invert", "Eq": "eq"},
     **{"NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"},
-    **{"Load": "getitem", "Store": "setitem"},
+    **{"Load": "getitem", "Store": "setitem", "LShift": "lshift", "RShift": "rshift"},
 }
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from ...core.ir import Primitive
 from ...core.primitives import pointwise as p
+from ...core.primitives.elementary import ELEMENTARY
 from ...core.primitives.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from ...dtypes import HALVES, BFloat16, Bool, DType, Float16, Float32, Float64, Floating
-from . import vector_math
+from . import elementary, vector_math
 from .builder import Register
 
 Form = Callable[..., Register]
@@ -96,9 +97,11 @@ def _unsigned_floor_div(a: Register, b: Register) -> Register:
     return a.code.select(b.equals(0), 0, a // a.code.select(b.equals(0), 1, b))
 
 
-def _unsigned_shift(a: Register, b: Register) -> Register:
-    code = a.code
-    return code.select(code.binary("icmp ult", b, int(a.kind[1:])), code.binary("lshr", a, b), 0)
+def _shift(name: str) -> Form:
+    """A shift that fills with zeros. By the whole width or more, LLVM's has no meaning."""
+    return lambda a, b: a.code.select(
+        a.code.binary("icmp ult", b, int(a.kind[1:])), a.code.binary(name, a, b), 0
+    )
 
 
 _ANY: dict[Primitive, Form] = {
@@ -129,6 +132,7 @@ _REAL: dict[Primitive, Form] = {
     **{x: _intrinsic(x.name) for x in (p.floor, p.ceil, p.rint, p.sqrt)},
     **{x: getattr(vector_math, x.name) for x in (p.exp, p.expm1, p.log, p.log1p)},
     **{x: getattr(vector_math, x.name) for x in (p.tanh, p.erf, p.erfc)},
+    **{x: getattr(elementary, x.name) for x in ELEMENTARY},
     p.sin: lambda x: vector_math.sine(x, "sin"),
     p.cos: lambda x: vector_math.sine(x, "cos"),
 }
@@ -144,6 +148,7 @@ _SIGNED: dict[Primitive, Form] = {
     p.bit_or: _instruction("or"),
     p.bit_xor: Register.__xor__,
     p.invert: Register.__invert__,
+    p.shift_left: _shift("shl"),
     p.shift_right: lambda a, b: a >> a.code.intrinsic("umin", b, int(a.kind[1:]) - 1),
 }
 _UNSIGNED: dict[Primitive, Form] = {
@@ -157,7 +162,7 @@ _UNSIGNED: dict[Primitive, Form] = {
     p.sign: lambda x: x.code.intrinsic("umin", x, 1),
     p.less: _instruction("icmp ult"),
     p.less_equal: _instruction("icmp ule"),
-    p.shift_right: _unsigned_shift,
+    p.shift_right: _shift("lshr"),
 }
 _BOOL: dict[Primitive, Form] = {
     **{x: _UNSIGNED[x] for x in (p.equal, p.not_equal, p.less, p.less_equal, p.WHERE, p.absolute)},

@@ -1,7 +1,7 @@
 """Elementary functions as vector arithmetic, each within 4 ulp. The C library's take one lane."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .builder import Local, Register, RegisterLike
@@ -81,7 +81,8 @@ def fma(a: Register, b: RegisterLike, c: RegisterLike) -> Register:
     return a.code.intrinsic("fmuladd", a, b, c)
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+    """By Horner's rule. The lowest power comes first."""
     result = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         result = fma(result, x, coefficient)
@@ -104,7 +105,7 @@ def _reduced(x: Register, bias: int) -> tuple[Register, Register]:
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
-    return shifted.to(form.integer), fma(_polynomial(r, form.exp_series), r * r, r)
+    return shifted.to(form.integer), fma(polynomial(r, form.exp_series), r * r, r)
 
 
 def exp(x: Register) -> Register:
@@ -120,7 +121,8 @@ def exp(x: Register) -> Register:
     return x.code.select(vanishes, 0, fma(p, first, first) * second)
 
 
-def _moderate_expm1(x: Register) -> Register:
+def moderate_expm1(x: Register) -> Register:
+    """`exp(x) - 1`, where `exp(x)` is a normal number."""
     form = _FORMATS[x.kind]
     n, p = _reduced(x, form.bias)
     scale = (n << form.fraction_bits).to(x.kind)
@@ -129,13 +131,13 @@ def _moderate_expm1(x: Register) -> Register:
 
 def expm1(x: Register) -> Register:
     """`exp(x) - 1`."""
-    near = x.code.intrinsic("copysign", _moderate_expm1(_clamped(x, 40)), x)
+    near = x.code.intrinsic("copysign", moderate_expm1(_clamped(x, 40)), x)
     return x.code.select(x > 40, exp(x), near)
 
 
 def _squashed(x: Register, coefficients: Sequence[float]) -> Register:
     """An S-shaped function in one piece. The last step damps the polynomial's rounding errors."""
-    y = x * _polynomial(x * x, coefficients)
+    y = x * polynomial(x * x, coefficients)
     return y / x.code.intrinsic("sqrt", fma(y, y, 1))
 
 
@@ -144,12 +146,12 @@ def tanh(x: Register) -> Register:
     if x.kind == "float":
         return _squashed(_clamped(x, 11), _TANH)
     size = _at_most(x.code.intrinsic("fabs", x), 20)
-    grown = _moderate_expm1(size + size)
+    grown = moderate_expm1(size + size)
     return x.code.intrinsic("copysign", grown / (grown + 2), x)
 
 
-def log(x: Register) -> Register:
-    """The natural logarithm."""
+def logarithm(x: Register, joined: Callable[..., Register]) -> Register:
+    """`joined(power, f, s, t)`, where log(x) is `power * log(2) + f + s * t`, but for the edges."""
     code, form = x.code, _FORMATS[x.kind]
     tiny = x < 2.0 ** (1 - form.bias)
     bits = code.select(tiny, x * 2.0**form.fraction_bits, x).to(form.integer)
@@ -160,10 +162,15 @@ def log(x: Register) -> Register:
     # log(1 + f) is 2 atanh(s), and 2 s is f - s f.
     s = f / (f + 2)
     square = s * s
-    series = _polynomial(square, [2 / (2 * k + 3) for k in range(form.log_terms)])
-    small = fma(s, fma(series, square, -f), power * form.ln2[1]) + f
-    result = code.select(x < math.inf, fma(power, form.ln2[0], small), x)
+    series = polynomial(square, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    result = code.select(x < math.inf, joined(power, f, s, fma(series, square, -f)), x)
     return code.select(x < 0, math.nan, code.select(x.equals(0), -math.inf, result))
+
+
+def log(x: Register) -> Register:
+    """The natural logarithm."""
+    head, tail = _FORMATS[x.kind].ln2
+    return logarithm(x, lambda power, f, s, t: fma(power, head, fma(s, t, power * tail) + f))
 
 
 def log1p(x: Register) -> Register:
@@ -189,7 +196,7 @@ def erfc(x: Register) -> Register:
     if x.kind == "double":
         return _lane_by_lane("erfc", x)
     t = 1 / fma(x.code.intrinsic("fabs", x), 0.4, 1)
-    tail = exp(-(x * x)) * (t * _polynomial(t, _ERFC))
+    tail = exp(-(x * x)) * (t * polynomial(t, _ERFC))
     return x.code.select(x < 0, 2 - tail, tail)
 
 
@@ -204,7 +211,7 @@ def sine(x: Register, name: str) -> Register:
     r = fma(turns - phase, -1.2154201013012384e-10, fma(turns - phase, -head, wide))
     r = r.to("float", "fptrunc")
     square = r * r
-    series = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)])
+    series = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)])
     odd = (turns.to("float", "fptrunc") + 1.5 * 2**23).to("i32") << 31
     near = code.select(r.equals(0), r, fma(series * square, r, r))
     result = Local((near.to("i32") ^ odd).to("float"))

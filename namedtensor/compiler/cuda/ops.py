@@ -9,6 +9,7 @@ import numpy as np
 from ...backends import numpy_dtype
 from ...core.ir import Primitive
 from ...core.primitives import pointwise as p
+from ...core.primitives.elementary import ELEMENTARY, atan2, hypot
 from ...core.primitives.reductions import reduce_max, reduce_min, reduce_sum
 from ...dtypes import HALVES, BFloat16, Bool, DType, Float16, Float32, Float64, Floating, Integer
 
@@ -27,7 +28,8 @@ _ROUNDING = p.floor, p.ceil, p.rint
 _LIBRARY = p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.sin, p.cos, p.tan, p.tanh, p.erf, p.erfc
 _FLOATS: _Forms = {
     **_EVERY_KIND,
-    **{x: f"{x.name}{{f}}({{0}})" for x in (*_ROUNDING, *_LIBRARY)},
+    **{x: f"{x.name}{{f}}({{0}})" for x in (*_ROUNDING, *_LIBRARY, *ELEMENTARY)},
+    **{x: f"{x.name}{{f}}({{0}}, {{1}})" for x in (atan2, hypot)},
     p.div: "{0} / {1}",
     p.CHAIN: "absorbed({0}, {0} * {1})",
     p.CHAIN_DIV: "absorbed({0}, {0} / {1})",
@@ -52,6 +54,7 @@ _INTEGERS: _Forms = {
     p.fmod: "truncated_rest({0}, {1})",
     p.remainder: "floored_rest({0}, {1})",
     p.floor_div: "floored_quotient({0}, {1})",
+    p.shift_left: "(u64){1} < 8 * sizeof({0}) ? ({u}){0} << {1} : 0",
     p.shift_right: "shifted_right({0}, {1})",
 }
 _BOOLEANS: _Forms = {**_EVERY_KIND, p.invert: "!{0}", p.absolute: "{0}"}

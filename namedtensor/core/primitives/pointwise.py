@@ -264,6 +264,7 @@ bit_and = Pointwise("and", "bitwise_and", operator=op.and_, exact=True)
 bit_or = Pointwise("or", "bitwise_or", operator=op.or_, exact=True)
 bit_xor = Pointwise("xor", "bitwise_xor", operator=op.xor, exact=True)
 invert = Pointwise("invert", "invert", exact=True)
+shift_left = Pointwise("shift_left", "left_shift", operator=op.lshift, exact=True)
 shift_right = Pointwise("shift_right", "right_shift", operator=op.rshift, exact=True)
 
 

@@ -39,6 +39,14 @@ def _logical(connective: Callable[[Expr, Expr], Expr], a: object, b: object) -> 
     return labelled(connective(*expressions), dims)
 
 
+def _shifted(shift: pointwise.Pointwise, a: object, b: object) -> AnyTensor:
+    (x, count), dims = aligned(a, b)
+    if count.dtype.signed:
+        message = "a shift by a negative count. Shift the other way, by its magnitude."
+        count = pointwise.refuse(count, count < 0, message, ValueError)
+    return labelled(shift(x, count), dims)
+
+
 class Comparison(Named):
     """Comparisons, logic and the bitwise operators, aligned by name."""
 
@@ -93,6 +101,22 @@ class Comparison(Named):
     @op
     def __rxor__(self, other: Number) -> Annotated[AnyTensor, rules.bitwise]:
         return combined(operator.xor, other, self)
+
+    @op
+    def __lshift__(self, other: Operand) -> Annotated[AnyTensor, rules.shift]:
+        return _shifted(pointwise.shift_left, self, other)
+
+    @op
+    def __rlshift__(self, other: Number) -> Annotated[AnyTensor, rules.shift]:
+        return _shifted(pointwise.shift_left, other, self)
+
+    @op
+    def __rshift__(self, other: Operand) -> Annotated[AnyTensor, rules.shift]:
+        return _shifted(pointwise.shift_right, self, other)
+
+    @op
+    def __rrshift__(self, other: Number) -> Annotated[AnyTensor, rules.shift]:
+        return _shifted(pointwise.shift_right, other, self)
 
     @op
     def __invert__(self) -> Annotated[AnyTensor, rules.bitwise_not]:

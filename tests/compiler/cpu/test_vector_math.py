@@ -10,7 +10,7 @@ from namedtensor.backends import numpy_dtype
 from namedtensor.compiler.cpu.ops import forms
 from namedtensor.compiler.pipeline import compile_graph
 from namedtensor.core.interpreter import interpret, quiet
-from namedtensor.core.primitives import pointwise as p
+from namedtensor.core.primitives import elementary, pointwise as p
 from namedtensor.core.primitives.casts import cast
 from namedtensor.dtypes import CONCRETE, HALVES, Bool, Float32, Float64, Floating, Integer
 from tests.compiler.graphs import assert_agrees, graph_of, results
@@ -96,6 +96,7 @@ def test_every_fused_form_at_its_edges(dtype):
     a, b = (np.array(x) for x in zip(*itertools.product(edges(dtype), repeat=2), strict=True))
     binary = {p.power, p.fmod, p.floor_div, p.remainder, p.shift_right, p.maximum, p.minimum}
     binary |= {p.add, p.sub, p.mul, p.div, p.CHAIN, p.CHAIN_DIV, p.bit_and, p.bit_or, p.bit_xor}
+    binary |= {p.shift_left, elementary.atan2, elementary.hypot}
     chosen = [f for f in forms(dtype) if f is not p.WHERE]
     graph = graph_of(
         lambda x, y: [f(x, y) if f in binary or f.compares else f(x) for f in chosen], a, b
