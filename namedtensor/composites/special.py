@@ -101,7 +101,7 @@ def positive_polygamma(x: Expr, order: int) -> Expr:
     """`polygamma` where `x` is not negative, at half the cost."""
     if order < 1:
         return _lgamma(x) if order else _digamma(x)
-    return _hurwitz_zeta(x, order + 1) * ((-1) ** (order + 1) * math.factorial(order))
+    return _hurwitz_zeta(x, order + 1) * (math.factorial(order) * (1 if order % 2 else -1))
 
 
 def _derivative_of_cot(x: Expr, order: int) -> Expr:
