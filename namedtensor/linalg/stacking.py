@@ -15,7 +15,7 @@ from ..named.tracing import arranged, aval_of, axis, labelled, sizes_of
 from ..rules import Dims
 from ..rules.linalg import square_over
 
-_MANTISSA_BITS = {Float64: 52, Float16: 10, BFloat16: 7}
+_MANTISSA_BITS: dict[type, int] = {Float64: 52, Float16: 10, BFloat16: 7}
 
 
 class Matrices:
