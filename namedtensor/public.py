@@ -136,5 +136,6 @@ from .transforms.anomaly import detect_anomaly as detect_anomaly
 from .transforms.autodiff import custom_grad as custom_grad, jacobian as jacobian
 from .transforms.checked import by_name as by_name, checked as checked
 from .transforms.custom_op import operation as operation
+from .transforms.functional import jvp as jvp, value_and_grad as value_and_grad
 from .transforms.scan import scan as scan
 from .transforms.vmap import vmap as vmap

@@ -107,3 +107,17 @@ unknown.expect(Batch)  # run-time error: expect(Batch): the tensor has [Embed, B
 
 assert_type(nt.from_dlpack(np.zeros(2), Batch), NamedTensor[Float64, Batch])
 x.plot(x=Time)  # error: plot(x=Time): the tensor has [Embed, Batch]
+
+
+def energy(state: tuple[Vector, State], scale: float) -> NamedTensor[Float32]:
+    return state[0].sum() * state[1].sum() * scale
+
+
+assert_type(nt.value_and_grad(energy)((v, h), 2.0), tuple[NamedTensor[Float32], tuple[Vector, State]])
+assert_type(nt.grad(inner(v, v), wrt={"v": v})["v"], Vector)
+assert_type(nt.grad(linear(v).sum(), wrt=linear).weight, NamedTensor[Float32, Hidden, Embed])
+assert_type(nt.jvp(mapped, v, v), tuple[State, State])
+assert_type(nt.jvp(lambda a: a.sum(Batch), x, x.T), tuple[Vector, Vector])
+nt.jvp(mapped, v, h)  # error: jvp(): the tangent has [Hidden]
+nt.jvp(lambda a: a * 2, nt.arange(Embed(2)), v)  # error: jvp(): `x` is Int64
+nt.value_and_grad(mapped)  # static error: Value of type variable "Loss"

@@ -58,7 +58,7 @@ def with_children(tree: Any, items: dict[Any, Any]) -> Any:
     return tree
 
 
-def map_tensors(change: Callable[[Any], Any], tree: Any, kind: type = Named) -> Any:
+def map_tensors(change: Callable[[Any], Any], tree: Any, kind: Any = Named) -> Any:
     """A copy of `tree` with `change` applied to each tensor, or to each value of another `kind`."""
     if isinstance(tree, kind):
         return change(tree)

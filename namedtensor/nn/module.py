@@ -29,6 +29,7 @@ from ..named.state import (
     refuse_if_frozen,
     register,
 )
+from ..named.wrt import Weighted
 from .hidden_parameters import all_contents, forget
 from .parameter_discovery import (
     PLAIN,
@@ -66,7 +67,7 @@ def parameter(tensor: T) -> Annotated[T, rules.trainable]:
     return leaf
 
 
-class Module(Holder):
+class Module(Holder, Weighted):
     """A layer or a model. Set attributes in `__init__`, and compute in `__call__`.
 
     It finds its tensors through attributes, submodules, lists, tuples, dicts and dataclasses.

@@ -1,13 +1,16 @@
 """Rules for asking for gradients."""
 
+from typing import Any
+
 from ..dims import listed
 from ..dtypes import Floating
 from ..errors import DimError, DTypeError
-from .abstract import ANY_DIMS, Many, TensorType, is_variadic
+from .abstract import ANY_DIMS, Callee, TensorType, Undecidable, is_variadic
 from .arguments import as_tensor
 from .contraction import is_backward
 from .names import beside, require_same, unknown
 from .promotion import may_be, require_dtype
+from .transforms import tensors_of
 
 
 def jacobian(y: object, *, wrt: object) -> TensorType:
@@ -42,9 +45,38 @@ def backward(x: TensorType, gradient: object = None) -> None:
 def grad(y: TensorType, gradient: object = None, *, wrt: object) -> None:
     """`backward`, where each tensor in `wrt` is floating."""
     backward(y, gradient)
-    targets = (wrt.item,) if isinstance(wrt, Many) else wrt if isinstance(wrt, tuple) else (wrt,)
-    for x in map(as_tensor, targets):
-        require_dtype(x, Floating, subject="`wrt`", way_out="Only those have gradients.")
+    differentiable(wrt, "`wrt`")
+
+
+def differentiable(tree: object, subject: str = "`x`") -> None:
+    """Each tensor in `tree` is floating."""
+    for x in tensors_of(tree):
+        require_dtype(x, Floating, subject=subject, way_out="Only those have gradients.")
+
+
+def loss(y: object) -> None:
+    """A function's result is a floating tensor with no dims."""
+    if (x := as_tensor(y)).dims:
+        raise DimError(f"the function returns {x}, but a loss has no dims. Use sum() or mean().")
+    backward(x)
+
+
+def along(x: object, tangent: object) -> None:
+    """Each tensor of `tangent` has the dims of the one in its place in `x`."""
+    if isinstance(x, TensorType) and isinstance(tangent, TensorType):
+        require_same(tangent.dims, x.dims, ("the tangent", "`x`"))
+    elif isinstance(x, tuple) and isinstance(tangent, tuple) and len(x) == len(tangent):
+        for pair in zip(x, tangent, strict=True):
+            along(*pair)
+
+
+def jvp(function: object, x: object, tangent: object) -> Any:
+    """What `function` gives for `x`, twice."""
+    differentiable(x)
+    along(x, tangent)
+    if not isinstance(function, Callee):
+        raise Undecidable
+    return (function(x),) * 2
 
 
 def trainable(x: TensorType) -> TensorType:

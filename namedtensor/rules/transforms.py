@@ -34,9 +34,15 @@ def _each(change: Callable[[TensorType], Any], aval: Any, none: object = None) -
     return change(aval) if isinstance(aval, TensorType) else aval
 
 
-def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
+def tensors_of(tree: object) -> list[TensorType]:
+    """The tensors in containers and records."""
     tensors: list[TensorType] = []
-    _each(tensors.append, xs)
+    _each(tensors.append, tree)
+    return tensors
+
+
+def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
+    tensors = tensors_of(xs)
     if not tensors:
         raise DimError(f"there is no tensor to work through. Pass one that has {dim}.")
     if not any(dim in x.dims or unknown(x.dims) for x in tensors):
@@ -69,8 +75,7 @@ def vmap(function: object, *xs: object, over: object) -> Any:
 
 def scan(step: object, carry: object, *xs: object, over: object) -> Any:
     """The type of `carry`, which `step` must keep, and its outputs with `over` put in front."""
-    dim, tensors = as_dim(over), list[TensorType]()
-    _each(tensors.append, xs)
+    dim, tensors = as_dim(over), tensors_of(xs)
     if not xs and is_bare(over):
         raise DimError(
             f"there is no tensor to work through. Pass one that has {dim}, or a number of steps, "

@@ -119,6 +119,29 @@ def test_first_and_second_gradients(case, device):
 
 
 @rows(lambda case: case.has_gradient)
+def test_forward_mode_agrees_with_reverse_mode(case, device):
+    tensors, source = case.tensors(case.arrays(), device), np.random.default_rng(0)
+    floats = {name: tensors[name] for name in case.varying}
+    tangents = {name: noise_like(x, source) for name, x in floats.items()}
+
+    def function(floats):
+        return run(case, tensors | floats, device=device)
+
+    results, slopes = nt.jvp(function, floats, tangents)
+    weights = [noise_like(y, source) if issubclass(y.dtype, nt.Floating) else 0 for y in results]
+
+    def weighted(ys, weights=weights):
+        return sum((y * weight).sum() for y, weight in zip(ys, weights, strict=True))
+
+    def loss(floats):
+        return weighted(function(floats)) + weighted(floats.values(), [0] * len(floats))
+
+    grads = nt.value_and_grad(loss)(floats)[1]
+    expected = weighted(grads.values(), tangents.values()).item()
+    assert weighted(slopes).item() == pytest.approx(expected, rel=1e-9, abs=1e-11)
+
+
+@rows(lambda case: case.has_gradient)
 def test_half_precision_gradients_keep_their_dtype_and_value(case, device):
     arrays, step = case.arrays(dtype=nt.Float16), with_gradients(case, SMALL, device)
     _, half = step(**case.tensors(arrays, device, requires_grad=True))

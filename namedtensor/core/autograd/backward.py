@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import GradientError
@@ -144,17 +144,63 @@ def tied(grad: Variable, root: Edge, add: Function) -> Edge:
     return [_Tie(add), next_position(), (), grad._edge, root]
 
 
-def gradients(
-    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf], allow_unused: bool
+def passed_on(edge: Edge, add: Function) -> Node:
+    """A new edge for the same values, at which a gradient can be asked for."""
+    return [_Tie(add), next_position(), (), edge, None]
+
+
+class _Seeds(Pullback):
+    """Gives each of several roots its seed."""
+
+    name = "jvp"
+
+    def __init__(self, seeds: Sequence[Variable], adders: Sequence[Function]) -> None:
+        self.seeds, self.adders = seeds, adders
+
+    def pull(self, saved: Sequence[Any], grad: Any) -> Sequence[Any]:
+        return read(self.seeds)
+
+    def pull_variables(self, node: Node, grad: Any, wanted: int) -> Sequence[Any]:
+        return self.seeds
+
+
+def pulled_back(
+    roots: Sequence[Variable | None],
+    seeds: Sequence[Variable],
+    adders: Sequence[Function],
+    targets: Sequence[Any],
 ) -> list[Variable | None]:
-    """The gradient of `root` at each target, on the tape. It is None where nothing flows."""
+    """`gradients` of several roots at once. `adders` adds two seeds of each."""
+    edges = [None if x is None else x._edge for x in roots]
+    node = [_Seeds(seeds, adders), next_position(), (), *edges]
+    return gradients(node, Variable(), [x._edge for x in targets], {})
+
+
+def reaches_before(edges: Sequence[Edge], position: int) -> bool:
+    """Whether a leaf, or a node that is older than `position`, is under any of these."""
+    stack, seen = [*edges], set()
+    while stack:
+        if (edge := stack.pop()) is None or id(edge) in seen:
+            continue
+        if not isinstance(edge, list) or edge[1] < position:
+            return True
+        seen.add(id(edge))
+        stack += edge[3:]
+    return False
+
+
+def gradients(
+    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf], required: Mapping[int, str]
+) -> list[Variable | None]:
+    """The gradient of `root` at each target, on the tape. It is None where nothing flows.
+
+    `required` names, by position, the targets that the root must have been computed from.
+    """
     goals = {_key(target) for target in targets}
     nodes, reached = _leading_to(root, goals)
-    if not (allow_unused or goals <= reached):
-        position = next(i for i, target in enumerate(targets) if _key(target) not in reached)
-        which = f"wrt[{position}]" if len(targets) > 1 else "wrt"
+    for name in [name for i, name in required.items() if _key(targets[i]) not in reached][:1]:
         raise GradientError(
-            f"the result was not computed from {which}. If that tensor may go unused, as an expert "
+            f"the result was not computed from {name}. If that tensor may go unused, as an expert "
             "that got no token does, pass unused='zeros'. Otherwise pass the very tensor that the "
             "computation used, and not a view of it or a later result."
         )
@@ -185,10 +231,11 @@ def gradients(
 def _leading_to(root: Node | Leaf, goals: set[object]) -> tuple[list[Node], set[object]]:
     """The nodes under `root`, oldest first, and the keys of all that lead to a goal."""
     found: dict[object, Node | Leaf] = {_key(root): root}
-    stack = [root]
+    # A node's key is its position, and nothing older than a node can have come from it.
+    stack, oldest = [root], min([x if isinstance(x, int) else -1 for x in goals], default=-1)
     while stack:
         edge = stack.pop()
-        for below in edge[3:] if isinstance(edge, list) else ():
+        for below in edge[3:] if isinstance(edge, list) and edge[1] > oldest else ():
             if below is not None and _key(below) not in found:
                 found[_key(below)] = below
                 stack.append(below)

@@ -26,6 +26,16 @@ def _open(block: object) -> Iterator[None]:
         _blocks.set(tuple([each for each in _blocks.get() if each is not block]))
 
 
+def with_gradients(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function as if no `no_grad` were open."""
+    blocks = _blocks.get()
+    try:
+        _blocks.set(())
+        return function(*args)
+    finally:
+        _blocks.set(blocks)
+
+
 class no_grad:
     """Keep no gradients inside a `with` block or a decorated function.
 

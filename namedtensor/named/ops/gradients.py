@@ -1,6 +1,7 @@
 """Asking for gradients."""
 
-from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, overload
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from ... import rules
 from ...compiler.eager import ENGINE
@@ -17,9 +18,9 @@ from ..dispatch import op
 from ..spec import tensor_spec
 from ..state import is_registered
 from ..tracing import expr, labelled, sizes_of
+from ..wrt import Target, targets_in, with_targets
 
-T = TypeVar("T", bound=Named)
-Ts = TypeVar("Ts", bound=tuple[Named, ...] | list[Any])
+T = TypeVar("T")
 
 
 class Gradients(Named):
@@ -116,21 +117,17 @@ def as_gradient(x: Named, gradient: Named) -> Annotated[AnyTensor, _like]:
 Unused: TypeAlias = Literal["error", "zeros"]
 
 
-@overload
-def grad(y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: T, unused: Unused = ...) -> T: ...
-@overload
 def grad(
-    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Ts, unused: Unused = ...
-) -> Ts: ...
-def grad(
-    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: Any, unused: Unused = "error"
-) -> Annotated[Any, rules.grad]:
+    y: AnyTensor, gradient: AnyTensor | None = None, *, wrt: T, unused: Unused = "error"
+) -> Annotated[T, rules.grad]:
     """The gradient of `y` with respect to a tensor, or to each of several. `.grad` is left alone.
 
     The results can be differentiated again, to any order.
 
     Args:
         gradient: The gradient of `y` itself, which a `y` with dims needs.
+        wrt: A tensor, a module, or tuples, lists, dicts and dataclasses of those. The result is a
+            copy of it with gradients for tensors. A module's frozen parameters get zeros.
         unused: What to do about a tensor that `y` was not computed from, or a frozen one: raise
             `GradientError`, or give it a gradient of `"zeros"`.
 
@@ -139,26 +136,38 @@ def grad(
     >>> slope.item(), nt.grad(slope, wrt=x).item()
     (27.0, 18.0)
     """
-    several = isinstance(wrt, tuple | list)
-    targets = list(wrt) if several else [wrt]
-    check(rules.grad, "grad", y, gradient, wrt=wrt)
-    seed = _ones(y) if gradient is None else as_gradient(y, gradient)
     with naming_the_call("grad"):
-        if unused not in ("error", "zeros"):
-            raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
-        lenient = unused == "zeros"
-        edges = [
-            x._edge or new_leaf(x._spec)
-            if lenient
-            else _target(x, f"wrt[{i}]" if several else "`wrt`")
-            for i, x in enumerate(targets)
-        ]
-        found = tape.gradients(_root(y, "`y`"), seed, edges, lenient)
+        targets = targets_in(wrt, "wrt")
+    check(rules.grad, "grad", y, gradient, wrt=tuple([each.tensor for each in targets]))
+    seed = None if gradient is None else as_gradient(y, gradient)
+    with naming_the_call("grad"):
+        found: T = with_targets(wrt, gradients_of(y, seed, targets, unused))
+    return found
+
+
+def gradients_of(
+    y: AnyTensor, seed: AnyTensor | None, targets: Sequence[Target], unused: Unused
+) -> list[AnyTensor]:
+    """`grad`, for arguments that have passed its rule."""
+    if unused not in ("error", "zeros"):
+        raise ValueError(f"unused is {unused!r}. Pass 'error' or 'zeros'.")
+    required = {
+        i: name
+        for i, (name, x, in_module) in enumerate(targets)
+        if unused == "error" and not (in_module and x._edge is None)
+    }
+    edges = [
+        _target(x, "`wrt`" if name == "wrt" else name)
+        if i in required
+        else x._edge or new_leaf(x._spec)
+        for i, (name, x, _) in enumerate(targets)
+    ]
+    found = tape.gradients(_root(y, "`y`"), _ones(y) if seed is None else seed, edges, required)
     results = []
-    for target, flowing in zip(targets, found, strict=True):
+    for (_, target, _), flowing in zip(targets, found, strict=True):
         spec = target._spec.array
         if flowing is None:
             flowing = variable_of(run(filler(spec, 0, ENGINE), ())[0])
         edge = tape.tied(flowing, y._edge, adder(spec, ENGINE))
         results.append(tensor_of(tensor_spec(target.dims, spec), flowing._value, edge))
-    return (results if isinstance(wrt, list) else tuple(results)) if several else results[0]
+    return results
