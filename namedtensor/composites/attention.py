@@ -97,6 +97,7 @@ def _by_cudnn(q: Expr, k: Expr, v: Expr, causal: bool, scale: Expr | None) -> Ex
     q, k, v = (
         reshape(x, (batch, math.prod(x.shape[:-2]) // batch, *x.shape[-2:])) for x in (q, k, v)
     )
+    [*map(int, (*q.shape, *k.shape, *v.shape))]  # cuDNN is asked of numbers, not of symbols.
     operations = cudnn.attention_of(q, k, v, causal)
     if not operations or not device.offers(q.device, *operations):
         return None

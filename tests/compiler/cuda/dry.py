@@ -25,7 +25,7 @@ from namedtensor.core.primitives.views import inverse
 from namedtensor.dtypes import CONCRETE
 from tests.cases import CASES
 from tests.cases.table import SMALL
-from tests.named.test_operations import LARGE, a_dtype_of, with_gradients
+from tests.named.test_operations import LARGE, READS, a_dtype_of, with_gradients
 
 sources = {graphs.fetching([], 0).source, graphs.delivery(0).source}
 
@@ -62,10 +62,10 @@ def tensor(*args, device="cpu", requires_grad=False, _real=nt.tensor, **options)
 
 
 def plan_cases():
-    for case in CASES:
+    for case in (case for case in CASES if not READS.search(case.code)):  # There are no values.
         for dtype in filter(case.result_dtype, CONCRETE):
             case.function(device="cuda")(**case.tensors(case.arrays(dtype=dtype), "cuda"))
-        for sizes in (SMALL, LARGE):
+        for sizes in (SMALL, {dim: size + 2 for dim, size in SMALL.items()}, LARGE):
             arrays, step = case.arrays(sizes, a_dtype_of(case)), with_gradients(case, sizes, "cuda")
             for function in (step, nt.compile(step)):
                 function(**case.tensors(arrays, "cuda", case.has_gradient))
