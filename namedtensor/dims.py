@@ -68,6 +68,10 @@ def _place(module: str, qualname: str) -> tuple[str, str]:
     return module.replace("__mp_main__", "__main__"), qualname
 
 
+def _is_symbol(size: object) -> bool:
+    return hasattr(type(size), "of_kind")
+
+
 def _count(size: Any) -> int:
     """`size` as an int, which is negative if it is no whole number."""
     try:
@@ -127,7 +131,7 @@ class Dim(int, metaclass=DimMeta):
                 f"{cls.__name__}({size!r}): {cls.__name__} alone names nothing. "
                 "Declare a dim, as in `class Batch(Dim): ...`, and write Batch(32)."
             )
-        count = size if type(size) is int else _count(size)
+        count: Any = size if type(size) is int or _is_symbol(size) else _count(size)
         if count < 0:
             raise SizeError(f"{cls.__name__}({size!r}): a size is a whole number, zero or more.")
         if cls.declared_size is not None and count != cls.declared_size:
@@ -135,7 +139,7 @@ class Dim(int, metaclass=DimMeta):
                 f"{cls}({count}): {cls} is declared with size {cls.declared_size}. "
                 "Use another dim for another size."
             )
-        return super().__new__(cls, count)
+        return super().__new__(cls, count) if type(count) is int else resized(cls, count)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({int(self)})"
@@ -219,8 +223,8 @@ def resized(dim: type[D], size: SupportsIndex) -> D:
     In an operation's body the size may be a symbol, and then so is the result. `name_of` and
     `size_of` take it apart, where `type` and `int` would not.
     """
-    if type(size) is not int and hasattr(size, "of_kind"):
-        return size.of_kind(dim)  # type: ignore[no-any-return]
+    if type(size) is not int and _is_symbol(size):
+        return size.of_kind(dim)  # type: ignore[attr-defined, no-any-return]
     return dim(size) if dim.declared_size is None else int.__new__(dim, size)
 
 
