@@ -16,8 +16,8 @@ from .ir.loop import Loop, is_loop, length_of
 LARGE = 1 << 17
 """Work that takes NumPy several times as long as our call does."""
 
-UNINTERRUPTED = 1 << 28
-"""The most work of a loop in one native call, which cannot see Ctrl-C: tens of milliseconds."""
+UNINTERRUPTED = 1 << 31
+"""The most work of a loop in one native call, which cannot see Ctrl-C: about 0.1 s."""
 
 _EACH_CALL = 400
 """Only the longest graphs are large by their count of nodes."""

@@ -7,6 +7,7 @@ batch of loops is one loop, so neither depends on the length.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from ..backends import Backend
@@ -26,9 +27,10 @@ from ..core.ir import (
     placeholder,
 )
 from ..core.primitives.casts import cast, widen
-from ..core.primitives.contraction import CONTRACT
+from ..core.primitives.contraction import CONTRACT, contract, extents
 from ..core.primitives.creation import FULL, full, is_zero
 from ..core.primitives.indexing import added_into
+from ..core.primitives.pointwise import add
 from ..core.primitives.views import (
     CONTIGUOUS,
     EXPAND,
@@ -39,11 +41,15 @@ from ..core.primitives.views import (
     move_axis,
     permute,
     reshape,
+    viewed,
 )
 from ..dtypes import Floating
 from ..fork import no_fork
 
 Step: TypeAlias = Callable[..., Sequence[Expr]]
+
+_DEAR_DEPTH = 48
+"""A product that sums so many terms is stored and read back sooner than it is computed."""
 
 
 def loop(
@@ -64,13 +70,7 @@ def loop(
         results = step(*carries, *(reshape(x, x.shape[1:]) for x in xs), *shared)
         return [*results[:count], *(reshape(y, (1, *y.shape)) for y in results[count:])]
     bounds = bounds_of(length, skipped)
-    # The gradient reads the carries that each step began with. Without one, they are pruned.
-    outputs = _looped(_with_history(step, count), bounds, carries, xs, shared, reverse)
-    return outputs[: len(outputs) - count]
-
-
-def _with_history(step: Step, count: int) -> Step:
-    return lambda *inputs: [*step(*inputs), *inputs[:count]]
+    return _looped(step, bounds, carries, xs, shared, reverse, keeps=True)
 
 
 def _looped(
@@ -80,8 +80,13 @@ def _looped(
     xs: Sequence[Expr],
     shared: Sequence[Expr],
     reverse: bool,
+    keeps: bool = False,
 ) -> list[Expr]:
-    """The outputs of a loop, with all that is the same on each step computed before it."""
+    """The outputs of a loop, with all that is the same on each step computed before it.
+
+    One that `keeps` has further outputs for its gradient, which are pruned if there is none: the
+    products that are dear to compute again, and last the carries that each step began with.
+    """
     states = [placeholder(x.spec) for x in carries]
     slices = [_slice_of(x) for x in xs]
     changing = {*states, *(x for x in slices if x.primitive is INPUT)}
@@ -94,7 +99,8 @@ def _looped(
                     x if x in changing else _packed(node, i) for i, x in enumerate(operands)
                 ]
             changing.add(copies.setdefault(node, node.with_operands(tuple(operands))))
-    results = [copies.get(x, x) for x in results]
+    results, count = [copies.get(x, x) for x in results], len(results)
+    results += [*filter(_is_dear, copies.values()), *states] if keeps else []
     hoisted = _Hoisted(changing)
     reached = in_order(results, hoisted)
     fixed, read = [x for x in reached if x in hoisted], changing.intersection(reached)
@@ -103,7 +109,11 @@ def _looped(
     arrays = [*carries, *(x for x, _ in pairs), *fixed]
     # The step is compiled for row-major operands, and whatever makes one can store it so.
     arrays = [x if x.rank < 2 or x.primitive is CONTIGUOUS else contiguous(x) for x in arrays]
-    return looped(LOOP, Loop(body, len(carries), len(pairs), reverse), bounds, arrays)
+    return looped(LOOP, Loop(body, len(carries), len(pairs), reverse), bounds, arrays)[:count]
+
+
+def _is_dear(x: Expr) -> bool:
+    return x.primitive is CONTRACT and extents(x)[-1] >= _DEAR_DEPTH
 
 
 def _slice_of(x: Expr) -> Expr:
@@ -150,7 +160,8 @@ def has_gradient(x: Expr) -> bool:
 
 
 def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | None, ...]:
-    """A loop the other way, which computes each step again from the carry that it began with."""
+    """A loop the other way, which computes each step again from what has been kept of it."""
+    assert isinstance(node, Several)
     params, bounds, arrays = node.params, operands[:BOUNDS], operands[BOUNDS:]
     graph, count, end = params.body.graph(), params.carried, params.carried + params.sliced
     varying = varying_with(graph, filter(has_gradient, graph.inputs))
@@ -160,28 +171,76 @@ def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | Non
     pairs = [(graph.outputs[j], seed) for j, seed in seeds.items()]
     found = gradients(graph, [(y, seed) for y, seed in pairs if y in varying], varying)
     sliced = [i for i in range(count, end) if graph.inputs[i] in found]
-    summed = [i for i in range(end, len(arrays)) if graph.inputs[i] in found]
+    terms = {i: _split(found[x]) for i, x in enumerate(graph.inputs) if i >= end and x in found}
+    summed, postponed = (
+        [i for i in terms if terms[i][0]],
+        [(i, x) for i in terms for x in terms[i][1]],
+    )
     flowing = [found.get(x, full(0, x.spec)) for x in graph.inputs]
     starts = [full(0, widen(arrays[i]).spec) for i in summed]
     totals = [placeholder(x.spec) for x in starts]
+    kept = {y: node.outputs[j] for j, y in enumerate(graph.outputs) if j >= count and _is_dear(y)}
     backward = Graph(
-        [*map(seeds.__getitem__, carried), *totals, *map(seeds.__getitem__, seeded), *graph.inputs],
+        [
+            *(*map(seeds.__getitem__, carried), *totals, *map(seeds.__getitem__, seeded)),
+            *(*kept, *graph.inputs),
+        ],
         [
             *(flowing[i] for i in carried),
-            *(_added(total, flowing[i]) for total, i in zip(totals, summed, strict=True)),
+            *(reduce(_added, terms[i][0], total) for total, i in zip(totals, summed, strict=True)),
             *(flowing[i] for i in sliced),
+            *(factor for _, x in postponed for factor in viewed(x)[-1].operands),
         ],
     )
-    outputs = _looped(
-        _with_history(lambda *inputs: backward.inline(inputs), len(carried) + len(summed)),
-        bounds,
-        [*(grads[i] for i in carried), *starts],
-        [*(grads[j] for j in seeded), *_history(node), *arrays[count:end]],
-        arrays[end:],
-        not params.reverse,
+    outputs = iter(
+        _looped(
+            lambda *inputs: backward.inline(inputs),
+            bounds,
+            [*(grads[i] for i in carried), *starts],
+            [*(grads[j] for j in seeded), *kept.values(), *_history(node), *arrays[count:end]],
+            arrays[end:],
+            not params.reverse,
+            keeps=True,
+        )
     )
     by_operand = dict(zip(carried + summed + sliced, outputs, strict=False))
+    for i, x in postponed:
+        total = _over_all_steps(x, next(outputs), next(outputs))
+        by_operand[i] = by_operand[i] + total if i in by_operand else total
     return *[None] * BOUNDS, *map(by_operand.get, range(len(arrays)))
+
+
+def _split(grad: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The terms of a shared operand's gradient: to add up step by step, and to take at once."""
+    terms, waiting, seen = [], [grad], set()
+    while waiting:
+        x = waiting.pop()
+        if x.primitive is add and x not in seen and all(y.shape == x.shape for y in x.operands):
+            seen.add(x)
+            waiting += x.operands
+        else:
+            terms.append(x)
+    at_once = [*filter(_is_better_at_once, terms)]
+    return [x for x in terms if x not in at_once] if at_once else [grad], at_once
+
+
+def _is_better_at_once(term: Expr) -> bool:
+    """Whether a weight's gradient is a product whose factors are smaller than adding it up is."""
+    *views, product = viewed(term)
+    if product.primitive is not CONTRACT or widen(term) is not term:
+        return False
+    is_rearranged = all(x.primitive in (PERMUTE, RESHAPE) for x in views)
+    return is_rearranged and sum(x.size for x in product.operands) <= product.size
+
+
+def _over_all_steps(term: Expr, left: Expr, right: Expr) -> Expr:
+    """The sum of such a term, as one product of its stacked factors."""
+    *views, product = viewed(term)
+    a, b, out = product.params
+    total = contract(left, ("step", *a), right, ("step", *b), out)
+    for view in reversed(views):
+        total = view.with_operands((total,))
+    return total
 
 
 def _added(total: Expr, grad: Expr) -> Expr:
@@ -201,7 +260,11 @@ def _history(node: Expr) -> list[Expr]:
         node.operands[:BOUNDS],
         node.params.parts(node.operands[BOUNDS:]),
     )
-    return _looped(_with_history(body.inline, count), bounds, carries, xs, shared, reverse)[-count:]
+
+    def step(*inputs: Expr) -> list[Expr]:
+        return [*body.inline(*inputs)[:count], *inputs[:count]]
+
+    return _looped(step, bounds, carries, xs, shared, reverse)[count:]
 
 
 def _batch(node: Expr, operands: Sequence[Operand], n: int) -> list[Expr]:

@@ -161,10 +161,26 @@ def no_carry(scan, h, x, w):
     return scan(lambda _, x: (None, cell(h, x, w)), None, x)
 
 
+def wide(scan, h, x, w):
+    """Products that are kept for the gradient, and a weight whose gradient is taken at once."""
+    up = nt.concat([w.sin(), w.cos()] * 8, Hidden) * 0.2
+    square = nt.dot(up, up.rename(Hidden, Key), over=Embed)
+
+    def step(h, x):
+        hidden = nt.dot(h + x, up, over=Embed).tanh()
+        for _ in range(2):
+            hidden = nt.dot(hidden, square, over=Hidden).rename(Key, Hidden).sin()
+        return nt.dot(hidden, up, over=Hidden) * square.mean().cos(), hidden * (
+            x.sum() * square
+        ).mean()
+
+    return scan(step, h, x)
+
+
 PROGRAMS = [
     *(recurrent, trees, aliases, picked, cached, written_outside, without_gradient, descending),
     *(customised, unfused, nested, mapped_inside, mapped_outside, mapped_weights, counted),
-    no_carry,
+    *(no_carry, wide),
 ]
 
 
@@ -213,7 +229,7 @@ def agrees(program, device, order=1, length=3, wrap="eager", frozen=True, **opti
             close(a, b)
 
 
-@pytest.mark.parametrize("program", [recurrent, aliases, cached, written_outside])
+@pytest.mark.parametrize("program", [wide, aliases, cached, written_outside])
 def test_values_and_gradients(program, device):
     agrees(program, device)
 
@@ -348,6 +364,22 @@ def test_a_new_length_is_not_planned_again(make, wrap, monkeypatch):
         patch.setattr(pipeline, "schedule", None)
         found = run(132)
     assert found.shape == (132, 2, 3) and found.all()
+
+
+def test_a_gradient_computes_no_product_again_and_takes_a_weight_s_at_once(monkeypatch):
+    def step(h, x):
+        return cell(h, x, w), None
+
+    bodies, planned = [], CpuTarget.loop_call
+
+    def spy(self, node, *rest):
+        bodies.append([x.primitive.name for x in node.params.body.nodes])
+        return planned(self, node, *rest)
+
+    monkeypatch.setattr(CpuTarget, "loop_call", spy)
+    w, x = randn(Embed(64), Hidden(64)), randn(Time(5), Batch(8), Embed(64))
+    nt.compile(lambda: nt.scan(step, x[Time, 0], x, over=Time, frozen=True)[0].sum().backward())()
+    assert [body.count("contract") for body in bodies] == [1, 1]
 
 
 def test_python_numbers_are_live_between_calls():

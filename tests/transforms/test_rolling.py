@@ -43,7 +43,7 @@ def test_values_and_gradients(runs):
     assert runs == [6]
 
 
-ROLLED = {loops.recurrent, loops.trees, loops.counted, loops.no_carry, loops.nested}
+ROLLED = {loops.recurrent, loops.trees, loops.counted, loops.no_carry, loops.nested, loops.wide}
 
 
 @slow

@@ -55,7 +55,7 @@ class Guess(NamedTuple):
         if self.step.state or None in self.early_checks(steps).values():
             return False
         # Its gradient computes each step again, which beats the tape only for small ones.
-        return len(costs) <= _MOST_CALLS and sum(costs) <= LARGE * len(costs)
+        return len(costs) <= _MOST_CALLS and sum(costs) <= LARGE // 2 * len(costs)
 
     def early_checks(self, steps: Steps) -> dict[int, EarlyCheck | None]:
         """The calls that may raise on some steps, with None where only the loop can tell."""
