@@ -290,7 +290,10 @@ def _prune(node: Expr, used: Collection[int]) -> dict[int, Expr] | None:
         return None
     operands = *node.operands[:BOUNDS], *(node.operands[BOUNDS + i] for i in inputs)
     smaller = Several(LOOP, operands, params, [node.specs[j] for j in outputs])
-    return dict(zip(outputs, smaller.outputs, strict=True))
+    found = dict(zip(outputs, smaller.outputs, strict=True))
+    for x in (smaller, *found.values()):
+        x.turn = node.turn
+    return found
 
 
 def _pruned(params: Loop, used: frozenset[int]) -> tuple[Loop, list[int], list[int]]:

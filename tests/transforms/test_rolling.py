@@ -12,6 +12,8 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import Float64, Int64, nn
+from namedtensor.compiler import blocked_loop
+from namedtensor.compiler.passes import simplify
 from namedtensor.named.pytree import tensors_in
 from namedtensor.transforms.scan import rolling
 from namedtensor.transforms.scan.speculation import Speculation
@@ -41,6 +43,15 @@ def runs(monkeypatch):
 def test_values_and_gradients(runs):
     agrees(loops.recurrent, "cpu", length=9, frozen=False)
     assert runs == [6]
+
+
+@slow
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loop_that_returns_to_python_on_the_way(reverse, runs, monkeypatch):
+    for module in (blocked_loop, simplify):
+        monkeypatch.setattr(module, "work_each_step", lambda loop: simplify.UNINTERRUPTED // 4)
+    agrees(loops.recurrent, "cpu", length=13, frozen=False, reverse=reverse)
+    assert runs == [10]
 
 
 ROLLED = {loops.recurrent, loops.trees, loops.counted, loops.no_carry, loops.nested, loops.wide}

@@ -20,7 +20,7 @@ from ..ir.scalar import Address, Buffer, load
 from ..ir.schedule import Area, Call, FusedKernel, Place, Schedule, Store, View
 from ..pipeline import schedule
 from ..target import Target
-from .builder import Register
+from .builder import Local, Register
 from .codegen import step_function
 from .kernels import Launch
 from .llvm import Machine, compiled
@@ -131,7 +131,7 @@ def launch(
     carried, homes = params.carried, _homes(call.body)
     walking = {i: call.operands[i] for i in range(carried, carried + params.sliced)}
     walking |= zip(homes[carried:], call.results[carried:], strict=True)
-    places = {i: locate(x.buffer) for i, x in enumerate(call.operands)}
+    places = {i: locate(x.buffer) for i, x in enumerate(call.operands[: len(body.inputs)])}
     moves = _trades(body, carried)
     for i, view in walking.items():
         (slot, offset), stride = locate(view.buffer), view.buffer.nbytes // length
@@ -146,13 +146,19 @@ def launch(
         before.append((i, len(slots), size))
         after.append((len(slots) + 1, i, size))
         slots += [locate(call.operands[i].buffer), locate(call.results[i].buffer)]
+    skips = []
+    for x in call.operands[len(body.inputs) :][:: -1 if params.reverse else 1]:
+        skips.append((len(slots),))
+        slots.append(locate(x.buffer))
+    rows = zip(homes[carried:], body.outputs[carried:], strict=True)
+    blanks = [(home, y.buffer.nbytes) for home, y in rows if skips]
     functions = [deferred(compiled, x.source) for x, _ in inner]
     starts = itertools.accumulate((len(x.arguments) for x, _ in inner), initial=0)
     steps = [
         (function.address, start, x.work_items, tasks)
         for function, start, (x, tasks) in zip(functions, starts, inner, strict=False)
     ]
-    lists = (slots, before, steps, moves, after)
+    lists = (slots, before, steps, moves, after, skips, blanks)
     arguments = [word for rows in lists for word in (len(rows), *itertools.chain(*rows))]
     arguments += [word for x, _ in inner for word in x.arguments]
     return Launch(
@@ -162,21 +168,23 @@ def launch(
 
 @functools.cache
 def _source(machine: Machine) -> str:
-    """The step. Its arguments are five lists, each after its count, and then those of its steps.
+    """The step. Its arguments are seven lists, each after its count, and then those of its steps.
 
     slots    an outer slot, and an offset in bytes
     before   copies: to a slot, from a slot, so many bytes
     steps    as a table has them, but with the position of their arguments
     moves    after each turn: a slot, the slot whose address it takes, and bytes to add
     after    copies
+    skips    none, or the two slots that say how many of the first and of the last turns are idle
+    blanks   what an idle turn fills with zeros: a slot, and so many bytes
     """
     code = step_function()
     cursor, outer, _, turns, scratch = code.parameters
     lists = []
-    for words in (2, 3, STEP_WORDS, 3, 3):
+    for words in (2, 3, STEP_WORDS, 3, 3, 1, 2):
         lists.append((cursor.load(), cursor.at(1)))
         cursor = cursor.at(lists[-1][0] * words + 1)
-    places, before, (count, relative), (moving, moves), after = lists
+    places, before, (count, relative), (moving, moves), after, skips, blanks = lists
     slots, steps, moved = (
         code.emit(f"alloca i64, {size}", "ptr")
         for size in (places[0], count * STEP_WORDS + 1, moving)
@@ -202,11 +210,22 @@ def _source(machine: Machine) -> str:
         for word, value in enumerate((function, distance, *rest)):
             step.at(word).store(value)
     copy(*before)
-    with code.loop(0, turns):
-        run_steps(code, machine, steps, slots, scratch)
+    first, end = Local(code.constant(0)), Local(turns)
+    with code.when(skips[0] > 0):
+        early, late = (slots.at(skips[1].at(i).load()).load("ptr").load() for i in range(2))
+        first.set(early)
+        end.set(turns - late)
+    with code.loop(0, turns) as turn:
+        is_idle = (turn < first.get()) | ~(turn < end.get())
+        with code.when(~is_idle):
+            run_steps(code, machine, steps, slots, scratch)
+        with code.when(is_idle), code.loop(0, blanks[0]) as i:
+            slot, size = row(blanks[1], i, 2)
+            zero, no = code.constant(0, "i8"), code.constant(0, "i1")
+            code.call("llvm.memset.p0.i64", [slots.at(slot).load("ptr"), zero, size, no])
         with code.loop(0, moving) as i:
-            _, source, distance = row(moves, i, 3)
-            moved.at(i).store(slots.at(source).load() + distance)
+            slot, source, distance = row(moves, i, 3)
+            moved.at(i).store(slots.at(code.select(is_idle, slot, source)).load() + distance)
         with code.loop(0, moving) as i:
             slots.at(moves.at(i * 3).load()).store(moved.at(i).load())
     copy(*after)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...core.ir import SCALAR_SPECS, ArraySpec, Expr, Graph, Primitive, Several, placeholder
-from ...core.primitives.creation import full
+from ...core.primitives.creation import full, is_zero
 from ...core.primitives.indexing import Window, update, window
 from ...core.primitives.views import reshape
 from ...core.symbolic.generic import keep_nodes_apart
@@ -128,6 +128,11 @@ def unrolled(params: Loop, length: int, arrays: Sequence[Expr]) -> list[Expr]:
 def is_loop(node: Expr) -> bool:
     """Whether a node is a loop."""
     return type(node.params) is Loop
+
+
+def skips_steps(loop: Expr) -> bool:
+    """Whether a loop may leave out steps."""
+    return not all(map(is_zero, loop.operands[1:BOUNDS]))
 
 
 def length_of(loop: Expr) -> int:

@@ -14,7 +14,7 @@ from ...core.primitives.reductions import Reduction
 from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
 from ...dtypes import DType, Int64
 from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_over
-from ..ir.loop import BOUNDS, is_loop
+from ..ir.loop import BOUNDS, is_loop, skips_steps
 from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
 from ..ir.schedule import Call, Check, FusedKernel, Store, View, fresh
 from ..target import Target
@@ -104,7 +104,8 @@ class Lowering(Tasks):
 
     def _number(self, x: Expr, dtype: type[DType]) -> View:
         if x not in self._positions:
-            return self._fill((), (), term(CAST, dtype, (*self._read([self._views[x]], ()),)))[0]
+            constant = term(FULL, x.dtype, (), x.params)
+            return self._fill((), (), term(CAST, dtype, (constant,)))[0]
         return View(self.numbers.setdefault((self._positions[x], dtype), Buffer(1, dtype)), (), ())
 
     def _viewed(self, node: Expr, view: View) -> View:
@@ -266,13 +267,14 @@ class Lowering(Tasks):
         return result
 
     def _loop(self, node: Expr) -> View:
-        """All that a loop reads and writes is row-major. Its numbers are the starts of windows."""
+        """All that a loop reads and writes is row-major. The steps to skip, if any, come last."""
         assert isinstance(node, Several)
+        skipped = node.operands[1:BOUNDS] if skips_steps(node) else ()
         operands = [
             self._number(x, Int64)
             if x.device == HOST
             else self._dense(self._views[x], tuple(range(x.rank)))
-            for x in node.operands[BOUNDS:]
+            for x in (*node.operands[BOUNDS:], *skipped)
         ]
         results = [fresh(x.shape, x.dtype, tuple(range(len(x.shape)))) for x in node.specs]
         self._several[node] = results

@@ -4,10 +4,10 @@ import functools
 import math
 import operator
 
-from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, Several, in_order
+from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, in_order
 from ...core.primitives.casts import CAST, cast, copied, narrow, widen
 from ...core.primitives.contraction import CONTRACT
-from ...core.primitives.creation import FULL, full, iota, is_zero, positions
+from ...core.primitives.creation import FULL, full, iota, positions
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ...core.primitives.pointwise import (
     CHAIN,
@@ -40,7 +40,7 @@ from ...core.primitives.views import (
 )
 from ...dtypes import HALVES, Float32, Floating, Int32, Int64
 from ..cost_model import UNINTERRUPTED, steps_to_unroll, work_each_step
-from ..ir.loop import BOUNDS, Body, Loop, is_loop, length_of, unrolled
+from ..ir.loop import BOUNDS, Body, Loop, is_loop, length_of, skips_steps, unrolled
 from ..target import Target
 from .partition import compilable
 
@@ -112,22 +112,16 @@ def _simpler(node: Expr, target: Target) -> Expr:
     return target.expand(node)
 
 
-def _is_whole(loop: Expr) -> bool:
-    return bool(length_of(loop)) and all(map(is_zero, loop.operands[1:BOUNDS]))
-
-
 def _native(loop: Expr, target: Target) -> Expr:
     """The loop as a step of a schedule, if it can be one and is short enough for one call."""
-    assert isinstance(loop, Several)
     params = loop.params
-    if params.is_native or not _is_whole(loop):
-        return loop
-    if length_of(loop) * work_each_step(params) > UNINTERRUPTED:
+    if params.is_native or not 0 < length_of(loop) * work_each_step(params) <= UNINTERRUPTED:
         return loop
     if (step := native_step(params, target, loop.device)) is None:
         return loop
-    params = params._replace(body=Body.of(step), is_native=True)
-    return Several(loop.primitive, loop.operands, params, loop.specs)
+    native = loop.with_operands(loop.operands)  # It keeps its turn, and gives none to its operands.
+    native.params = params._replace(body=Body.of(step), is_native=True)
+    return native
 
 
 def native_step(loop: Loop, target: Target, device: str) -> Graph | None:
@@ -154,7 +148,8 @@ def _with_short_loops_unrolled(graph: Graph) -> Graph:
         return node
 
     def is_short(node: Expr) -> bool:
-        return is_loop(node) and _is_whole(node) and length_of(node) <= steps_to_unroll(node.params)
+        is_whole = is_loop(node) and not skips_steps(node)
+        return is_whole and 0 < length_of(node) <= steps_to_unroll(node.params)
 
     while any(map(is_short, graph.nodes)):
         graph = Graph(graph.inputs, graph.outputs, rewrite).runnable().pruned()
