@@ -2,18 +2,19 @@
 
 python -m benchmarks.loops [--steps 2000]
 
-Each contender runs in turn in one process. Ours start with no machine code on disk, so a first
-call includes generating what no earlier row has.
+First calls and new lengths are timed in a fresh process for each contender, with no code on disk.
+Repeated calls are timed in turn in one process, which checks that all give the same results.
 """
 
 import argparse
+import functools
+import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 
-import jax
 import numpy as np
-import torch
 
 import namedtensor as nt
 from tests.dims import Batch, Col, Row, Time
@@ -23,12 +24,9 @@ from .timing import race
 BATCH, STATES = 8, 12
 
 
-def ours(logits, emissions, frozen, wrap=lambda function: function):
-    logits = nt.tensor(logits, Row, Col, requires_grad=True)
-    emissions = nt.tensor(emissions, Time, Batch, Col, requires_grad=True)
-
+def ours(frozen, wrap=lambda function: function):
     @wrap
-    def run():
+    def run(logits, emissions):
         transitions = logits.log_softmax(Col)
 
         def step(alpha, emission):
@@ -42,13 +40,18 @@ def ours(logits, emissions, frozen, wrap=lambda function: function):
         likelihood.backward()
         return likelihood.detach(), logits.grad, emissions.grad
 
-    return lambda: [x.numpy() for x in run()]
+    def on(logits, emissions):
+        logits = nt.tensor(logits, Row, Col, requires_grad=True)
+        emissions = nt.tensor(emissions, Time, Batch, Col, requires_grad=True)
+        return lambda: [x.numpy() for x in run(logits, emissions)]
+
+    return on
 
 
-def with_torch(logits, emissions):
-    logits, emissions = (torch.tensor(x, requires_grad=True) for x in (logits, emissions))
+def with_torch():
+    import torch
 
-    def run():
+    def run(logits, emissions):
         transitions, alpha = logits.log_softmax(1), torch.zeros(BATCH, STATES)
         for emission in emissions.unbind(0):
             alpha = (alpha[:, :, None] + transitions).logsumexp(1) + emission
@@ -57,11 +60,18 @@ def with_torch(logits, emissions):
         likelihood.backward()
         return [x.numpy() for x in (likelihood.detach(), logits.grad, emissions.grad)]
 
-    return run
+    def on(*arrays):
+        return functools.partial(run, *(torch.tensor(x, requires_grad=True) for x in arrays))
+
+    return on
 
 
-def with_jax(logits, emissions):
-    def likelihood(logits, emissions):
+def with_jax():
+    import jax
+
+    @jax.jit
+    @functools.partial(jax.value_and_grad, argnums=(0, 1))
+    def run(logits, emissions):
         transitions = jax.nn.log_softmax(logits, 1)
 
         def step(alpha, emission):
@@ -70,38 +80,59 @@ def with_jax(logits, emissions):
         alpha, _ = jax.lax.scan(step, jax.numpy.zeros((BATCH, STATES)), emissions)
         return jax.nn.logsumexp(alpha, 1).sum()
 
-    both = jax.jit(jax.value_and_grad(likelihood, (0, 1)))
-    arrays = [jax.numpy.asarray(x) for x in (logits, emissions)]
-    return lambda: [np.asarray(x) for x in jax.tree.leaves(both(*arrays))]
+    def on(*arrays):
+        arrays = [jax.numpy.asarray(x) for x in arrays]
+        return lambda: [np.asarray(x) for x in jax.tree.leaves(run(*arrays))]
+
+    return on
+
+
+CONTENDERS = {
+    "jax.lax.scan": with_jax,
+    "PyTorch's loop": with_torch,
+    "scan(frozen=True)": functools.partial(ours, frozen=True),
+    "scan(frozen=True) in nt.compile": functools.partial(ours, frozen=True, wrap=nt.compile),
+    "scan": functools.partial(ours, frozen=False),
+    "scan in nt.compile": functools.partial(ours, frozen=False, wrap=nt.compile),
+}
+
+
+def data(steps):
+    random = np.random.default_rng(0)
+    return [random.standard_normal(x, "f4") for x in ((STATES, STATES), (steps, BATCH, STATES))]
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def first_calls(name, steps):
+    """The first call of this process, and the median one at a new length once some have come."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["NAMEDTENSOR_CACHE"] = folder
+        make = CONTENDERS[name]()
+        times = [seconds(make(*data(steps + more))) for more in range(12)]
+    return times[0], statistics.median(times[5:])
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=2000)
-    steps, random = parser.parse_args().steps, np.random.default_rng(0)
-    data = [random.standard_normal(x, "f4") for x in ((STATES, STATES), (steps, BATCH, STATES))]
-    contenders = {
-        "jax.lax.scan": with_jax(*data),
-        "PyTorch's loop": with_torch(*data),
-        "scan(frozen=True)": ours(*data, True),
-        "scan(frozen=True) in nt.compile": ours(*data, True, nt.compile),
-        "scan": ours(*data, False),
-        "scan in nt.compile": ours(*data, False, nt.compile),
-    }
-    firsts, results = [], []
-    for contender in contenders.values():
-        start = time.perf_counter()
-        results.append(contender())
-        firsts.append(time.perf_counter() - start)
-        for found, expected in zip(results[-1], results[0], strict=True):
+    steps = parser.parse_args().steps
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        firsts = [pool.apply(first_calls, (name, steps)) for name in CONTENDERS]
+    calls = [make()(*data(steps)) for make in CONTENDERS.values()]
+    for call in calls:
+        for found, expected in zip(call(), calls[0](), strict=True):
             np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
-    print(f"{steps:,} steps of {BATCH} x {STATES} x {STATES}{'first call, s':>30}{'then, ms':>12}")
-    times = race(list(contenders.values()), rounds=5, rest=0.05)
-    for name, first, seconds in zip(contenders, firsts, times, strict=True):
-        print(f"  {name:40}{first:14.2f}{seconds * 1e3:12.1f}")
+    times = race(calls, rounds=7, rest=0.05)
+    title = f"{steps:,} steps of {BATCH} x {STATES} x {STATES}"
+    print(f"{title:36}{'first call, s':>14}{'new length, ms':>16}{'repeated, ms':>14}")
+    for name, (first, new), repeated in zip(CONTENDERS, firsts, times, strict=True):
+        print(f"  {name:34}{first:14.2f}{new * 1e3:16.1f}{repeated * 1e3:14.1f}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["NAMEDTENSOR_CACHE"] = folder
-        main()
+    main()

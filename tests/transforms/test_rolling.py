@@ -164,6 +164,8 @@ def random_program(seed, events):
         moment: rng.choice(events) for moment in moments[: rng.randint(bool(events), 3)] if events
     }
 
+    drift = rng.choice([0.0, 0.01]) if events else 0.0
+
     def program(scan, h, x, w):
         given = {"kept": [], "read": [], "scale": 0.9, "w": w.clone(), "skips": False, "t": 0}
 
@@ -175,7 +177,7 @@ def random_program(seed, events):
                     h = due[t, i](h, given) if (t, i) in due else h
                     if operation is not None and not (i and given["skips"]):
                         h = operation(h.clone(), x, given["w"])
-                return (other * given["scale"] + h, h), {"y": h * x}
+                return (other * given["scale"] + h * (1 + t * drift), h), {"y": h * x}
 
         results = scan(step, (h, h.cos()), x)
         kept = [x for x in given["kept"] if x.requires_grad]
@@ -250,6 +252,36 @@ def test_a_step_that_returns_nothing():
         return None, None
 
     assert nt.scan(step, None, over=Time(9)) == (None, None) and kept[0].item() == 2
+
+
+def _timed(scan, h, x, w):
+    """Floats, flags and indices that Python works out anew on each step."""
+
+    def step(carry, x):
+        h, t = carry
+        h[Embed, t % 3] = h[Embed, (t + 1) % 3] * (1 / (t + 1)) + w[Embed, t % 2, Hidden, 0]
+        return ((h * (t % 2 == 0) + x * t).sin(), t + 1), h[Embed, t % 2 : t % 2 + 2] + 0.5
+
+    return scan(step, (h, 0), x)
+
+
+@pytest.mark.parametrize("wrap", ["eager", *(pytest.param(x, marks=slow) for x in [*WRAPS][1:])])
+def test_numbers_that_vary_are_rolled_too(wrap, runs):
+    agrees(_timed, "cpu", 1, 12, wrap, frozen=False, reverse=wrap == "compiled")
+    assert min(runs) >= 8
+
+
+@pytest.mark.parametrize("wrap", ["eager", "compiled"])
+def test_a_python_index_that_runs_off_the_end(wrap, runs):
+    table, seen = nt.arange(Vocab(8)), []
+
+    def step(total):
+        seen.append(None)
+        return total + table[Vocab, len(seen) - 1], None
+
+    with pytest.raises(IndexError, match="index 8 is out of range"):
+        WRAPS[wrap](lambda: nt.scan(step, nt.zeros(dtype=Int64), over=Time(12)))()
+    assert len(seen) == 9
 
 
 def test_a_number_keeps_its_type_and_its_sign():

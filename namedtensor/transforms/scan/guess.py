@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...compiler.cost_model import LARGE, work_of
 from ...core.function import Function
 from ...core.interpreter import quiet
-from ...core.ir import Graph
+from ...core.ir import HOST, Graph
 from ...core.mode import thread
-from ...core.values import Pending, Value, read
+from ...core.values import Pending, Value, read, value_of, variable_of
 from ...fork import no_fork
 from ...named.spec import TensorSpec
 from .recorder import RecordedStep
@@ -30,15 +30,28 @@ class Guess(NamedTuple):
     step: RecordedStep
     given: list[TensorSpec]
     returned: list[TensorSpec]
+    varying: tuple[int, ...] = ()
+    """Which of the shared operands are Python numbers that each step may give other data."""
 
-    def is_like(self, other: Guess | None) -> bool:
-        """Whether two steps did the same, with the same tensors and numbers from outside."""
-        if other is None or (self.step.pattern, *self[1:]) != (other.step.pattern, *other[1:]):
-            return False
-        return [*map(id, self.step.state)] == [*map(id, other.step.state)] and all(
-            a._edge is b._edge and is_same(a._value, b._value)
-            for a, b in zip(self.step.shared, other.step.shared, strict=True)
-        )
+    def after(self, other: Guess | None) -> Guess | None:
+        """This guess, if the other step did the same with the same tensors. Numbers may vary."""
+        pattern, state, shared = self.step
+        if other is None or (pattern, *self[1:]) != (other.step.pattern, *other[1:]):
+            return None
+        if [*map(id, state)] != [*map(id, other.step.state)]:
+            return None
+        uses = [pattern.reads[~slot] for _, uses in pattern.calls for slot, _ in uses if slot < 0]
+        varying = []
+        for i, (a, b) in enumerate(zip(shared, other.step.shared, strict=True), -len(shared)):
+            if a._edge is not b._edge or not is_same(a._value, b._value):
+                if pattern.inputs[i].device != HOST or uses.count(len(pattern.inputs) + i) > 1:
+                    return None
+                varying.append(len(shared) + i)
+        shared = [
+            variable_of(value_of(x._value.data)) if i in varying else x
+            for i, x in enumerate(shared)
+        ]
+        return self._replace(step=self.step._replace(shared=shared), varying=tuple(varying))
 
     def is_worth_a_loop(self, steps: Steps) -> bool:
         """Whether it all has native code, and, uncompiled, whether a loop is safe and quicker."""
@@ -60,12 +73,12 @@ class Guess(NamedTuple):
     def early_checks(self, steps: Steps) -> dict[int, EarlyCheck | None]:
         """The calls that may raise on some steps, with None where only the loop can tell."""
         pattern, _, shared = self.step
-        varying = len(pattern.inputs) - len(shared)
+        first_shared = len(pattern.inputs) - len(shared)
         axes = [*(x.dims.index(steps.dim) for x in steps.sliced), *[None] * len(shared)]
         sources = zip(read([*steps.sliced, *shared]), axes, strict=True)
         known = {
-            i: (value.data, axis)
-            for i, (value, axis) in enumerate(sources, varying - len(steps.sliced))
+            i: (value, axis)
+            for i, (value, axis) in enumerate(sources, first_shared - len(steps.sliced))
             if type(value) is not Pending or value.source is None
         }
         found: dict[int, EarlyCheck | None] = {}
@@ -73,16 +86,17 @@ class Guess(NamedTuple):
             if function.checks is not None:
                 checks, pick = function.checks
                 inputs = [pattern.reads[~slot] if slot < 0 else -1 for slot, _ in pick(uses)]
-                if any(i < varying for i in inputs):
+                if any(i < first_shared or i - first_shared in self.varying for i in inputs):
                     operands = [known[i] for i in inputs if i in known]
                     check = functools.partial(_check, checks, operands)
                     found[number] = check if len(operands) == len(inputs) else None
         return found
 
 
-def _check(checks: Function, operands: Sequence[tuple[Any, int | None]], position: int) -> None:
+def _check(checks: Function, operands: Sequence[tuple[Value, int | None]], position: int) -> None:
     arrays = [
-        x if axis is None else x[*[slice(None)] * axis, position, ...] for x, axis in operands
+        x.data if axis is None else x.data[*[slice(None)] * axis, position, ...]
+        for x, axis in operands
     ]
     quiet().run(checks.kernel, *arrays)
 

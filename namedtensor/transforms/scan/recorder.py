@@ -36,6 +36,19 @@ class RecordedStep(NamedTuple):
     """The tensors from outside that it writes to. They are carried too, ahead of the others."""
     shared: list[Variable]
 
+    def with_sliced(self, numbers: Sequence[int]) -> RecordedStep:
+        """The step that takes these shared operands, Python numbers, as further slices."""
+        pattern, first = self.pattern, len(self.pattern.inputs) - len(self.shared)
+        others = [i for i in range(len(self.shared)) if i not in numbers]
+        order = [*range(first), *(first + i for i in (*numbers, *others))]
+        inputs = [pattern.inputs[i] for i in order]
+        for i in range(first, first + len(numbers)):
+            inputs[i] = inputs[i]._replace(device="cpu")
+        pattern = pattern._replace(
+            inputs=tuple(inputs), reads=tuple(map(order.index, pattern.reads))
+        )
+        return RecordedStep(pattern, self.state, [self.shared[i] for i in others])
+
     def repeat(
         self,
         repetition: Repetition,

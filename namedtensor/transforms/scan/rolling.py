@@ -39,8 +39,8 @@ def _roll(walk: Walk) -> None:
         patience -= 1 if guess else _PATIENCE // 2
         if guess and not guess.is_worth_a_loop(walk.steps):
             return
-        if guess and guess.is_like(before):
-            if not (rolled := Speculation(walk, guess).follow()):
+        if guess and (repeated := guess.after(before)):
+            if not (rolled := Speculation(walk, repeated).follow()):
                 return  # Something outlives each step, say.
             # Each loop has results of the full length, so there can be only a few.
             if rolled >= _PATIENCE + walk.steps.size // 32:

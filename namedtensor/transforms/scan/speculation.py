@@ -13,14 +13,27 @@ from itertools import zip_longest
 from sys import getrefcount
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from typing_extensions import override
 
+from ...backends import numpy_dtype
 from ...core.autograd.grad_mode import in_no_grad
 from ...core.autograd.tape import next_position
 from ...core.function import Function
 from ...core.mode import thread
 from ...core.signals import uninterrupted
-from ...core.values import Cell, Edge, Node, Pending, Value, call, current, read, variable_of
+from ...core.values import (
+    Cell,
+    Edge,
+    Node,
+    Pending,
+    Value,
+    call,
+    current,
+    read,
+    value_of,
+    variable_of,
+)
 from ...core.writing import swap
 from ...jit.recording import Recording
 from ...named.base import AnyTensor, Named, tensor_of
@@ -61,6 +74,14 @@ class Speculation(OptionalTracer):
         self._state, self._staged = guess.step.state, thread.mode.staged
         self._state_before, self._state_given = read(self._state), list[Value]()
         self._is_open, self._was_forced = True, False
+        pattern, _, shared = guess.step
+        self._numbers = {
+            shared[i]._value: np.zeros(
+                walk.steps.size, numpy_dtype(pattern.inputs[i - len(shared)].dtype)
+            )
+            for i in guess.varying
+        }
+        """The numbers that vary, as the current step has them, and as those before it had."""
 
     def follow(self) -> int:
         """Take steps until one is not as guessed, or none is left. Gives how many the loop took."""
@@ -83,9 +104,11 @@ class Speculation(OptionalTracer):
 
     def _begin(self) -> list[AnyTensor]:
         """Put the loop on the tape, and spell out the calls of a step. Gives the loop's outputs."""
-        walk, (step, specs, returned) = self._walk, self._guess
+        walk, (step, specs, returned, varying) = self._walk, self._guess
         carries, checks = tensors_in(walk.carry), self._guess.early_checks(walk.steps)
-        results = walk.steps.repeated(step, carries, returned, [*map(variable_of, self._bounds)])
+        bounds = [*map(variable_of, self._bounds)]
+        numbers = [variable_of(value_of(x)) for x in self._numbers.values()]
+        results = walk.steps.repeated(step.with_sliced(varying), carries, returned, bounds, numbers)
         self._step_start = self._due = len(self._calls)
         given = [*results[: len(carries)], *results[len(returned) :]]
         self._given = [(spec, x._value, x._edge) for spec, x in zip(specs, given, strict=True)]
@@ -137,7 +160,7 @@ class Speculation(OptionalTracer):
         if self._due < len(self._calls) or [x._spec for x in returned] != self._guess.returned:
             return False
         cells = [*self._state, *returned]
-        return _are(self._outputs, read(cells), cells)
+        return self._are(self._outputs, read(cells), cells)
 
     def _saved_on_the_tape(self, returned: Sequence[Named], began: int) -> int:
         """How many references to pending values the nodes of this step hold."""
@@ -156,7 +179,25 @@ class Speculation(OptionalTracer):
             x._spec, x._value, x._edge = parts
         if self._state:
             self._staged.update(zip(self._state, self._state_given, strict=True))
+        for number, numbers in self._numbers.items():
+            numbers[self._position] = number.data
         self._due, self._position = self._step_start, self._walk.position
+
+    def _are(
+        self, expected: Sequence[_Operand], values: Sequence[Value], cells: Sequence[Cell]
+    ) -> bool:
+        """Whether these are the operands expected, with the same ways for a gradient to go."""
+        holders = () if in_no_grad() else cells
+        for (wanted, edge), value, cell in zip_longest(expected, values, holders):
+            if value is not wanted:
+                if wanted in self._numbers:
+                    wanted.data = value.data
+                elif not is_same(value, wanted):
+                    return False
+            found = getattr(cell, "_edge", None)
+            if found is not edge and type(found) is not edge:
+                return False
+        return True
 
     @override
     def record(
@@ -167,7 +208,7 @@ class Speculation(OptionalTracer):
             return results
         if self._is_open and self._due < len(self._calls):
             expected, _, outputs, operands, check = self._calls[self._due]
-            if function is expected and _are(operands, values, cells):
+            if function is expected and self._are(operands, values, cells):
                 if check is not None:
                     check(self._position)
                 self._due += 1
@@ -234,15 +275,3 @@ def _compute(function: Function, values: Sequence[Value], results: Sequence[Pend
 
 def _handle(x: Named) -> AnyTensor:
     return tensor_of(x._spec, x._value, x._edge)
-
-
-def _are(expected: Sequence[_Operand], values: Sequence[Value], cells: Sequence[Cell]) -> bool:
-    """Whether these are the operands expected, with the same ways for a gradient to go."""
-    holders = () if in_no_grad() else cells
-    for (wanted, edge), value, cell in zip_longest(expected, values, holders):
-        if value is not wanted and not is_same(value, wanted):
-            return False
-        found = getattr(cell, "_edge", None)
-        if found is not edge and type(found) is not edge:
-            return False
-    return True

@@ -103,17 +103,22 @@ class Steps:
         carries: Sequence[Named],
         returned: Sequence[TensorSpec],
         bounds: Sequence[Variable] = (),
+        numbers: Sequence[Variable] = (),
     ) -> list[AnyTensor]:
         """Run a recorded step as a loop. Gives the last carries and the stacked outputs.
 
         With `bounds`, the steps to skip at either end and a position, the slices there follow.
+        `numbers` are further vectors to take slices of.
         """
-        axes, length = tuple([x.dims.index(self.dim) for x in self.sliced]), int(self.size)
+        axes, length = (
+            (*[x.dims.index(self.dim) for x in self.sliced], *[0] * len(numbers)),
+            int(self.size),
+        )
         count, name = len(carries), describe_call("scan", (), {"over": self.dim})
         repetition = Repetition(
             step.pattern, len(step.state) + count, axes, length, self.reverse, name
         )
-        results = step.repeat(repetition, [*carries, *self.sliced], bounds)
+        results = step.repeat(repetition, [*carries, *self.sliced, *numbers], bounds)
         specs = [tensor_spec(x.dims, x.array) for x in returned[:count]]
         for x in returned[count:]:
             array = x.array._replace(shape=(length, *x.array.shape))
