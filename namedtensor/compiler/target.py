@@ -26,6 +26,9 @@ class Target(ABC):
     transposes_apart = False
     """Whether a large operand that is read against the grain is better copied first."""
 
+    cached_size = 0
+    """The most elements of a value that costs next to nothing to store and load again."""
+
     runs_loops = False
     """Whether it has a `loop_call`."""
 

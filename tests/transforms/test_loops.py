@@ -366,20 +366,38 @@ def test_a_new_length_is_not_planned_again(make, wrap, monkeypatch):
     assert found.shape == (132, 2, 3) and found.all()
 
 
-def test_a_gradient_computes_no_product_again_and_takes_a_weight_s_at_once(monkeypatch):
+@pytest.fixture
+def bodies(monkeypatch):
+    """The kernels of each loop that is scheduled."""
+    found, planned = [], CpuTarget.loop_call
+
+    def spy(*args):
+        found.append((call := planned(*args)).body.explain())
+        return call
+
+    monkeypatch.setattr(CpuTarget, "loop_call", spy)
+    return found
+
+
+def test_a_gradient_computes_no_product_again_and_takes_a_weight_s_at_once(bodies):
     def step(h, x):
         return cell(h, x, w), None
 
-    bodies, planned = [], CpuTarget.loop_call
-
-    def spy(self, node, *rest):
-        bodies.append([x.primitive.name for x in node.params.body.nodes])
-        return planned(self, node, *rest)
-
-    monkeypatch.setattr(CpuTarget, "loop_call", spy)
     w, x = randn(Embed(64), Hidden(64)), randn(Time(5), Batch(8), Embed(64))
     nt.compile(lambda: nt.scan(step, x[Time, 0], x, over=Time, frozen=True)[0].sum().backward())()
     assert [body.count("contract") for body in bodies] == [1, 1]
+
+
+def test_a_hidden_markov_model_reads_in_order_and_repeats_no_exp(bodies):
+    def step(alpha, emission):
+        paths = alpha.expand(Hidden(12)) + transitions
+        return (paths.logsumexp(Embed) + emission).rename(Hidden, Embed), None
+
+    transitions, x = randn(Embed(12), Hidden(12)), randn(Time(5), Batch(8), Hidden(12))
+    start = nt.zeros(Batch(8), Embed(12), dtype=Float64)
+    nt.compile(lambda: nt.scan(step, start, x, over=Time, frozen=True)[0].sum().backward())()
+    assert [body.count("exp") for body in bodies] == [1, 1]
+    assert all("kernel [8, 12*, 12]" in body for body in bodies)  # Nothing is read with a stride.
 
 
 def test_python_numbers_are_live_between_calls():

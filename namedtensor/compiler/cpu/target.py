@@ -34,6 +34,7 @@ class CpuTarget(Target):
     """Generates code for a processor. It generates its calls too: products, running sums, loops."""
 
     longest_row = LONGEST_ROW
+    cached_size = 1 << 12
     takes_symbols = transposes_apart = runs_loops = True
 
     def __init__(self, machine: Machine) -> None:

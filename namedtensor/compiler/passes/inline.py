@@ -28,7 +28,7 @@ class Demands:
     """
 
     def __init__(self, graph: Graph, orders: Mapping[Expr, Shape], target: Target) -> None:
-        self.uses = collections.Counter(graph.outputs)
+        self.uses, self.cached = collections.Counter(graph.outputs), target.cached_size
         self.calls: collections.Counter[tuple[Expr, int]] = collections.Counter()
         """How many calls read each node, among those that may share a copy of it: see `era`."""
         self.stored = set(graph.outputs)
@@ -98,6 +98,8 @@ def _given_order(x: Expr, orders: Mapping[Expr, Shape]) -> Shape | None:
 _FREE = 3
 """The cost of a term that is quicker to compute, even repeatedly, than to load."""
 _WORTH_REPEATING = 48
+_WORTH_REPEATING_CACHED = 16
+"""A value that stays in the first cache is loaded sooner than an `exp` is computed again."""
 _MOST_TERMS = 64
 
 
@@ -166,7 +168,14 @@ class Tasks:
         heavy = [x for x, load in zip(operands, weights, strict=True) if 2 * load >= most]
         if wanted and (16 * most < node.size or any(_is_in(wanted, x) for x in heavy)):
             return wanted
-        return operands[weights.index(most)].order
+        leader = operands[weights.index(most)]
+        order = leader.order
+        inner = next((axis for axis in reversed(order) if node.shape[axis] > 1), order[-1])
+        strides = [x.strides[inner] for x in operands]
+        if not leader.strides[inner] and any(strides) and 1 not in strides:
+            # The leader is broadcast along that axis, and nothing else would be read in order.
+            return inner, *(axis for axis in order if axis != inner)
+        return order
 
     def _read(self, views: Sequence[View], order: Shape, copying: bool = False) -> list[Term]:
         """The elements of views of one shape, for a kernel that nests their axes in `order`."""
@@ -211,6 +220,9 @@ class Tasks:
                 self._for_copies[view.buffer] = _Inlined(kernel, False)
         elif self._demands.uses[node] > 1:
             inline = len(streams) <= 1 and work <= _WORTH_REPEATING
+            inline = inline and (
+                work <= _WORTH_REPEATING_CACHED or node.size > self._demands.cached
+            )
         else:
             # Combining a call's result at once lets the call do it, and frees memory early.
             inline = len(streams) <= 1 or self._called.isdisjoint(x.buffer for x in streams)
