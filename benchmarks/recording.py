@@ -1,4 +1,4 @@
-"""What recording costs: one token of a 30-layer Llama, and a function of one small operation.
+"""What recording costs: one token of a 30-layer Llama, and functions of small operations.
 
 python -m benchmarks.recording
 """
@@ -83,28 +83,35 @@ def three_ways(function, *args):
 
 def llama():
     model, arguments = Llama().astype(BFloat16), (nt.tensor([7], Seq), nt.tensor(100))
-    calls = three_ways(model.__call__, *arguments)
-    recorded = functools.partial(only_recorded, model, *arguments)
-    eager, default, frozen, recording = race([*calls, recorded], rounds=30, warm_up=2)
+    eager, default, frozen = race(three_ways(model.__call__, *arguments), rounds=100, warm_up=2)
     print(f"One token of a Llama with {LAYERS} layers in BFloat16, milliseconds")
     print(f"  eager {eager * 1e3:.1f}, default {default * 1e3:.1f}, frozen {frozen * 1e3:.1f}")
     print(f"  default takes {default / frozen:.2f} times as long as frozen")
-    count = recorded()
+    recorded = functools.partial(only_recorded, model, *arguments)
+    (alone,), count = race([recorded], rounds=100), recorded()
+    # Between tokens the weights have pushed all else out of the processor's caches.
     print(
-        f"  recording its {count} operations takes {recording / count * 1e6:.2f} microseconds each"
+        f"  recording each of its {count} operations takes {alone / count * 1e6:.2f} microseconds "
+        f"alone, and {(default - frozen) / count * 1e6:.2f} between tokens"
     )
 
 
 def tiny():
     x, total = nt.ones(Batch(8), Embed(16)), nt.zeros(Batch(8), Embed(16))
+    layers = [nn.Linear(Embed(16), Embed(16)) for _ in range(2)]
+
+    def training(x):
+        layers[1](layers[0](x).relu()).square().mean().backward()
+
     print("8 x 16, microseconds: eager, default, frozen")
     for name, function in {
         "x + x": lambda x: x + x,
         "total += x": total.add_,
-        "(x * 2).tanh().sum()": lambda x: (x * 2).tanh().sum(),
+        "100 additions": lambda x: sum([x] * 100, x),
+        "two layers, with gradients": training,
     }.items():
-        times = race(three_ways(function, x), rounds=50)
-        print(f"  {name:22}", *(f"{seconds * 1e6:6.1f}" for seconds in times))
+        times = race(three_ways(function, x), rounds=50, warm_up=0.2)
+        print(f"  {name:28}", *(f"{seconds * 1e6:6.1f}" for seconds in times))
 
 
 if __name__ == "__main__":

@@ -76,15 +76,14 @@ class _Dispatcher:
         return self.general(args, kwargs)
 
     def _add_shortcut(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        if (plan := self._operation.find(args, kwargs, [])) is None:
+        if self._operation.find(args, kwargs, []) is None:
             return
         take_numbers, plans = self._operation.spellings[
             (len(args), *kwargs) if kwargs else len(args)
         ]
-        applies = not (self._operation.writes or plan.several or plan.makes_leaf)
         with contextlib.suppress(Unusual):
             form = Form(args, kwargs, split((*args, *kwargs.values()), take_numbers, []))
-            self.chain.append(form, plans, applies)
+            self.chain.append(form, plans, self._operation.writes)
 
 
 @overload

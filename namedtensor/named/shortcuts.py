@@ -59,6 +59,7 @@ class Form:
         self.unpacking, self.tests = self.tests, []
         """Those among them that come first, and name the arguments `a0`, `a1` and so on."""
         self.key = self._items(positional + keywords, (*args, *kwargs.values()), key)
+        self.tensors = [x for x in self.operands if x not in self.numbers]
 
     def _constant(self, value: object) -> str:
         self.constants[name := f"c{len(self.constants)}"] = value
@@ -81,7 +82,7 @@ class Form:
         self._require(f"type({name}) is {kind}")
         if type(key) is TensorSpec:
             return self._operand(name, argument)
-        if key is argument:
+        if key is argument and key != ():
             return name
         if isinstance(argument, tuple | list):
             items = [f"{name}_{i}" for i in range(len(argument))]
@@ -149,8 +150,8 @@ class Chain:
         code = self._code(is_first, f"return unmatched({self._packed})")
         return FunctionType(code, self._scope.copy())
 
-    def append(self, form: Form, plans: Mapping[object, Plan], applies: bool) -> None:
-        """Add a shortcut. If it `applies`, it does the usual work of `finish` by itself."""
+    def append(self, form: Form, plans: Mapping[object, Plan], writes: bool) -> None:
+        """Add a shortcut, which does the usual work of `finish` by itself."""
         operands = [f"as_number({x})" if x in form.numbers else x for x in form.operands]
         finishing = f"return finish(plan, [{', '.join(operands)}])"
         tests = form.unpacking + form.tests if self._is_packed else form.tests
@@ -159,7 +160,7 @@ class Chain:
             f"try: plan = plans.get({form.key})",
             "except TypeError: plan = None",
             f"if plan is None: return general({self._packed})",
-            *(_applying(form, finishing) if applies else [finishing]),
+            *(_writing if writes else _applying)(form, finishing),
         )
         end = self._end()
         link, self._last = self._last, end  # In one step, so no two threads fill the same link.
@@ -173,25 +174,49 @@ class Chain:
         self.length = 1
 
 
-def _applying(form: Form, give_up: str) -> list[str]:
-    """`apply` for one result."""
-    operands = form.operands
-    tensors = [x for x in operands if x not in form.numbers]
+_MAY_RECORD = "tracer is mode.log and len(tracer.steps) < tracer.room"
+
+
+def _reading(form: Form, give_up: str) -> list[str]:
+    """Name the function, the tracer and each operand's value, if the plan has one plain result."""
     lines = [f"if plan.several or plan.makes_leaf: {give_up}", "function = plan.function"]
     if form.numbers:
-        numbers = _tuple([x if x in form.numbers else "None" for x in operands])
+        numbers = _tuple([x if x in form.numbers else "None" for x in form.operands])
         lines += [
             "for position, low, high, _ in plan.limits:",
             f"    if not low < {numbers}[position] < high: {give_up}",
         ]
-    lines += [f"v{x} = {x}._value" for x in tensors]
-    lines += [f"v{x} = Value(); v{x}.data = {x}" for x in operands if x in form.numbers]
-    lines += ["mode = thread.mode", "tracer = mode.tracer", "pullback = None"]
+    lines += [f"v{x} = {x}._value" for x in form.tensors]
+    lines += [f"v{x} = Value(); v{x}.data = {x}" for x in form.operands if x in form.numbers]
+    return [*lines, "mode = thread.mode", "tracer = mode.tracer"]
+
+
+def _any_edge(tensors: Sequence[str]) -> str:
+    return f"({' or '.join(f'{x}._edge is not None' for x in tensors)}) and not in_no_grad()"
+
+
+def _writing(form: Form, give_up: str) -> list[str]:
+    """`write_results` while recording, for one target that has nothing to do with gradients."""
+    target = form.operands[0]
+    return [
+        f"if thread.mode.log is None or {target}._edge is not None: {give_up}",
+        f"if {target}._spec.is_view or {_any_edge(form.tensors)}: {give_up}",
+        *_reading(form, give_up),
+        f"if not ({_MAY_RECORD}): {give_up}",
+        *_recording(form),
+        f"tracer.write(({target},), (out,), (v{target},))",
+    ]
+
+
+def _applying(form: Form, give_up: str) -> list[str]:
+    """`apply` for one result."""
+    operands, tensors = form.operands, form.tensors
+    lines = [*_reading(form, give_up), "pullback = None"]
     edges = [f"{x}._edge" if x in tensors else "None" for x in operands]
     if tensors:
         needed = (f"(0 if {x} is None else {1 << i})" for i, x in enumerate(edges) if x != "None")
         lines += [
-            f"if ({' or '.join(f'{x}._edge is not None' for x in tensors)}) and not in_no_grad():",
+            f"if {_any_edge(tensors)}:",
             f"    needed = {' + '.join(needed)}",
             "    pullback = function.pullbacks.get(needed if tracer is None else -needed)",
             f"    if pullback is None or not pullback.plain: {give_up}",
@@ -203,8 +228,8 @@ def _applying(form: Form, give_up: str) -> list[str]:
         *lines,
         "if tracer is None:",
         f"    out = Value(); out.data = quiet().run(function.kernel{arrays})",
-        "elif tracer is mode.log and len(tracer.steps) < tracer.room:",
-        *(f"    {line}" for line in _recording(form, tensors)),
+        f"elif {_MAY_RECORD}:",
+        *(f"    {line}" for line in _recording(form)),
         f"else: {give_up}",
         "result = tensor(); result._spec = plan.spec; result._value = out",
         f"result._edge = None if pullback is None else [{', '.join(node)}]",
@@ -212,13 +237,13 @@ def _applying(form: Form, give_up: str) -> list[str]:
     ]
 
 
-def _recording(form: Form, tensors: Sequence[str]) -> list[str]:
+def _recording(form: Form) -> list[str]:
     """`Recording.record` for one result."""
     lines = ["slots = tracer.slots"]
-    if tensors:
+    if form.tensors:
         lines += [
             "if staged := tracer.staged:",
-            *(f"    v{x} = staged.get({x}, v{x})" for x in tensors),
+            *(f"    v{x} = staged.get({x}, v{x})" for x in form.tensors),
         ]
     for x in form.operands:
         if x in form.numbers:

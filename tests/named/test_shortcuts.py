@@ -65,7 +65,11 @@ def look_alikes():
     numbers = [1, 1.0, True, 127, 128, 1 << 63, -(1 << 70), 1e39, np.inf, np.nan, Seq(2), "1", None]
     numbers += [np.float32(2), np.float64(1e39), np.int64(300), np.uint64(1 << 63), np.True_]
     bounds = [(0, 3), (1, 4), (None, None), (4, 1), (5, None, -2), (2, 99), (0, 6, 0), (0.5, 2)]
+    leaf = nt.ones(Seq(6), requires_grad=True)
+    pairs = [(x.clone, x), (x.detach, x), (x.clone, leaf), (leaf.clone, x), (lambda: leaf, x)]
+    added = nt.compile(lambda target, other: target.add_(other).add_(other))
     return {
+        "recorded writes": [lambda t=t, y=y: added(t(), y) for t, y in pairs],
         "numbers": [lambda n=n: small * n for n in numbers],
         "limits": [lambda n=n: x + n for n in numbers],
         "slices": [lambda b=b: x[Seq, slice(*b)] for b in bounds],
