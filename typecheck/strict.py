@@ -4,6 +4,7 @@
 import copy
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVarTuple, cast
 
 import namedtensor as nt
@@ -107,6 +108,18 @@ def nothing_is_lost() -> None:
     x.sum(nt.Twin[Seq]) + x  # error: sum(Twin[Seq]): the tensor has
 
 
+def keep(w: NamedTensor[Float32, Embed]) -> None: ...
+
+
+def shifted(other: Any) -> Stream:
+    return x + other  # type: ignore[no-any-return]  # static error: the dims and dtype are unknown
+
+
+def through(function: Callable[[Stream], nt.AnyTensor]) -> None:
+    function(x)  # static error: the dims and dtype are unknown from here on. The function's annotation
+    nt.zeros(*[Seq(1)])  # static error: the dims are unknown from here on. A list or a dict has one type
+
+
 def weights(model: nn.Module) -> None:
     optim.SGD(model.parameters(), lr=0.1)
     for w in model.parameters():
@@ -114,6 +127,8 @@ def weights(model: nn.Module) -> None:
         x * w.sum()  # static error: the dtype is unknown from here on. An operand's type is unknown
     trusted: Stream = model.state_dict()["weight"]  # static error: the dims and dtype are unknown from here on. Nothing checks
     print(trusted)
+    for w in model.parameters():
+        keep(w)  # static error: the dims and dtype are unknown from here on. Nothing checks it against
 
 
 class Late(nn.Module):
@@ -160,6 +175,11 @@ def scalars(mask: NamedTensor[Bool, Seq] | None, batch: NamedTensor[Int64, *B]) 
         print(f"{x.sum():.3f} {x}", x.sum().item(), float(x.mean()))
 
 
+class Rotary(nn.Module):
+    def __init__(self) -> None:
+        self._speeds = nt.ones(Embed(1))
+
+
 def converted(table: nn.Embedding[Seq, Embed]) -> None:
     nn.Embedding(Seq(1), Embed(1)).astype(BFloat16)
     table.astype(Float32)
@@ -168,17 +188,14 @@ def converted(table: nn.Embedding[Seq, Embed]) -> None:
     Rotary().astype(Float64)  # static error: astype(Float64): module._speeds is still typed Float32
 
 
-class Rotary(nn.Module):
-    def __init__(self) -> None:
-        self._speeds = nt.ones(Embed(1))
-
-
 losses(Seq, [Seq], 0.5, 2, [1.0])
 loose: nt.AnyTensor = ways_out(Seq, [1.0])
 transforms(lambda c, i: (c, i), [abs])
 nothing_is_lost()
 weights(nn.LayerNorm(Embed(1)))
 Late()()
+shifted(1)
+through(abs)
 precision(nt.ones(Seq(1), dtype=Float64))
 scalars(ids == 0, ids.rename(Seq, Batch))
 converted(nn.Embedding(Seq(1), Embed(1)))

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from mypy import nodes, types
 from mypy.nodes import Expression, Node, Var
+from mypy.subtypes import find_member
 from mypy.types import Instance, Type, TypeOfAny, get_proper_type
 
 from .. import rules
 from .marks import definition_of, marks_of, names_rule
 from .records import fields, mapped_record
 from .reporting import NAMED_UNKNOWN, STRICT
-from .syntax import bindings, children
-from .translation import DIM, Translator, has_base, is_tensor, tensors_within
+from .syntax import bindings, children, formals_of
+from .translation import DIM, LAYER, Translator, has_base, is_tensor, tensors_within
 
 
 class Part(enum.Flag):
@@ -37,6 +38,8 @@ class _Value(NamedTuple):
 
 
 _OPERATIONS = (nodes.CallExpr, nodes.OpExpr, nodes.UnaryExpr, nodes.ComparisonExpr, nodes.IndexExpr)
+_NO_REFUSALS = {"no-any-return", "no-untyped-call", *(code.code for code in STRICT)}
+_ONE_TYPE = "A list or a dict has one type: use a tuple"
 _LOST = {Part.DIMS: "dims are", Part.DTYPE: "dtype is", Part.BOTH: "dims and dtype are"}
 _STATED = {Part.DIMS: "expect(...)", Part.DTYPE: "astype(...)", Part.BOTH: "expect(..., dtype=...)"}
 
@@ -49,13 +52,12 @@ class Losses:
         self._variables: dict[Var, _Value] = {}
         self._values: dict[Node, _Value] = {}
         errors, path = self._checker.errors, self._checker.path
-        strict = [code.code for code in STRICT]
         # A refused call is unknown as well, and has had its report.
         self._refused = {
             error.line
             for error in errors.error_info_map.get(path, ())
-            if error.severity == "error" and error.code not in STRICT
-        } | {line for line, x in errors.used_ignored_lines[path].items() if set(x) - set(strict)}
+            if error.severity == "error" and not (error.code and error.code.code in _NO_REFUSALS)
+        } | {line for line, x in errors.used_ignored_lines[path].items() if set(x) - _NO_REFUSALS}
 
     def check(self, statement: Node, function: nodes.FuncDef | None) -> None:
         """Report the losses in a statement's own expressions."""
@@ -87,7 +89,7 @@ class Losses:
             joined = self._hidden(self._type(target)) & ~(value.accounted | value.unaccounted)
             if joined and value.has_known and getattr(target, "is_inferred_def", False):
                 if joined & ~allowed:
-                    self._report(source, joined, "A list or a dict has one type: use a tuple")
+                    self._report(source, joined, _ONE_TYPE)
                 value = value._replace(accounted=value.accounted | joined)
             before = self._variables.get(variable, _Value())
             self._variables[variable] = _together([before, value])
@@ -112,6 +114,8 @@ class Losses:
         elif isinstance(node, nodes.CallExpr) and isinstance(node.callee, nodes.MemberExpr):
             parts = [node.callee.expr, *node.args]
         given = _together([self._visit(part, allowed) for part in parts])
+        if isinstance(node, nodes.CallExpr) and given.unaccounted & ~allowed:
+            self._check_arguments(node)
         if isinstance(node, nodes.AssignmentExpr):
             self._bind(node, allowed)
         member = node.callee if isinstance(node, nodes.CallExpr) else node
@@ -229,7 +233,7 @@ class Losses:
             source = symbol.node if symbol else None
         else:
             source = getattr(node.callee, "node", None)
-            if not isinstance(source, nodes.FuncDef | nodes.Decorator):
+            if not isinstance(source, nodes.FuncBase | nodes.Decorator):
                 source = getattr(callee, "definition", None)
         if isinstance(source, nodes.Decorator) and source.type:
             decorated = get_proper_type(source.type)
@@ -238,17 +242,35 @@ class Losses:
         definition = definition_of(source)
         return definition.signature if definition else None
 
+    def _is_checked_by_name(self, call: nodes.CallExpr) -> bool:
+        """Whether more than an annotation gives the result: a rule, or `@nt.by_name`."""
+        callee = self._type(call.callee)
+        items = callee.items if isinstance(callee, types.FunctionLike) else []
+        signatures = filter(None, [self._declared(call), *items])
+        is_marked = any(marks_of(x, kind) for x in signatures for kind in ("rule", "by_name"))
+        is_ours = getattr(call.callee, "fullname", "").startswith("namedtensor.")
+        return is_marked or is_ours or (callee is not None and has_base(callee, LAYER))
+
+    def _check_arguments(self, call: nodes.CallExpr) -> None:
+        """Report an unknown tensor that a parameter's annotation would take on trust."""
+        callee = self._type(call.callee)
+        if isinstance(callee, Instance):
+            callee = get_proper_type(find_member("__call__", callee, callee))
+        if not isinstance(callee, types.CallableType) or marks_of(callee, "rule"):
+            return
+        for formal, argument in formals_of(callee, call):
+            lost = self._values[argument].unaccounted & ~self._hidden(formal)
+            if lost and tensors_within(formal) and not callee.variables:
+                self._report(argument, lost, "Nothing checks it against the parameter's annotation")
+
     def _cause(self, node: Expression, lost: Part, given: _Value) -> str:
         """Why, and the way to avoid it."""
         operands = [x for part in children(node) for x in _items(part)]
         if isinstance(node, nodes.CallExpr):
             operands = operands[1:]
-            signature = self._declared(node)
             if _is_any(self._type(node.callee)):
                 return "What is called has no type: give it one, such as nn.Layer[In, Out]"
-            is_builtin = getattr(node.callee, "fullname", "").startswith("builtins.")
-            marks = signature and [*marks_of(signature, "rule"), *marks_of(signature, "by_name")]
-            if is_builtin or (signature and not marks):
+            if not self._is_checked_by_name(node):
                 return "The function's annotation leaves that open: spell it out, or name a rule"
         if given.unaccounted:
             return "An operand's type is unknown: state it with expect(...)"
@@ -264,9 +286,12 @@ class Losses:
             return "The function's result cannot be inferred: annotate the function"
         if rules.UNKNOWN in leaves or rules.ANY_DIMS in leaves:
             return "An argument could be any dim: give it a TypeVar that is bound to Dim"
-        callee = node.callee if isinstance(node, nodes.CallExpr) else None
-        if callee and self._variable(callee) and not isinstance(self._type(callee), Instance):
-            return "No rule runs in a call through a variable: call the operation itself"
+        if isinstance(node, nodes.CallExpr):
+            is_starred = any(kind.is_star() for kind in node.arg_kinds)
+            if is_starred or any(self._hidden(self._type(x)) for x in node.args):
+                return _ONE_TYPE
+            if self._variable(node.callee) and not isinstance(self._type(node.callee), Instance):
+                return "No rule runs in a call through a variable: call the operation itself"
         return "The result depends on what type variables stand for: permute the operands alike"
 
     def _report(self, node: Node, lost: Part, cause: str) -> None:
@@ -352,6 +377,8 @@ def _is_any(typ: Type | None) -> bool:
 def _origin(typ: Type | None) -> int | None:
     """The `TypeOfAny` that an Any goes back to."""
     typ = get_proper_type(typ)
+    if isinstance(typ, types.UnionType):
+        return next(filter(None, map(_origin, typ.items)), None)
     return (typ.source_any or typ).type_of_any if isinstance(typ, types.AnyType) else None
 
 

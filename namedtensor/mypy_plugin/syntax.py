@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from mypy import nodes
+from mypy.argmap import map_actuals_to_formals
 from mypy.nodes import Expression, Node
+from mypy.types import AnyType, CallableType, Type, TypeOfAny
 
 Arguments = Sequence[tuple[Expression, nodes.ArgKind, str | None]]
 
@@ -118,6 +120,14 @@ def call_of(
     given = sorted(given, key=lambda argument: argument[1].is_named(star=True))
     values, kinds, names = ([argument[at] for argument in given] for at in range(3))
     return nodes.CallExpr(callee, *cast(Any, (values, kinds, names)))
+
+
+def formals_of(callee: CallableType, call: nodes.CallExpr) -> list[tuple[Type, Expression]]:
+    """Each argument of a call, beside the annotation of the parameter that takes it."""
+    kinds, names, anything = callee.arg_kinds, callee.arg_names, AnyType(TypeOfAny.special_form)
+    taken = map_actuals_to_formals(call.arg_kinds, call.arg_names, kinds, names, lambda _: anything)
+    pairs = zip(callee.arg_types, taken, strict=True)
+    return [(formal, call.args[at]) for formal, positions in pairs for at in positions]
 
 
 def bindings(node: Node) -> list[tuple[Expression, Expression]]:

@@ -11,14 +11,13 @@ from collections import Counter
 from typing import Any, NamedTuple, cast
 
 from mypy import nodes, types
-from mypy.argmap import map_actuals_to_formals
 from mypy.checker import TypeChecker
 from mypy.lookup import lookup_fully_qualified
 from mypy.types import Type, get_proper_type
 
 from .calls import CallContext
 from .marks import marks_of
-from .syntax import bindings, call_of, children, descendants, replace_child
+from .syntax import bindings, call_of, children, descendants, formals_of, replace_child
 from .translation import ANY, has_base, tensors_within
 
 NUMBER = "<namedtensor number>"
@@ -101,9 +100,9 @@ def _follow_variable(value: nodes.Node, index: _Index, checker: TypeChecker) -> 
     statement = index.parents.get(parent) if isinstance(parent, nodes.TupleExpr) else parent
     pairs = bindings(statement) if isinstance(statement, nodes.AssignmentStmt) else []
     targets = [target for target, source in pairs if source is value]
-    variable = getattr(targets[0], "node", None) if len(targets) == 1 else None
-    is_plain = isinstance(variable, nodes.Var) and variable.is_inferred and not variable.is_argument
-    if not is_plain or index.assignments[variable] != 1:
+    if len(targets) != 1 or not isinstance(name := targets[0], nodes.NameExpr):
+        return
+    if not name.is_inferred_def or index.assignments[variable := name.node] != 1:
         return
     index.numbers.add(variable)
     function = checker.named_type("builtins.function")
@@ -145,13 +144,11 @@ def _takes_operand(call: nodes.CallExpr, argument: nodes.Context, checker: TypeC
     callee = get_proper_type(checker.lookup_type_or_none(call.callee))
     if not (isinstance(callee, types.CallableType) and marks_of(callee, "rule")):
         return False
-    kinds, names = callee.arg_kinds, callee.arg_names
-    actuals = map_actuals_to_formals(call.arg_kinds, call.arg_names, kinds, names, lambda _: ANY)
     return any(
         tensors_within(formal)
         and any(has_base(x, "numpy.number") for x in types.flatten_nested_unions([formal]))
-        for formal, positions in zip(callee.arg_types, actuals, strict=True)
-        if any(call.args[at] is argument for at in positions)
+        for formal, passed in formals_of(callee, call)
+        if passed is argument
     )
 
 

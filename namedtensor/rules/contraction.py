@@ -211,10 +211,11 @@ def pairwise(a: object, symbol: object, b: object) -> TensorType:
     """The rule of the operator, on operands with the dims of `a` and then the new ones of `b`."""
     left, right = as_tensor(a), as_tensor(b)
     named = named_dims(left.dims)
-    if named and set(left.dims) == set(right.dims) and not unknown(left.dims):
+    if left.dims and set(left.dims) == set(right.dims) and not unknown(left.dims):
+        example = f", as in b.rename({named[0]}, {twin(named[0])})" if named else ""
         raise DimError(
             f"both have {listed(left.dims)}, so there are no pairs to form. "
-            f"Rename a dim of b, as in b.rename({named[0]}, {twin(named[0])})."
+            f"Rename a dim of b{example}."
         )
     left, right = broadcast(left, right)
     if symbol is UNKNOWN:

@@ -81,6 +81,8 @@ def judge(line, reports, strict, bindings, is_known):
         return "CRASHED"
     if any("could not check" in error.message for error in errors):
         return "FAULT IN THE PLUGIN"
+    if errors and len(raised) == len(line.outcomes) and all("is NaN" in str(x) for x in raised):
+        return "not reached"  # A conversion within the line failed first.
     if errors and not refusals:
         # The line runs, but which dim it contracts changes with the binding.
         is_unprovable = bindings[0] and "cannot tell which dim" in errors[0].message

@@ -66,6 +66,9 @@ class Indexing(Named):
         except SizeError:
             _refuse_overrun(self, key, value)
             raise
+        except DimError:  # In the order of the key as written, whose masks are positions by now.
+            check(rules.assign, "__setitem__", self, key, value)
+            raise
 
     def select(self, mask: AnyTensor, *, into: DimLike) -> Annotated[AnyTensor, rules.select]:
         """A copy of the elements where `mask` is True. It reads the mask, to learn their number.
