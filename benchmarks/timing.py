@@ -8,7 +8,7 @@ from pathlib import Path
 _BURST_SECONDS = 0.001
 
 
-def race(contenders, rounds=7, rest=0.0, warm_up=0.0):
+def race(contenders, rounds=7, rest=0.0, warm_up=0.0, timer=time.perf_counter):
     """The least seconds per call of each, over interleaved bursts. A missing one gives None.
 
     Each library's threads spin for a while after a call. Resting that many seconds before a burst
@@ -27,7 +27,7 @@ def race(contenders, rounds=7, rest=0.0, warm_up=0.0):
     def burst(contender):
         time.sleep(rest)
         contender()
-        return timeit.timeit(contender, number=bursts[contender]) / bursts[contender]
+        return timeit.timeit(contender, timer=timer, number=bursts[contender]) / bursts[contender]
 
     times = [{contender: burst(contender) for contender in bursts} for _ in range(rounds)]
     return [contender and min(each[contender] for each in times) for contender in contenders]

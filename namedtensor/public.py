@@ -47,6 +47,7 @@ from .named.generator import (
     default_generator as default_generator,
     seed as seed,
 )
+from .named.ops.bins import interp as interp, searchsorted as searchsorted
 from .named.ops.comparison import (
     allclose as allclose,
     equal as equal,

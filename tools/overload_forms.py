@@ -57,9 +57,7 @@ def reduction(dtypes: list[tuple[str, str]]) -> Iterator[Form]:
     for own, new in dtypes:
         yield Form((f"N[{own}, {ANY}]",), f"N[{new}]")
     yield from on_one_dim(dtypes, "")
-    for own, new in dtypes:
-        yield Form((f"N[{own}, {ANY}]", f"tuple[{EITHER}, ...]"), f"N[{new}, {ANY}]")
-        yield Form((f"N[{own}, {ANY}]", EITHER, EITHER), f"N[{new}, {ANY}]", star=EITHER)
+    yield from several_dims(dtypes, f"N[{{}}, {ANY}]")
 
 
 def unary(dtypes: list[tuple[str, str]]) -> Iterator[Form]:
@@ -162,6 +160,13 @@ def tensor() -> Iterator[Form]:
         yield Form(("object",), f"N[{dtype}, {ANY}]", star="Any", keywords=keywords)
 
 
+def several_dims(dtypes: list[tuple[str, str]], result: str, dims: str = ANY) -> Iterator[Form]:
+    """The forms for a tuple of dims, and for two or more. `result` has a gap for the dtype."""
+    for own, new in dtypes:
+        yield Form((f"N[{own}, {dims}]", f"tuple[{EITHER}, ...]"), result.format(new))
+        yield Form((f"N[{own}, {dims}]", EITHER, EITHER), result.format(new), star=EITHER)
+
+
 UNCHANGED = Form(("Self",), "Self", star="Any")
 FORMS = {
     "same": [UNCHANGED],
@@ -190,9 +195,16 @@ FORMS = {
     "average": [*reduction(KEPT_IF_FLOATING)],
     "extreme": [*reduction(KEPT)],
     "truth": [*reduction([("Any", "Bool")])],
-    "arg_extreme": [*on_one_dim([("Any", "Int64")], "")],
+    "arg_extreme": [
+        *on_one_dim([("Any", "Int64")], ""),
+        *several_dims([("Any", "Int64")], f"tuple[N[{{}}, {ANY}], ...]"),
+    ],
     "along": [*on_one_dim(KEPT, "D")],
     "floating_along": [*on_one_dim(KEPT_IF_FLOATING, "D")],
+    "floating_over": [
+        *on_one_dim(KEPT_IF_FLOATING, "D"),
+        *several_dims(KEPT_IF_FLOATING, "N[{}, *S]", "*S"),
+    ],
     "index": [*index()],
     "create": [*create("Float32")],
     "random_floats": [*create("Float32")],
@@ -210,6 +222,8 @@ FORMS = {
     "running_total": [*on_one_dim(KEPT_IF_FLOATING, "D")],
     "argsort": [*on_one_dim([("Any", "Int64")], "D")],
     "counted_along": [UNCHANGED],
+    "repeat_interleave": [UNCHANGED],
+    "diff": [UNCHANGED],
     "flip": [UNCHANGED],
     "pad": [UNCHANGED],
     "triangle": [UNCHANGED],

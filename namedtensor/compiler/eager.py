@@ -17,7 +17,7 @@ from ..core.primitives.casts import CAST, copied
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.reductions import Reduction
-from ..core.primitives.views import CONTIGUOUS, EXPAND, RESHAPE, contiguous, viewed
+from ..core.primitives.views import CONTIGUOUS, EXPAND, RESHAPE, STRIDED, contiguous, viewed
 from ..core.symbolic.generic import SizedGraph, sized
 from ..core.symbolic.symbols import deferred
 from ..dtypes import HALVES, Float32, Floating, Integer
@@ -148,7 +148,7 @@ def _may_warm(graph: Graph) -> bool:
     """Whether the graph is exact, and has no result that is better left as a view."""
     for output in graph.outputs:
         *views, source = viewed(output)
-        if source.primitive is INPUT or any(x.primitive in (EXPAND, SLICE) for x in views):
+        if source.primitive is INPUT or any(x.primitive in (EXPAND, SLICE, STRIDED) for x in views):
             return False
     return all(map(is_exact, graph.nodes))
 

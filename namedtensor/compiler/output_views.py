@@ -7,7 +7,7 @@ from ..core.function import is_worth_reusing, picker
 from ..core.interpreter import interpret
 from ..core.ir import HOST, INPUT, Expr, Graph, Kernel, in_order
 from ..core.primitives.indexing import SLICE
-from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE
+from ..core.primitives.views import EXPAND, PERMUTE, RESHAPE, STRIDED
 from ..core.symbolic.symbols import deferred
 from .pipeline import Program, compile_graph
 
@@ -35,8 +35,8 @@ def _base(output: Expr, intact: Container[Expr]) -> Expr:
         return output  # A CUDA graph needs its results to stay put.
     base, x, is_sliced = output, output, False
     while _never_copies(x):
-        is_sliced |= x.primitive is SLICE
-        if x.primitive is EXPAND and x.operands[0].size < base.size:
+        is_sliced |= x.primitive in (SLICE, STRIDED)
+        if x.primitive in (EXPAND, STRIDED) and x.operands[0].size < base.size:
             base = x.operands[0]
         x = x.operands[0]
     if is_sliced and x.primitive is INPUT and x in intact:
@@ -49,7 +49,7 @@ def _never_copies(x: Expr) -> bool:
     if x.primitive is RESHAPE:
         return [n for n in x.shape if n != 1] == [n for n in x.operands[0].shape if n != 1]
     starts_are_given = all(start.device == HOST for start in x.operands[1:])
-    return x.primitive in (EXPAND, PERMUTE, SLICE) and starts_are_given
+    return x.primitive in (EXPAND, PERMUTE, SLICE, STRIDED) and starts_are_given
 
 
 def _in_turn(

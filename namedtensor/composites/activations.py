@@ -180,16 +180,20 @@ def _shares(x: Expr, axes: tuple[int, ...]) -> Expr:
     return exp(shifted) * (1 / mass_of(shifted, axes))
 
 
-def softmax(x: Expr, axis: int) -> Expr:
-    """Probabilities along `axis`. A fully masked row gives zeros."""
-    return _shares(x, (axis,))
+def softmax(x: Expr, *axes: int) -> Expr:
+    """Probabilities over `axes`. A fully masked row gives zeros."""
+    return _shares(x, axes)
 
 
-@custom_vjp(lambda grad, out, x, axis: grad - chain(reduce_sum(grad, (axis,), keep=True), exp(out)))
-def log_softmax(x: Expr, axis: int) -> Expr:
+@custom_vjp(lambda grad, out, x, axes: grad - chain(reduce_sum(grad, axes, keep=True), exp(out)))
+def _log_shares(x: Expr, axes: tuple[int, ...]) -> Expr:
+    shifted = x - peak_of(x, axes)
+    return shifted - log(mass_of(shifted, axes))
+
+
+def log_softmax(x: Expr, *axes: int) -> Expr:
     """The logarithm of `softmax`, without underflow."""
-    shifted = x - peak_of(x, (axis,))
-    return shifted - log(mass_of(shifted, (axis,)))
+    return _log_shares(x, axes)
 
 
 # `exp(x - out)` would be quicker, but is wrong once `out` is too large to hold the logarithm.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from ..core.ir import Expr, Shape
 from ..core.primitives.casts import copied
-from ..core.primitives.creation import full
-from ..core.primitives.indexing import Window, update, window
-from ..core.primitives.views import expand, reshape, with_vjp
+from ..core.primitives.creation import full, positions
+from ..core.primitives.indexing import Window, scatter, update, window
+from ..core.primitives.views import expand, move_axis, permute, reshape, strided, with_vjp
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -71,3 +71,20 @@ def repeated(x: Expr, axis: int, outer: int, inner: int) -> Expr:
     return reshape(
         copied(spread) if inner > 1 else spread, resized(x.shape, axis, outer * size * inner)
     )
+
+
+def _overlap_add(grad: Expr, out: Expr, x: Expr, axis: int, stride: int) -> Expr:
+    others = [i for i in range(x.rank) if i != axis]
+    grid = grad.shape[axis], grad.shape[-1]
+    places = positions(grid, 0, x.device) * stride + positions(grid, 1, x.device)
+    zeros = full(0, move_axis(x, axis, 0).spec)
+    summed = scatter(zeros, [places], permute(grad, (axis, x.rank, *others)), add=True)
+    return move_axis(summed, 0, axis)
+
+
+def sliding_windows(x: Expr, axis: int, size: int, stride: int) -> Expr:
+    """A view of every `stride`th run of `size` elements along `axis`, on a new last axis."""
+    axes = [(n, {i: 1}) for i, n in enumerate(x.shape)]
+    axes[axis] = (x.shape[axis] - size) // stride + 1, {axis: stride}
+    view = strided(x, (0,) * x.rank, [*axes, (size, {axis: 1})])
+    return with_vjp(view, _overlap_add, [x], axis, stride)

@@ -1,8 +1,8 @@
 """The decorators that turn a rule and a body into an operation.
 
     @op
-    def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
-        return labelled(activations.softmax(floats(self), axis(self, dim)), self.dims)
+    def sparsemax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
+        return labelled(activations.sparsemax(floats(self), axis(self, dim)), self.dims)
 
 The body runs once for each combination of specs and settings, on tensors that hold expressions
 (see `tracing`), and what it built is then replayed as one function. So a body is pure: it sees no

@@ -11,6 +11,7 @@ from .checks import check, naming_the_call
 from .importing import require_fit
 from .ops.activations import Activations
 from .ops.arithmetic import Arithmetic
+from .ops.bins import Bins
 from .ops.comparison import Comparison
 from .ops.contraction import Contraction
 from .ops.conversion import Conversion
@@ -22,8 +23,10 @@ from .ops.math import Math
 from .ops.matrices import Triangles
 from .ops.reductions import Reductions
 from .ops.scatter import Scatter
+from .ops.segments import Segments
 from .ops.shape import Reshaping
 from .ops.special import Special
+from .ops.statistics import Statistics
 from .overloads import Overloads
 from .positional import Tensor, relabelled, unnamed
 from .tracing import axis
@@ -41,6 +44,9 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Special,
     Activations,
     Reductions,
+    Statistics,
+    Bins,
+    Segments,
     Contraction,
     Reshaping,
     Triangles,

@@ -85,7 +85,12 @@ from .abstract import (
     is_generic as is_generic,
     is_variadic as is_variadic,
 )
-from .activations import activation as activation, floating_along as floating_along, swish as swish
+from .activations import (
+    activation as activation,
+    floating_along as floating_along,
+    floating_over as floating_over,
+    swish as swish,
+)
 from .arguments import (
     as_dim as as_dim,
     as_dims as as_dims,
@@ -109,6 +114,13 @@ from .arithmetic import (
     multiply as multiply,
     multiply_in_place as multiply_in_place,
     real_function as real_function,
+)
+from .bins import (
+    histogram as histogram,
+    interp as interp,
+    searchsorted as searchsorted,
+    unique as unique,
+    windows as windows,
 )
 from .calls import Rule as Rule, describe_call as describe_call, evaluate as evaluate
 from .comparison import (
@@ -226,6 +238,13 @@ from .scatter import (
     one_hot as one_hot,
     scatter as scatter,
 )
+from .segments import (
+    repeat_interleave as repeat_interleave,
+    segment_max as segment_max,
+    segment_mean as segment_mean,
+    segment_softmax as segment_softmax,
+    segment_sum as segment_sum,
+)
 from .shape import (
     broadcast as broadcast,
     counted_along as counted_along,
@@ -246,4 +265,5 @@ from .shape import (
     unsqueeze as unsqueeze,
 )
 from .signatures import ByName as ByName, Match as Match, Mismatch as Mismatch, by_name as by_name
+from .statistics import diff as diff, quantile as quantile
 from .transforms import chain as chain

@@ -1,7 +1,7 @@
 """Rules for activation functions."""
 
 from .abstract import TensorType
-from .arguments import as_number, as_operand
+from .arguments import as_dims, as_number, as_operand
 from .arithmetic import aligned
 from .math import to_floating
 from .names import require_within
@@ -26,3 +26,10 @@ def swish(x: TensorType, beta: object = 1.0) -> TensorType:
 def floating_along(x: TensorType, dim: object) -> TensorType:
     """The dims of `x`, which has `dim`. Integers give Float32."""
     return to_floating(along(x, dim))
+
+
+def floating_over(x: TensorType, *dims: object) -> TensorType:
+    """The dims of `x`, which has `dims`. Integers give Float32."""
+    for dim in as_dims(dims):
+        along(x, dim)
+    return to_floating(x)

@@ -1,7 +1,8 @@
 """Rules for reductions, running sums and sorting."""
 
 from ..dtypes import Bool, Int64
-from .abstract import Dims, TensorType
+from ..errors import DimError
+from .abstract import UNKNOWN, Dims, Many, TensorType, Undecidable
 from .arguments import as_dim, as_dims, as_number, as_sized_dims
 from .math import numeric
 from .names import remove, replace, require
@@ -35,9 +36,15 @@ def truth(x: TensorType, *dims: object) -> TensorType:
     return TensorType(Bool, reduced(x, dims))
 
 
-def arg_extreme(x: TensorType, dim: object) -> TensorType:
-    """`x` without `dim`, as Int64."""
-    return TensorType(Int64, remove(x, as_dim(dim), way_out=_WAY_OUT))
+def arg_extreme(x: TensorType, dim: object, *more: object) -> TensorType | tuple[TensorType, ...]:
+    """`x` without `dim`, as Int64. Several dims, or a tuple of them, give one such for each."""
+    if isinstance(dim, Many) or UNKNOWN in more:
+        raise Undecidable
+    over = as_dims((dim, *more))
+    if not over:
+        raise DimError(f"no dims were given. The tensor has {x}: name some of those.")
+    positions = TensorType(Int64, remove(x, *over, way_out=_WAY_OUT))
+    return (positions,) * len(over) if more or isinstance(dim, tuple) else positions
 
 
 def along(x: TensorType, dim: object) -> TensorType:

@@ -3,10 +3,30 @@
 `tests/named/test_operations.py` checks every row, and `benchmarks/operations.py` times it.
 """
 
-from . import arithmetic, contraction, creation, indexing, math, reductions, shape, special
+from . import (
+    arithmetic,
+    contraction,
+    creation,
+    indexing,
+    math,
+    reductions,
+    shape,
+    special,
+    statistics,
+)
 
 CASES = [
     case
-    for topic in (creation, arithmetic, math, reductions, contraction, shape, indexing, special)
+    for topic in (
+        creation,
+        arithmetic,
+        math,
+        reductions,
+        contraction,
+        shape,
+        indexing,
+        special,
+        statistics,
+    )
     for case in topic.CASES
 ]

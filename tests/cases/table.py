@@ -44,6 +44,14 @@ def _position(source, shape, sizes):
     return source.integers(0, max(sizes[Seq], 1), shape)
 
 
+def _group(source, shape, sizes):
+    return source.integers(0, max(sizes[Embed], 1), shape)
+
+
+def _ascending(source, shape, sizes):
+    return np.sort(source.integers(-3, 4, shape))
+
+
 OPERANDS = {
     "x": Operand((Batch, Seq)),
     "y": Operand((Batch, Seq)),
@@ -59,6 +67,8 @@ OPERANDS = {
     "keep": Operand((Seq,), _coin, nt.Bool),
     "ids": Operand((Kept,), _position, nt.Int64),
     "labels": Operand((Batch,), _position, nt.Int64),
+    "groups": Operand((Seq,), _group, nt.Int64),
+    "edges": Operand((Embed,), _ascending, nt.Int8),
     "picks": Operand((Batch, Kept), _position, nt.Int64),
 }
 

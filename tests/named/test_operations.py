@@ -223,7 +223,9 @@ def test_compiled_equals_eager(case, device):
         assert_same([*fused, *fused_grads.values()], [*results, *grads.values()], 1e-5)
 
 
-READS = re.compile(r"keep\]|select|nonzero|trim_zeros|allclose|nt\.equal|labels >|numpy")
+READS = re.compile(
+    r"keep\]|Seq, groups|unique|select|nonzero|trim_zeros|allclose|nt\.equal|labels >|numpy"
+)
 
 
 @rows()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA
-from ...core.primitives.pointwise import add
 from ...core.primitives.reductions import Reduction, neutral
 from ...dtypes import Bool
 from ..ir.scalar import LOAD, operation_cost
@@ -181,9 +180,9 @@ class Evaluation:
         for store in stores:
             *amounts, stored = store.operands
             value, kind, step = self.values[stored], stored_kind(store.dtype), self._step(store)
-            if store.adds:
+            if store.combine:
                 before = self._load(store, amounts)
-                value = forms(store.dtype)[add](before.to(value.kind, "trunc"), value)
+                value = forms(store.dtype)[store.combine](before.to(value.kind, "trunc"), value)
             value, pointer = value.to(kind, "zext"), self._pointer(store, amounts)
             if step == 0:
                 pointer.store(value)

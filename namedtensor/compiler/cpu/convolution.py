@@ -13,8 +13,7 @@ from ...core.primitives.contraction import contract
 from ...core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT, Geometry
 from ...core.primitives.creation import constant, full
 from ...core.primitives.indexing import Window, update, window
-from ...core.primitives.views import move_axis, reshape
-from ..ir.index import strided
+from ...core.primitives.views import move_axis, reshape, strided
 
 
 def _channels_last(x: Expr, before: Sequence[int], sizes: Sequence[int]) -> Expr:

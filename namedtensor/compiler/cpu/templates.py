@@ -46,7 +46,7 @@ class Instruction(NamedTuple):
     pattern: Pattern | None = None
     literal: Fill | None = None
     """A constant that is part of the code, and its sign, which keeps the two zeros apart."""
-    adds: bool = False
+    combine: Primitive | None = None
 
 
 class Template(NamedTuple):
@@ -102,7 +102,7 @@ def abstract(
 
     nodes = tuple(map(node, numbered))
     stores = tuple(
-        access(None, store.address, (*store.amounts, store.value))._replace(adds=store.adds)
+        access(None, store.address, (*store.amounts, store.value))._replace(combine=store.combine)
         for store in kernel.stores
     )
     return Template(nodes, stores), arguments

@@ -196,7 +196,7 @@ class Rows(Writer):
 
     def _stored(self, store: Store, at: Point, count: int) -> str:
         values = [self.value(store.value, at, i) for i in range(count)]
-        if store.adds:
+        if store.combine:
             targets = [self.element(store.address, store.amounts, at, i) for i in range(count)]
             dtype = store.value.dtype
             values = [

@@ -61,7 +61,7 @@ class ScatterKernels:
         self.aligned: set[Buffer] = set()
         dtype = self.store.value.dtype
         # Sums of integers are the same in any order.
-        if self.store.adds and issubclass(dtype, Integer) and dtype.bits >= 32:
+        if self.store.combine and issubclass(dtype, Integer) and dtype.bits >= 32:
             self.launches, self.scratch = [self._atomic()], 0
         else:
             self.launches = [self._keys(), *self._sort(), self._in_order()]

@@ -9,11 +9,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...backends import Array, Backend
-from ...core.ir import Expr, Kernel, Primitive, Shape
+from ...core.ir import Shape
 from ...core.symbolic.symbols import ascending
 
 
@@ -148,31 +147,3 @@ def compose(outer: Index, inner: Index) -> Index | None:
     return canonical(
         outer.offset + sum(a * b for a, b in zip(first, strides, strict=True)), extents
     )
-
-
-def _strided(backend: Backend, expr: Expr) -> Kernel:
-    starts, moves = expr.params
-    corner = tuple(slice(start, None) for start in starts)
-
-    def view(x: Array) -> Array:
-        strides = [sum(a * b for a, b in zip(move, x.strides, strict=True)) for move in moves]
-        return backend.xp.lib.stride_tricks.as_strided(x[corner], expr.shape, strides)
-
-    return view
-
-
-class Striding(NamedTuple):
-    """The operand's position at the origin, and how it moves along each axis of the result."""
-
-    starts: Shape
-    moves: tuple[Shape, ...]
-
-
-STRIDED = Primitive("strided", _strided, view=True)
-
-
-def strided(x: Expr, starts: Sequence[int], axes: Sequence[tuple[int, Mapping[int, int]]]) -> Expr:
-    """A view of `x`. Each axis is a size, and the step that it takes along some axes of `x`."""
-    moves = tuple(tuple(steps.get(axis, 0) for axis in range(x.rank)) for _, steps in axes)
-    shape = tuple(size for size, _ in axes)
-    return Expr(STRIDED, (x,), Striding(tuple(starts), moves), shape, x.dtype, x.device)

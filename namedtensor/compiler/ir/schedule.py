@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ...cache import cached_property
-from ...core.ir import Expr, Shape
+from ...core.ir import Expr, Primitive, Shape
 from ...core.primitives.reductions import Reduction
 from ...dtypes import DType
 from .index import Index, boundaries, dense_strides, index_of, picked, storage_order
@@ -57,19 +57,19 @@ def fresh(shape: Shape, dtype: type[DType], order: Shape) -> View:
 
 
 class Store(NamedTuple):
-    """Writes a value, or with `adds` adds it to what is there. `amounts` are for the jumps."""
+    """Writes a value, or `combine` of what is there and it. `amounts` are for the jumps."""
 
     address: Address
     value: Term
     amounts: tuple[Term, ...] = ()
-    adds: bool = False
+    combine: Primitive | None = None
 
     def rewritten(self, rewrite: Callable[[Term], Term], position: Index | None = None) -> Store:
         """The store of rewritten terms, at another position if one is given."""
         address = self.address
         if position is not None:
             address = address._replace(at=moved(address.at, position))
-        return Store(address, rewrite(self.value), tuple(map(rewrite, self.amounts)), self.adds)
+        return Store(address, rewrite(self.value), tuple(map(rewrite, self.amounts)), self.combine)
 
 
 class Loop(NamedTuple):
@@ -89,7 +89,7 @@ class FusedKernel:
     included, may use the outcome. A store whose index ignores those loops happens once a row.
     The exception is a scatter, which is the only store of its kernel and has jumps: it happens at
     every position, and along reduced loops it may hit one element twice, when the last must win
-    or, if it `adds`, all must count. Different rows never write to the same element.
+    or, if it combines, all must count. Different rows never write to the same element.
 
     A stored buffer may share its memory with one that is loaded at the same index. So at each
     position every load, in every pass over the row, must come before any store, and a store

@@ -13,7 +13,7 @@ from ...core.ir import Expr, Graph, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.indexing import GATHER
 from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
-from ...core.primitives.views import CONTIGUOUS, PERMUTE, RESHAPE, inverse
+from ...core.primitives.views import CONTIGUOUS, PERMUTE, RESHAPE, STRIDED, inverse
 from ..ir.index import boundaries, each_axis, identity, picked, row_major
 from ..ir.scalar import Address, Buffer, InexpressibleError, Term, cost, load, rewriter
 from ..ir.schedule import FusedKernel, Step, Store, View, fresh
@@ -48,7 +48,7 @@ class Demands:
             else:
                 for operand in set(node.operands):
                     self.uses[operand] += 1
-            if node.primitive is GATHER or node.primitive is BOUNDS_CHECK:
+            if node.primitive in (GATHER, BOUNDS_CHECK, STRIDED):
                 self.stored.add(node.operands[0])
             elif isinstance(node.primitive, Pointwise) or node.primitive is CAST:
                 self._through_pointwise(node, orders)

@@ -9,11 +9,11 @@ from ...core.ir import HOST, OUTPUT, Expr, Graph, Several, Shape
 from ...core.primitives.casts import CAST
 from ...core.primitives.creation import FULL, IOTA, Fill, is_zero
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
-from ...core.primitives.pointwise import BOUNDS_CHECK, add, broadcast_shape
+from ...core.primitives.pointwise import BOUNDS_CHECK, add, broadcast_shape, maximum
 from ...core.primitives.reductions import Reduction
-from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
+from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
 from ...dtypes import DType, Int64
-from ..ir.index import STRIDED, identity, index_of, picked, row_major, strides_over
+from ..ir.index import identity, index_of, picked, row_major, strides_over
 from ..ir.loop import BOUNDS, is_loop, skips_steps
 from ..ir.scalar import LOAD, Address, Buffer, Jump, Term, load, term
 from ..ir.schedule import Call, Check, FusedKernel, Store, View, fresh
@@ -209,7 +209,8 @@ class Lowering(Tasks):
             value, *amounts = self._read([values.broadcast(part.shape), *indices], order)
             address, size = Address(buffer, part.walked(order), jumps), math.prod(part.shape)
             row = address.at.reach
-            store = Store(address, value, tuple(amounts), adds)
+            combine = add if adds else maximum if node.params.largest else None
+            store = Store(address, value, tuple(amounts), combine)
             rows = index_of((size // row, row), (0, 1))
             self._add(FusedKernel(size, (store,), rows), self._writers[buffer])
             return whole

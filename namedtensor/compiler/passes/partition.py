@@ -10,8 +10,7 @@ from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ...core.primitives.reductions import Reduction
-from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE
-from ..ir.index import STRIDED
+from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
 from ..ir.loop import is_loop
 from ..target import Target
 

@@ -39,6 +39,8 @@ class Scattering(NamedTuple):
     """The params of `SCATTER`: whether it adds to the base, or writes over it."""
 
     add: bool
+    largest: bool = False
+    """It writes only what is larger, or NaN. That is for the CPU, and has no gradient."""
 
 
 def _slice(start: int, size: int, step: int) -> slice:
@@ -169,7 +171,11 @@ def _scatter(backend: Backend, expr: Expr) -> Kernel:
         backend.scatter(base, indices, values, expr.params.add)
         return base
 
-    return run
+    def keep_largest(base: Array, values: Array, *indices: Array) -> Array:
+        np.maximum.at(base, indices, values)
+        return base
+
+    return keep_largest if expr.params.largest else run
 
 
 def _scatter_vjp(

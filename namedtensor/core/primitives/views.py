@@ -3,14 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-from ...backends import Backend, numpy_dtype
+from ...backends import Array, Backend, numpy_dtype
 from ...dtypes import BFloat16
-from ..ir import Expr, Kernel, Primitive, Shape, batch_pointwise
+from ..ir import Expr, Kernel, Operand, Primitive, Shape, batch_pointwise
 from ..symbolic.symbols import deferred
 from .casts import narrow, widen
 
@@ -67,6 +67,43 @@ CONTIGUOUS = Primitive(
     view=True,
     takes_symbols=True,
 )
+
+
+def _strided(backend: Backend, expr: Expr) -> Kernel:
+    starts, moves = expr.params
+    corner = tuple(slice(start, None) for start in starts)
+
+    def view(x: Array) -> Array:
+        strides = [sum(a * b for a, b in zip(move, x.strides, strict=True)) for move in moves]
+        return backend.xp.lib.stride_tricks.as_strided(x[corner], expr.shape, strides)
+
+    return view
+
+
+class Striding(NamedTuple):
+    """The operand's position at the origin, and how it moves along each axis of the result."""
+
+    starts: Shape
+    moves: tuple[Shape, ...]
+
+
+def _batch_strided(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    starts, moves = node.params
+    each = (1, *[0] * len(starts))
+    params = Striding((0, *starts), (each, *((0, *move) for move in moves)))
+    return node.batched(n, [operands[0].expr], params)
+
+
+STRIDED = Primitive("strided", _strided, None, _batch_strided, view=True)
+"""Its elements may overlap. Whoever builds one gives it a gradient."""
+
+
+def strided(x: Expr, starts: Sequence[int], axes: Sequence[tuple[int, Mapping[int, int]]]) -> Expr:
+    """A view of `x`. Each axis is a size, and the step that it takes along some axes of `x`."""
+    moves = tuple(tuple(steps.get(axis, 0) for axis in range(x.rank)) for _, steps in axes)
+    shape = tuple(size for size, _ in axes)
+    return Expr(STRIDED, (x,), Striding(tuple(starts), moves), shape, x.dtype, x.device)
+
 
 DETACH = Primitive("detach", _identity, None, batch_pointwise, view=True, is_marker=True)
 

@@ -8,9 +8,9 @@ from ...composites import activations
 from ...core.ir import Expr
 from ...core.primitives.casts import widen
 from ...core.primitives.pointwise import where
-from ..base import AnyTensor, DimLike, Named, Number, Operand
+from ..base import AnyTensor, DimLike, DimsLike, Named, Number, Operand
 from ..dispatch import op
-from ..tracing import aligned, axis, expr, floats, labelled, requiring, scalar
+from ..tracing import aligned, axes, axis, expr, floats, labelled, requiring, scalar
 
 
 def _activated(x: Named, formula: Callable[..., Expr], *settings: object) -> AnyTensor:
@@ -145,18 +145,20 @@ class Activations(Named):
         return _activated(self, _threshold, threshold, value)
 
     @op
-    def softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
-        """Probabilities along `dim`. A row that is all `-inf` gives zeros.
+    def softmax(self, dim: DimsLike, *more: DimLike) -> Annotated[AnyTensor, rules.floating_over]:
+        """Probabilities along `dim`, or jointly over several. A row that is all `-inf` gives zeros.
 
         >>> nt.zeros(Vocab(4)).softmax(Vocab).tolist()
         [0.25, 0.25, 0.25, 0.25]
         """
-        return labelled(activations.softmax(floats(self), axis(self, dim)), self.dims)
+        return labelled(activations.softmax(floats(self), *axes(self, (dim, *more))), self.dims)
 
     @op
-    def log_softmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:
+    def log_softmax(
+        self, dim: DimsLike, *more: DimLike
+    ) -> Annotated[AnyTensor, rules.floating_over]:
         """The logarithm of `softmax`, computed without underflow."""
-        return labelled(activations.log_softmax(floats(self), axis(self, dim)), self.dims)
+        return labelled(activations.log_softmax(floats(self), *axes(self, (dim, *more))), self.dims)
 
     @op
     def sparsemax(self, dim: DimLike) -> Annotated[AnyTensor, rules.floating_along]:

@@ -12,7 +12,7 @@ from ...core.ir import HOST, Expr
 from ...core.primitives import pointwise
 from ...core.primitives.casts import convert
 from ...core.primitives.pointwise import not_equal
-from ...dtypes import Bool, Float64, Floating, Int64, Integer, UInt64
+from ...dtypes import Bool, DType, Float64, Floating, Int64, Integer, UInt64
 from ...rules.promotion import averaged
 from ..base import AnyTensor, Named, Number, Operand
 from ..checks import check
@@ -22,15 +22,20 @@ from .arithmetic import combined
 from .conversion import on_host
 
 
-def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
-    """A comparison of operands that are broadcast by name."""
+def compared_in(a: object, b: object) -> type[DType]:
+    """The dtype in which two operands are compared."""
     dtype = rules.promote(aval_of(a), aval_of(b))
     if issubclass(dtype, Integer) and dtype is not UInt64 and expr(b).device == HOST:
         dtype = Int64  # `pixels > -1` has an answer, though -1 is no UInt8.
     for x in map(expr, (a, b)) if issubclass(dtype, Floating) else ():
         if issubclass(x.dtype, Integer) and x.device != HOST:
             dtype = rules.promote(dtype, averaged(x.dtype))  # Rounded, neighbours would be equal.
-    expressions, dims = aligned(a, b, dtype=dtype)
+    return dtype
+
+
+def compared(relation: Callable[[Expr, Expr], Expr], a: object, b: object) -> AnyTensor:
+    """A comparison of operands that are broadcast by name."""
+    expressions, dims = aligned(a, b, dtype=compared_in(a, b))
     return labelled(relation(*expressions), dims)
 
 

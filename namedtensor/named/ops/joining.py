@@ -60,7 +60,8 @@ def _like_the_first(xs: Sequence[Named]) -> list[Expr]:
     return [cast(arranged(x, xs[0].dims), dtype) for x in xs]
 
 
-def _require_size(dim: DimLike, size: int) -> None:
+def require_size(dim: DimLike, size: int) -> None:
+    """Refuse a sized `dim` for a result that has another size."""
     if isinstance(dim, Dim) and dim != size:
         raise SizeError(
             f"the result has {type(dim)(size)!r}, not {dim!r}. "
@@ -78,7 +79,7 @@ def concat(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.
     """
     name = name_of(dim)
     sizes_of(*(shaped_like(x, [size for size in x.shape if name_of(size) is not name]) for x in xs))
-    _require_size(dim, sum(x._spec.sizes[name] for x in xs))
+    require_size(dim, sum(x._spec.sizes[name] for x in xs))
     return labelled(joining.concat(_like_the_first(xs), axis(xs[0], name)), xs[0].dims)
 
 
@@ -91,7 +92,7 @@ def stack(xs: Sequence[AnyTensor], dim: DimLike) -> Annotated[AnyTensor, rules.s
     (Batch(2), Seq(3))
     """
     sizes_of(*xs)
-    _require_size(dim, len(xs))
+    require_size(dim, len(xs))
     return labelled(joining.stack(_like_the_first(xs)), (dim, *xs[0].dims))
 
 

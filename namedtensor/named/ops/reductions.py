@@ -1,16 +1,18 @@
 """Reductions, running sums and sorting, which work along the dims that they are given."""
 
+import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from ... import rules
-from ...composites import activations, statistics
+from ...composites import activations, missing, statistics
 from ...core.ir import Expr
 from ...core.primitives import reductions, sorting
 from ...core.primitives.indexing import gather
-from ...core.primitives.views import reshape
+from ...core.primitives.pointwise import floor_div, remainder
+from ...core.primitives.views import permute, reshape
 from ...dims import Dim, listed, name_of
-from ...dtypes import Int64, UInt64
+from ...dtypes import Floating, Int64, UInt64
 from ...errors import SizeError
 from ...rules.promotion import averaged
 from ..base import AnyTensor, DimLike, DimsLike, Named
@@ -46,39 +48,92 @@ def not_empty(x: Named, over: Sequence[int]) -> Expr:
     return expr(x)
 
 
+def skips(x: Named, skipna: bool) -> bool:
+    """Whether there may be a NaN to skip."""
+    return skipna and issubclass(expr(x).dtype, Floating)
+
+
+def accumulated(x: Named, skipna: bool, neutral: float) -> Expr:
+    """The expression of `x` in the dtype of a sum, with `neutral` for a NaN that is skipped."""
+    values = expr(x, rules.accumulated(expr(x).dtype))
+    return missing.filled(values, neutral) if skips(x, skipna) else values
+
+
+def merged_last(x: Expr, over: Sequence[int]) -> Expr:
+    """`x` with the axes `over` merged into one, which comes last."""
+    kept = [i for i in range(x.rank) if i not in over]
+    shape = (*(x.shape[i] for i in kept), statistics.count(x, over))
+    return reshape(permute(x, (*kept, *over)), shape)
+
+
+def _extreme(
+    x: Named, dims: Sequence[object], reduction: reductions.Reduction, skipna: bool
+) -> AnyTensor:
+    over = axes(x, dims)
+    values = not_empty(x, over)
+    if skips(x, skipna):
+        return remaining(x, over, missing.extreme(values, over, reduction))
+    return remaining(x, over, reduction(values, over))
+
+
+def _position(
+    x: Named, dims: Sequence[object], find: reductions.ArgReduction, skipna: bool
+) -> AnyTensor:
+    """With several dims it is a tuple, as the rule tells mypy."""
+    over = axes(x, dims)
+    values, along = not_empty(x, over), over[0]
+    if len(over) > 1:
+        values, along = merged_last(values, over), x.ndim - len(over)
+    flat = missing.position(values, along, find) if skips(x, skipna) else find(values, along)
+    inner: list[Expr] = []
+    for position in reversed(over[1:]):
+        size = expr(x).shape[position]
+        flat, inner = floor_div(flat, size), [remainder(flat, size), *inner]
+    found: Any = tuple(remaining(x, over, each) for each in (flat, *inner))
+    return cast(AnyTensor, found if inner or isinstance(dims[0], tuple | list) else found[0])
+
+
 class Reductions(Named):
-    """Each takes dims one by one or as a tuple. With none it reduces all, and with `()` nothing."""
+    """Each takes dims one by one or as a tuple. With none it reduces all, and with `()` nothing.
+
+    With `skipna=True`, NaN is a missing value: it is left out, and its gradient is 0.
+    """
 
     __slots__ = ()
 
     @op
-    def sum(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
+    def sum(self, *dims: DimsLike, skipna: bool = False) -> Annotated[AnyTensor, rules.total]:
         """Add up over `dims`. Bool and integers give Int64.
 
         >>> nt.ones(Batch(2), Seq(3)).sum(Seq).tolist()
         [3.0, 3.0]
+        >>> nt.tensor([1.0, float("nan"), 2.0], Seq).sum(Seq, skipna=True).item()
+        3.0
         """
-        over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
-        return remaining(self, over, reductions.reduce_sum(x, over))
+        over = axes(self, dims)
+        return remaining(self, over, reductions.reduce_sum(accumulated(self, skipna, 0), over))
 
     @op
-    def mean(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.average]:
+    def mean(self, *dims: DimsLike, skipna: bool = False) -> Annotated[AnyTensor, rules.average]:
         """Average over `dims`. Integers of 32 or 64 bits give Float64, and others and Bool Float32.
 
         >>> nt.ones(Batch(2), Seq(3)).mean(Seq).dims
         (Batch,)
         """
         over = axes(self, dims)
-        return remaining(self, over, statistics.mean(_averaged(self), over))
+        mean = missing.mean if skips(self, skipna) else statistics.mean
+        return remaining(self, over, mean(_averaged(self), over))
 
     @op
-    def prod(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.total]:
+    def prod(self, *dims: DimsLike, skipna: bool = False) -> Annotated[AnyTensor, rules.total]:
         """Multiply over `dims`. Bool and integers give Int64."""
-        over, x = axes(self, dims), expr(self, rules.accumulated(expr(self).dtype))
-        return remaining(self, over, statistics.product(x, over))
+        over = axes(self, dims)
+        return remaining(self, over, statistics.product(accumulated(self, skipna, 1), over))
 
     @op
-    def var(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
+    def var(
+        self, *dims: DimsLike, correction: float = 1, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.statistic]:
         """The variance over `dims`: the sum of squared deviations over `n - correction`.
 
         >>> x = nt.tensor([1.0, 3.0], Batch)
@@ -86,17 +141,22 @@ class Reductions(Named):
         (2.0, 1.0)
         """
         over = axes(self, dims)
-        return remaining(self, over, statistics.variance(_spread(self, over), over, correction))
+        variance = missing.variance if skips(self, skipna) else statistics.variance
+        return remaining(self, over, variance(_spread(self, over), over, correction))
 
     @op
-    def std(self, *dims: DimsLike, correction: float = 1) -> Annotated[AnyTensor, rules.statistic]:
+    def std(
+        self, *dims: DimsLike, correction: float = 1, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.statistic]:
         """The square root of `var`. Where that is 0, so is the gradient."""
         over = axes(self, dims)
-        deviation = statistics.standard_deviation(_spread(self, over), over, correction)
-        return remaining(self, over, deviation)
+        std = missing.standard_deviation if skips(self, skipna) else statistics.standard_deviation
+        return remaining(self, over, std(_spread(self, over), over, correction))
 
     @op
-    def norm(self, *dims: DimsLike, p: float = 2) -> Annotated[AnyTensor, rules.statistic]:
+    def norm(
+        self, *dims: DimsLike, p: float = 2, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.statistic]:
         """The `p`-norm over `dims`, for any `p` above 0, `math.inf` too. At 0 its gradient is 0.
 
         >>> nt.tensor([3.0, 4.0], Embed).norm(Embed).item()
@@ -104,14 +164,18 @@ class Reductions(Named):
         """
         if not p > 0:
             raise ValueError(f"p is {p}. Pass a number above 0.")
-        over = axes(self, dims)
-        return remaining(self, over, statistics.norm(_averaged(self), over, p))
+        over, x = axes(self, dims), _averaged(self)
+        x = missing.filled(x, 0) if skips(self, skipna) else x
+        return remaining(self, over, statistics.norm(x, over, p))
 
     @op
-    def logsumexp(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.statistic]:
+    def logsumexp(
+        self, *dims: DimsLike, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.statistic]:
         """`log(sum(exp(x)))` over `dims`, computed without overflow."""
-        over = axes(self, dims)
-        return remaining(self, over, activations.logsumexp(_averaged(self), over))
+        over, x = axes(self, dims), _averaged(self)
+        x = missing.filled(x, -math.inf) if skips(self, skipna) else x
+        return remaining(self, over, activations.logsumexp(x, over))
 
     @op
     def any(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.truth]:
@@ -138,38 +202,45 @@ class Reductions(Named):
         return remaining(self, over, reductions.reduce_sum(x, over))
 
     @op
-    def max(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
+    def max(self, *dims: DimsLike, skipna: bool = False) -> Annotated[AnyTensor, rules.extreme]:
         """The largest value over `dims`. Tied values share the gradient evenly."""
-        over = axes(self, dims)
-        return remaining(self, over, reductions.reduce_max(not_empty(self, over), over))
+        return _extreme(self, dims, reductions.reduce_max, skipna)
 
     @op
-    def min(self, *dims: DimsLike) -> Annotated[AnyTensor, rules.extreme]:
+    def min(self, *dims: DimsLike, skipna: bool = False) -> Annotated[AnyTensor, rules.extreme]:
         """The smallest value over `dims`. Tied values share the gradient evenly."""
-        over = axes(self, dims)
-        return remaining(self, over, reductions.reduce_min(not_empty(self, over), over))
+        return _extreme(self, dims, reductions.reduce_min, skipna)
 
     @op
-    def argmax(self, dim: DimLike) -> Annotated[AnyTensor, rules.arg_extreme]:
+    def argmax(
+        self, dim: DimsLike, *more: DimLike, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.arg_extreme]:
         """The position of the largest value along `dim`, the first if several tie.
+
+        Several dims, or a tuple, give a tuple: the position on each. With `skipna`, nothing but
+        NaN is a `ValueError`.
 
         >>> nt.tensor([1, 7, 7], Vocab).argmax(Vocab).item()
         1
+        >>> row, col = nt.tensor([[1, 2, 9], [4, 5, 6]], Row, Col).argmax(Row, Col)
+        >>> row.item(), col.item()
+        (0, 2)
         """
-        over = [axis(self, dim)]
-        return remaining(self, over, reductions.argmax(not_empty(self, over), *over))
+        return _position(self, (dim, *more), reductions.argmax, skipna)
 
     @op
-    def argmin(self, dim: DimLike) -> Annotated[AnyTensor, rules.arg_extreme]:
+    def argmin(
+        self, dim: DimsLike, *more: DimLike, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.arg_extreme]:
         """The position of the smallest value along `dim`, the first if several tie."""
-        over = [axis(self, dim)]
-        return remaining(self, over, reductions.argmin(not_empty(self, over), *over))
+        return _position(self, (dim, *more), reductions.argmin, skipna)
 
     @op
-    def cumsum(self, dim: DimLike) -> Annotated[AnyTensor, rules.running_total]:
+    def cumsum(
+        self, dim: DimLike, *, skipna: bool = False
+    ) -> Annotated[AnyTensor, rules.running_total]:
         """The running sum along `dim`. Bool and integers give Int64."""
-        x = expr(self, rules.accumulated(expr(self).dtype))
-        return labelled(reductions.cumsum(x, axis(self, dim)), self.dims)
+        return labelled(reductions.cumsum(accumulated(self, skipna, 0), axis(self, dim)), self.dims)
 
     @op
     def sort(self, dim: DimLike, descending: bool = False) -> Annotated[AnyTensor, rules.along]:

@@ -21,7 +21,8 @@ from .conversion import on_host
 from .indexing import Picks, out_of_range
 
 
-def _positions_on(x: Named, dim: Dim, name: str) -> Expr:
+def positions_on(x: Named, dim: Dim, name: str) -> Expr:
+    """The integers in `x`, which raise in the call `name` unless they are positions on `dim`."""
     return bounds_checked(
         expr(x), size_of(dim), f"{name}({name_of(dim)}): {out_of_range(name_of(dim))}"
     )
@@ -63,7 +64,7 @@ class Scatter(Named):
         >>> nt.tensor([2, 0], Batch).one_hot(Vocab(3)).tolist()
         [[0, 0, 1], [1, 0, 0]]
         """
-        index = _positions_on(self, dim, "one_hot")
+        index = positions_on(self, dim, "one_hot")
         hot = equal(reshape(index, (*index.shape, 1)), iota((size_of(dim),), self.device))
         like = ArraySpec((), dtype or rules.promote(*aval_of((on, off))), self.device)
         return labelled(where(hot, scalar(on, like), scalar(off, like)), (*self.dims, dim))
@@ -76,7 +77,7 @@ class Scatter(Named):
         [1, 0, 2, 0]
         """
         counts = full(0, ArraySpec((size_of(dim),), Int64, self.device))
-        index = _positions_on(self, dim, "bincount")
+        index = positions_on(self, dim, "bincount")
         return labelled(scatter(counts, [index], constant(1, counts), add=True), (dim,))
 
     def nonzero(self, dim: DimLike, *, into: DimLike) -> Annotated[AnyTensor, rules.nonzero]:

@@ -23,7 +23,8 @@ def _spread(x: Named, shape: Sequence[Dim]) -> AnyTensor:
     return labelled(views.expand(aligned, tuple(map(size_of, shape))), shape)
 
 
-def _count(name: str, count: int) -> int:
+def counted(name: str, count: int) -> int:
+    """The argument `name`, which may not be negative."""
     if count < 0:
         raise SizeError(f"{name} is {count}. Pass 0 or more, or shorten the dim with a slice.")
     return size_of(count)
@@ -208,17 +209,9 @@ class Reshaping(Named):
         >>> nt.tensor([1, 2], Seq).tile(Seq, 2).tolist()
         [1, 2, 1, 2]
         """
-        return labelled(joining.repeated(expr(self), axis(self, dim), _count("n", n), 1), self.dims)
-
-    @op
-    @counting
-    def repeat_interleave(self, dim: DimLike, n: int) -> Annotated[AnyTensor, rules.counted_along]:
-        """Repeat each element along `dim`.
-
-        >>> nt.tensor([1, 2], Seq).repeat_interleave(Seq, 2).tolist()
-        [1, 1, 2, 2]
-        """
-        return labelled(joining.repeated(expr(self), axis(self, dim), 1, _count("n", n)), self.dims)
+        return labelled(
+            joining.repeated(expr(self), axis(self, dim), counted("n", n), 1), self.dims
+        )
 
     @op
     @counting
@@ -230,7 +223,7 @@ class Reshaping(Named):
         >>> nt.tensor([1, 2], Seq).pad(Seq, 1, 2).tolist()
         [0, 1, 2, 0, 0]
         """
-        x, ends = expr(self), (_count("before", before), _count("after", after))
+        x, ends = expr(self), (counted("before", before), counted("after", after))
         return labelled(joining.pad(x, axis(self, dim), *ends, scalar(value, x)), self.dims)
 
     @op

@@ -1,0 +1,100 @@
+"""Reading sorted values: binary search, linear interpolation and quantiles."""
+
+import math
+
+from ..core.ir import ArraySpec, Expr
+from ..core.primitives.casts import cast, widen
+from ..core.primitives.creation import full, positions
+from ..core.primitives.indexing import gather
+from ..core.primitives.pointwise import (
+    bounds_checked,
+    broadcast_shape,
+    chain,
+    floor,
+    maximum,
+    minimum,
+    where,
+)
+from ..core.primitives.running import but_first, but_last
+from ..core.primitives.sorting import order_statistics
+from ..core.primitives.views import expand, reshape
+from ..dtypes import Float64, Floating, Int64, Integer
+from . import missing
+from .joining import concat, split
+from .statistics import all_of
+
+
+def taken(table: Expr, index: Expr) -> Expr:
+    """The elements at `index` on the last axis of `table`, whose other axes broadcast with it."""
+    *batch, length = table.shape
+    kept = [i for i, size in enumerate(batch) if size != 1]
+    rows = [positions(tuple(batch), i, table.device) for i in kept]
+    return gather(reshape(table, (*(batch[i] for i in kept), length)), [*rows, index])
+
+
+def search(edges: Expr, values: Expr, right: bool, unsorted: str) -> Expr:
+    """How many of the `edges` on their last axis are below each value, or with `right` not above.
+
+    NaN is above them all. Edges that are out of order or NaN raise the message `unsorted`.
+    """
+    length, last, device = edges.shape[-1], edges.rank - 1, edges.device
+    shape = broadcast_shape(full(0, edges.spec._replace(shape=edges.shape[:-1])), values)
+    if not length:
+        return full(0, ArraySpec(shape, Int64, device))
+    in_order = but_last(edges, last) <= but_first(edges, last) if length > 1 else edges <= edges
+    # It starts from the 0 that the check gives, so that no search can skip the check.
+    found = bounds_checked(~all_of(in_order, range(edges.rank)), 1, unsorted, ValueError)
+    steps = [1]
+    while 2 * steps[-1] <= length:
+        steps.append(2 * steps[-1])
+    for step in reversed(steps):
+        probe = minimum(found + (step - 1), length - 1)
+        edge = taken(edges, probe)
+        found = where(values < edge if right else values <= edge, found, probe + 1)
+    return expand(found, shape)
+
+
+def _between(low: Expr, high: Expr, fraction: Expr) -> Expr:
+    """That far from `low` to `high`. At either end, the other may be NaN or infinite."""
+    gap = high - low
+    weighted = chain(1 - fraction, low) + chain(fraction, high)
+    return where(abs(gap) < math.inf, low + fraction * gap, weighted)
+
+
+def interpolated(x: Expr, knots: Expr, heights: Expr, unsorted: str) -> Expr:
+    """The broken line through points on the last axis, at `x`. It is level beyond its ends."""
+    after, last = search(knots, x, True, unsorted), knots.shape[-1] - 1
+    ends = maximum(after - 1, 0), minimum(after, last)
+    start, stop = (taken(knots, end) for end in ends)
+
+    def distance(to: Expr) -> Expr:
+        # Integers are subtracted first, since no float may hold a time in nanoseconds.
+        whole = issubclass(x.dtype, Integer)
+        return cast(
+            cast(to, Int64) - cast(start, Int64) if whole else widen(to) - widen(start), wide
+        )
+
+    low, high = (widen(taken(heights, end)) for end in ends)
+    wide = low.dtype
+    level = where(missing.present(x), full(0, ArraySpec((), wide, x.device)), math.nan)
+    return _between(low, high, where(ends[0] < ends[1], distance(x) / distance(stop), level))
+
+
+def quantiles(x: Expr, q: Expr, skipna: bool) -> Expr:
+    """For each Float64 `q` on its last axis, that quantile over the last axis of `x`."""
+    length, last = x.shape[-1], x.rank - 1
+    shape = (*x.shape[:-1], q.shape[-1])
+    if not length:
+        return expand(q * math.nan, shape)
+    has_nan = issubclass(x.dtype, Floating)
+    count = missing.count(x, (last,)) if has_nan else None
+    if skipna and count is not None:
+        top = cast(maximum(count - 1, 0), Float64)
+    else:
+        top = full(length - 1, ArraySpec((), Float64, x.device))
+    place = q * top
+    ranks = [cast(each, Int64) for each in (floor(place), minimum(floor(place) + 1, top))]
+    found = cast(order_statistics(x, concat(ranks, place.rank - 1)), Float64)
+    low, high = split(found, last, [shape[-1]] * 2)
+    result = _between(low, high, place - floor(place))
+    return result if count is None else where(count < (1 if skipna else length), math.nan, result)
