@@ -15,6 +15,7 @@ sys.meta_path.append(_MovedModules())
 if TYPE_CHECKING:
     from . import (
         distributed as distributed,
+        fft as fft,
         linalg as linalg,
         names as names,
         nn as nn,
@@ -36,5 +37,5 @@ else:
         exported = vars(importlib.import_module(".public", __name__))
         names = [name for name in exported if name[0] != "_" and name != "TYPE_CHECKING"]
         globals().update({name: exported[name] for name in names})
-        globals()["__all__"] = [*names, "distributed", "linalg", "nn", "optim"]
+        globals()["__all__"] = [*names, "distributed", "fft", "linalg", "nn", "optim"]
         return [*globals()["__all__"], "__all__"]

@@ -32,6 +32,10 @@ class Floating(DType):
     """Any floating-point dtype."""
 
 
+class Complex(DType):
+    """Any complex dtype."""
+
+
 class Int8(Integer):
     """A signed integer of 8 bits."""
 
@@ -104,10 +108,32 @@ class Float64(Floating):
     bits = 64
 
 
+class Complex64(Complex):
+    """A real and an imaginary part in Float32. Python's complex numbers default to it."""
+
+    bits = 64
+
+
+class Complex128(Complex):
+    """A real and an imaginary part in Float64."""
+
+    bits = 128
+
+
 SIGNED: tuple[type[Integer], ...] = (Int8, Int16, Int32, Int64)
 UNSIGNED: tuple[type[Integer], ...] = (UInt8, UInt16, UInt32, UInt64)
 HALVES: tuple[type[Floating], ...] = (BFloat16, Float16)
 CONCRETE: tuple[type[DType], ...] = (Bool, *SIGNED, *UNSIGNED, *HALVES, Float32, Float64)
+"""The real dtypes that a tensor can have."""
+
+PART_OF: dict[type[DType], type[DType]] = {Complex64: Float32, Complex128: Float64}
+COMPLEX_OF = {part: whole for whole, part in PART_OF.items()}
+EVERY_DTYPE = (*CONCRETE, *PART_OF)
+
+INEXACT = (Floating, Complex)
+"""The families that have gradients, for `issubclass`."""
+
+FAMILIES = (DType, Floating, Integer, Complex)
 
 REALS = (float, int, numbers.Real)
 """The types of real numbers, for `isinstance`. The abstract class alone is slow to ask."""

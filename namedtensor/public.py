@@ -12,6 +12,9 @@ from .dims import Dim as Dim, Twin as Twin, twin as twin
 from .dtypes import (
     BFloat16 as BFloat16,
     Bool as Bool,
+    Complex as Complex,
+    Complex64 as Complex64,
+    Complex128 as Complex128,
     DType as DType,
     Float16 as Float16,
     Float32 as Float32,

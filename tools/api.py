@@ -16,6 +16,7 @@ MODULES = {
     "nn": nt.nn,
     "optim": nt.optim,
     "linalg": nt.linalg,
+    "fft": nt.fft,
     "distributions": nt.distributions,
     "distributed": nt.distributed,
 }

@@ -32,7 +32,7 @@ from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 import numpy as np
 
 from namedtensor.dims import Dim, Twin
-from namedtensor.dtypes import Bool, DType, Float32, Floating, Int64
+from namedtensor.dtypes import Bool, Complex, DType, Float32, Floating, Int64
 from namedtensor.named.base import Number
 from namedtensor.named.tensor import NamedTensor
 {imports}
@@ -83,9 +83,9 @@ class Source:
         """A reflected operator takes only numbers, and its overloads must not add tensors."""
         declared = [ast.unparse(each.annotation or each) for each in self.node.args.args]
         return all(
-            own == "Number"
+            own.startswith("Number")
             for own, was in zip(form.leading, declared, strict=False)
-            if was == "Number"
+            if was.startswith("Number")
         )
 
     def _parameters(self, form: Form) -> Iterator[str]:

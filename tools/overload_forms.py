@@ -72,12 +72,12 @@ def binary(alike: str, otherwise: str = "Any") -> Iterator[Form]:
     """
     if alike == "Float32":
         yield Form(("N[F, *S]", "Number"), "N[F, *S]")
-    yield Form(("N[Any, *S]", "Number"), f"N[{otherwise}, *S]")
+    yield Form(("N[Any, *S]", "Number | complex"), f"N[{otherwise}, *S]")
     yield Form((UNKNOWN, "N[Any, Unseen]"), f"N[{otherwise}, {ANY}]")
     if alike:
         yield Form((f"N[{alike}, *S]", f"N[{alike}, *S]"), f"N[{alike}, *S]")
     yield Form(("N[Any, *S]", "N[Any, *S]"), f"N[{otherwise}, *S]")
-    yield Form((UNKNOWN, f"{UNKNOWN} | Number"), f"N[{otherwise}, {ANY}]")
+    yield Form((UNKNOWN, f"{UNKNOWN} | Number | complex"), f"N[{otherwise}, {ANY}]")
 
 
 # The dims of the operands of `@` and of its result, and the pairs that may fill the gaps.
@@ -173,6 +173,8 @@ FORMS = {
     "numeric": [UNCHANGED],
     "bitwise_not": [UNCHANGED],
     "to_floating": [*unary(KEPT_IF_FLOATING)],
+    "part": [*unary(KEPT_IF_FLOATING)],
+    "angle": [*unary(KEPT_IF_FLOATING)],
     "to_bool": [*unary([("Any", "Bool")])],
     "astype": [Form(("N[Any, *S]", "type[T]"), "N[T, *S]")],
     "arithmetic": [*binary("Float32")],

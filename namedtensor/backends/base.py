@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..dtypes import CONCRETE, BFloat16, DType
+from ..dtypes import EVERY_DTYPE, BFloat16, DType
 from ..errors import DTypeError
 from ..fork import no_fork
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any
 """A NumPy or CuPy array. The two share methods but no base class."""
 
-_BY_NAME = {dtype.__name__.lower(): dtype for dtype in CONCRETE}
+_BY_NAME = {dtype.__name__.lower(): dtype for dtype in EVERY_DTYPE}
 
 
 @functools.cache
@@ -38,8 +38,8 @@ def dtype_of(stored: np.dtype[Any]) -> type[DType]:
     """Our dtype for a NumPy dtype of either byte order."""
     if stored.name not in _BY_NAME:
         raise DTypeError(
-            f"the data has dtype {stored}, but a tensor holds booleans, integers or real "
-            "floating-point numbers of up to 64 bits. Convert it first."
+            f"the data has dtype {stored}, but a tensor holds booleans, integers, "
+            "floating-point numbers of up to 64 bits, or complex pairs of those. Convert it first."
         )
     return _BY_NAME[stored.name]
 
@@ -49,6 +49,11 @@ class Backend(ABC):
 
     device: str
     xp: Any
+
+    @property
+    @abstractmethod
+    def fft(self) -> Any:
+        """A module with the transforms of `numpy.fft`, imported when it is first wanted."""
 
     @abstractmethod
     def upload(self, array: Array) -> Array:

@@ -1,5 +1,6 @@
 """The NumPy backend."""
 
+import importlib
 import math
 import sys
 from collections.abc import Callable
@@ -32,6 +33,13 @@ class Cpu(Backend):
 
     device = "cpu"
     xp = np
+
+    @property
+    @override
+    def fft(self) -> Any:
+        # SciPy's is quicker than NumPy's, most of all in Float32 and over several axes.
+        with no_fork:
+            return importlib.import_module("scipy.fft")
 
     @override
     def upload(self, array: Array) -> Array:

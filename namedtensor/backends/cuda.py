@@ -35,6 +35,11 @@ class Cuda(Backend):
         self.device = device
         self.index = index
 
+    @property
+    @override
+    def fft(self) -> Any:
+        return cupy.fft
+
     @override
     def upload(self, array: Array) -> Array:
         return self.bind(cupy.asarray)(array)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backends import numpy_dtype
-from ..dtypes import CONCRETE, DType
+from ..dtypes import CONCRETE, Complex64, Complex128, DType
 from ..errors import CheckpointError
 from ..named.loading import Source
 
@@ -23,9 +23,12 @@ Lists: TypeAlias = Mapping[str, Sequence[str | None]]
 
 VERSION = 2
 _VERSION, _DIMS, _PARAMETERS = "namedtensor.version", "namedtensor.dims", "namedtensor.parameters"
+_PAIRS = "namedtensor.complex128"
+"""Safetensors lacks that dtype, so these keys hold Float64 with a last axis for the two parts."""
 
 _CODES = {"Bool": "BOOL", "Int": "I{}", "UInt": "U{}", "Float": "F{}", "BFloat": "BF{}"}
 _DTYPES = {_CODES[x.__name__.rstrip("0123456789")].format(x.bits): x for x in CONCRETE}
+_DTYPES["C64"] = Complex64
 
 _TICK = 0.02
 """In seconds, the longest that file systems' clocks commonly stand still."""
@@ -101,7 +104,7 @@ class _Reader:
                 f"{self._call}: {key} could not be read, as the file was overwritten after it was "
                 "opened. Open it again once it is whole. nt.save replaces a file safely."
             )
-        return array
+        return array.view(np.complex128).reshape(array.shape[:-1]) if dtype is Complex128 else array
 
 
 class File:
@@ -138,6 +141,7 @@ class File:
         self.parameters = self._lists(metadata, _PARAMETERS, str | None)
         """For each optimizer group, the keys of its parameters."""
         dims = self._lists(metadata, _DIMS, str)
+        self._pairs = self._lists(metadata, _PAIRS, str)
         self.sources = {key: self._source(key, dims.get(key)) for key in handle.keys()}  # noqa: SIM118
 
     def _lists(self, metadata: Mapping[str, str], name: str, item: Any) -> Lists:
@@ -157,9 +161,13 @@ class File:
     def _source(self, key: str, dims: Sequence[str | None] | None) -> Source:
         header = self._reader.handle.get_slice(key)
         shape, code = tuple(header.get_shape()), header.get_dtype()
+        dtype = _DTYPES.get(code, code)
+        if key in self._pairs:
+            if (code, shape[-1:]) != ("F64", (2,)):
+                raise self._damaged(f"{key} does not hold the two parts of Complex128")
+            shape, dtype = shape[:-1], Complex128
         if dims is not None and len(dims) != len(shape):
             raise self._damaged(f"{key} has shape {shape}, but the names {dims}")
-        dtype = _DTYPES.get(code, code)
         return Source(dims, shape, dtype, functools.partial(self._reader.read, key, dtype))
 
     def _damaged(self, how: str) -> CheckpointError:
@@ -183,6 +191,10 @@ def write(
         _DIMS: json.dumps(dims),
         _PARAMETERS: json.dumps(parameters),
     }
+    stored = {key: np.asarray(x, order="C") for key, x in arrays.items()}
+    if pairs := [key for key, x in stored.items() if x.dtype == np.complex128]:
+        metadata[_PAIRS] = json.dumps(dict.fromkeys(pairs, ("real", "imag")))
+        stored |= {key: stored[key][..., None].view(np.float64) for key in pairs}
     target = os.path.realpath(os.path.expanduser(path))
     folder, name = os.path.split(target)
     if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
@@ -191,7 +203,7 @@ def write(
         os.makedirs(folder, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{name[:64]}.", folder) as scratch:
             draft, ordinary = os.path.join(scratch, "draft"), os.path.join(scratch, "ordinary")
-            save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, draft, metadata)
+            save_file(stored, draft, metadata)
             with open(draft, "rb+") as written, open(ordinary, "x"):
                 os.fsync(written.fileno())
             # The library makes its files private to their owner.

@@ -14,6 +14,7 @@ from ..core.function import Engine, Function, cached_by_spec
 from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, INPUT, ArraySpec, Expr, Graph, Kernel, Primitive, in_order
 from ..core.primitives.casts import CAST, copied
+from ..core.primitives.complex import is_complex
 from ..core.primitives.indexing import SLICE
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.reductions import Reduction
@@ -128,6 +129,8 @@ class _Fusing(Engine):
 
     @override
     def fuses(self, graph: Graph) -> bool:
+        if _has_complex(graph):
+            return False
         if backend_of(graph).device != "cpu":
             # CuPy's own kernels are slower, and wrong in places, so it only makes views.
             return any(x.primitive is BOUNDS_CHECK or not x.primitive.view for x in graph.nodes)
@@ -138,10 +141,15 @@ class _Fusing(Engine):
         if self.fuses(graph):
             # An operation meets new addresses on every call, so a CUDA graph would not pay.
             return compiled(graph, donated, replays=backend_of(graph).device == "cpu")
-        return (_small if backend_of(graph).device == "cpu" else interpret)(graph, donated)
+        may_warm = backend_of(graph).device == "cpu" and not _has_complex(graph)
+        return (_small if may_warm else interpret)(graph, donated)
 
 
 ENGINE = _Fusing()
+
+
+def _has_complex(graph: Graph) -> bool:
+    return any(map(is_complex, (*graph.inputs, *graph.nodes)))
 
 
 def _may_warm(graph: Graph) -> bool:

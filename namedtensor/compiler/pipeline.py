@@ -9,6 +9,7 @@ from ..backends import backend_for
 from ..cache import BoundedCache
 from ..core.interpreter import backend_of, interpret
 from ..core.ir import HOST, Expr, Graph, Kernel, Shape
+from ..core.primitives.complex import is_complex
 from ..core.primitives.pointwise import BOUNDS_CHECK
 from ..core.primitives.views import viewed
 from ..core.symbolic.generic import SizedGraph, sized, trace_in
@@ -127,7 +128,8 @@ def _composed(after: Kernel, first: Kernel) -> Kernel:
 def _compiled(graph: Graph, donated: Set[int], target: Target, device: str) -> Program:
     graph = simplify(graph, target, device)
     can_compile = compilable(target, device)
-    if all(map(can_compile, graph.nodes)) and all(x.device == device for x in graph.outputs):
+    is_whole = all(map(can_compile, graph.nodes)) and not any(map(is_complex, graph.inputs))
+    if is_whole and all(x.device == device for x in graph.outputs):
         return _stage(graph, donated, target, device)
     parts = stages(graph, can_compile)
     # What an earlier stage gives may be a view of what it took.

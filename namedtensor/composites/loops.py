@@ -43,7 +43,7 @@ from ..core.primitives.views import (
     reshape,
     viewed,
 )
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from ..fork import no_fork
 
 Step: TypeAlias = Callable[..., Sequence[Expr]]
@@ -156,7 +156,7 @@ def _kernel(backend: Backend, node: Expr) -> Kernel:
 
 def has_gradient(x: Expr) -> bool:
     """Whether a gradient could flow to this operand."""
-    return issubclass(x.dtype, Floating) and x.device != HOST
+    return issubclass(x.dtype, INEXACT) and x.device != HOST
 
 
 def _vjp(grads: Sequence[Expr], node: Expr, *operands: Expr) -> tuple[Expr | None, ...]:

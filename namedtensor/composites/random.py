@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from .. import distributions
 from ..core.ir import ArraySpec, Expr, Shape
 from ..core.primitives.casts import cast, convert, narrow, widen
+from ..core.primitives.complex import from_parts
 from ..core.primitives.creation import iota, sampled
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import cos, exp, log, refuse, sqrt, where
 from ..core.primitives.reductions import cumsum, reduce_max, reduce_sum
 from ..core.primitives.sorting import argsort
-from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
+from ..core.primitives.views import reshape
+from ..dtypes import PART_OF, BFloat16, DType, Float16, Float32, Float64, Int32, Int64, UInt64
 
 GOLDEN = 0x9E3779B97F4A7C15
 """The step from one state to the next."""
@@ -49,6 +51,10 @@ def uniform(key: Expr, spec: ArraySpec, stream: int = 0) -> Expr:
 
 def normal(key: Expr, spec: ArraySpec) -> Expr:
     """Standard normal, by the Box-Muller transform."""
+    if spec.dtype in PART_OF:
+        pair = ArraySpec((2, *spec.shape), PART_OF[spec.dtype], spec.device)
+        both = normal(key, pair) * math.sqrt(0.5)
+        return from_parts(*(reshape(window(both, {0: Window(i, 1)}), spec.shape) for i in (0, 1)))
     if spec.dtype is Float64:
         radial, angular = 1 - uniform(key, spec), uniform(key, spec, stream=1)
     else:

@@ -1,10 +1,13 @@
 """Reductions that are built from sums and extremes."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 from ..core.ir import ArraySpec, Expr, Shape
 from ..core.primitives.casts import cast, narrow, widen
+from ..core.primitives.complex import is_complex, parts
 from ..core.primitives.creation import constant, full
 from ..core.primitives.indexing import Window, window
 from ..core.primitives.pointwise import (
@@ -28,7 +31,7 @@ from ..core.primitives.reductions import (
 )
 from ..core.primitives.views import custom_vjp, detach, reshape, with_vjp
 from ..dtypes import Bool, Float64, UInt64
-from .joining import pad
+from .joining import concat, pad
 
 # Powers of 2, so that scaling rounds nothing.
 _MODERATE, _RESCALING = 2.0**400, 2.0**600
@@ -110,9 +113,13 @@ def _variance_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: float
     return chain(share, centered(x, axes)[1])
 
 
-@custom_vjp(_variance_vjp)
 def variance(x: Expr, axes: Shape, correction: float) -> Expr:
     """The sum of squared deviations over their count less `correction`, with the axes kept."""
+    return functools.reduce(operator.add, (_variance(part, axes, correction) for part in parts(x)))
+
+
+@custom_vjp(_variance_vjp)
+def _variance(x: Expr, axes: Shape, correction: float) -> Expr:
     squares = _squares(_wide_moments(x, axes)[1], axes)
     return cast(squares / _freedom(x, axes, correction), x.dtype)
 
@@ -126,9 +133,18 @@ def _deviation_vjp(grad: Expr, out: Expr, x: Expr, axes: Shape, correction: floa
     return _through_length(share, out, centered(x, axes)[1])
 
 
-@custom_vjp(_deviation_vjp)
 def standard_deviation(x: Expr, axes: Shape, correction: float) -> Expr:
     """The square root of `variance`, even if that overflows, with gradient 0 at 0."""
+    if not is_complex(x):
+        return _deviation(x, axes, correction)
+    if not count(x, axes) or not axes:
+        return root(variance(x, axes, correction))
+    deviations = concat([centered(part, axes)[1] for part in parts(x)], axes[0])
+    return _length(deviations, axes) / sqrt(constant(_freedom(x, axes, correction), deviations))
+
+
+@custom_vjp(_deviation_vjp)
+def _deviation(x: Expr, axes: Shape, correction: float) -> Expr:
     return root_mean_square(x, axes, True, _freedom(x, axes, correction))
 
 
@@ -171,6 +187,9 @@ def norm(x: Expr, axes: Shape, p: float = 2) -> Expr:
     """The `p`-norm, with the axes kept, and with gradient 0 at 0."""
     if p == 1 or not count(x, axes):
         return reduce_sum(abs(x), axes, keep=True)
+    if is_complex(x):
+        # Unlike `abs`, the two parts are smooth where one element is 0.
+        x = concat(parts(x), axes[0]) if p == 2 and axes else abs(x)
     if p == math.inf:
         return reduce_max(abs(x), axes, keep=True)
     return _length(x, axes) if p == 2 else _norm(x, axes, p)

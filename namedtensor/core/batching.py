@@ -9,7 +9,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from .autograd.vjp import reverse
 from .function import Engine, Function
 from .ir import OUTPUT, Expr, Graph, Operand, Several, placeholder
@@ -111,7 +111,7 @@ def _batched_vjp(grad: Expr, result: Expr, *rest: Any) -> tuple[Expr | None, ...
     placeholders, seed, n = tuple(map(placeholder, specs)), placeholder(specs[0]), result.shape[0]
     single = Graph(placeholders, [Expr(views.CUSTOM_VJP, placeholders, rule, *specs[0])])
     (out,), inputs = single.outputs, single.inputs[1:]
-    grads = reverse(single, [(out, seed)], {x for x in inputs if issubclass(x.dtype, Floating)})
+    grads = reverse(single, [(out, seed)], {x for x in inputs if issubclass(x.dtype, INEXACT)})
     graph = Graph([seed, out, *inputs], list(grads.values()))
     found = {x: y.spread(n) for x, y in zip(grads, _inline(graph, given, n), strict=True)}
     return tuple(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from typing_extensions import override
 
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from ..errors import DryRunError, NamedTensorError
 from .autograd.tape import next_position
 from .function import Function
@@ -122,7 +122,7 @@ def _recipe(function: Function, values: Sequence[Value]) -> Recipe:
 
 def _outputs(function: Function, values: Sequence[Value]) -> list[Recipe]:
     recipe, outputs = _recipe(function, values), function.graph.outputs
-    has_floats = any(issubclass(output.dtype, Floating) for output in outputs)
+    has_floats = any(issubclass(output.dtype, INEXACT) for output in outputs)
     # With recipes for random weights, checking an index might run the whole model.
     if recipe is _NO_RECIPE or (recipe.is_drawn and has_floats):
         return [_NO_RECIPE] * len(outputs)

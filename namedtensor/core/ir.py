@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from ..backends import Backend
-from ..dtypes import Bool, DType, Float64, Int64
+from ..dtypes import Bool, Complex128, DType, Float64, Int64
 
 Kernel: TypeAlias = Callable[..., Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -29,6 +29,7 @@ SCALAR_SPECS: dict[type, ArraySpec] = {
     bool: ArraySpec((), Bool, HOST),
     int: ArraySpec((), Int64, HOST),
     float: ArraySpec((), Float64, HOST),
+    complex: ArraySpec((), Complex128, HOST),
 }
 
 
@@ -174,7 +175,7 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError("an expression has no value to branch on")
 
-    # `primitives.pointwise` gives these their meaning.
+    # `primitives.pointwise` and `primitives.polar` give these their meaning.
     __neg__: ClassVar[Callable[[Expr], Expr]]
     __invert__: ClassVar[Callable[[Expr], Expr]]
     __abs__: ClassVar[Callable[[Expr], Expr]]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..core.dry import is_dry
 from ..core.values import Leaf, current
 from ..dims import Dim
-from ..dtypes import Bool
+from ..dtypes import Bool, Complex
 from ..named.base import AnyTensor, Named
 from ..named.ops.conversion import print_options
 from ..named.spec import TensorSpec
@@ -66,6 +66,8 @@ def _tensor(x: AnyTensor) -> str:
     heading = f"<b>NamedTensor</b> {_type(x._spec)} {_faint(notes)}"
     if is_dry(current(x)):
         return f"{heading} {_faint('· no values, from a dry run')}"
+    if issubclass(x.dtype, Complex):  # One colour cannot show both parts.
+        return f"{heading}<pre>{escape(repr(x).partition(':')[2].strip())}</pre>"
     array = numbers(x)
     if not x.dims:
         return f'{heading} <span class="nt-key">{x.numpy()[()]!s}</span>'

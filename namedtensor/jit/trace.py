@@ -16,7 +16,7 @@ from ..core.interpreter import quiet
 from ..core.ir import HOST, ArraySpec, Graph, Several
 from ..core.values import Pending, Value
 from ..core.writing import await_overwrites
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from .cache import Equation
 
 _FIRST_RESULT, _TWOS = operator.itemgetter(1), repeat(2)
@@ -125,7 +125,7 @@ def _has_few_integers(graph: Graph) -> bool:
     if any(isinstance(x, Several) for x in graph.nodes):
         return False  # A loop may be of any length.
     return all(x.device in ("cpu", HOST) and x.size <= LARGE for x in graph.nodes) and not any(
-        issubclass(x.dtype, Floating) and x.device != HOST for x in graph.inputs
+        issubclass(x.dtype, INEXACT) and x.device != HOST for x in graph.inputs
     )
 
 

@@ -7,7 +7,7 @@ import re
 
 from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 
-from ..dtypes import CONCRETE
+from ..dtypes import EVERY_DTYPE
 from ..rules.signatures import reordering
 
 _MISFITS = {
@@ -19,7 +19,7 @@ _MISFITS = {
     "return-value",
     "typeddict-item",
 }
-_DTYPES = {dtype.__name__ for dtype in CONCRETE}
+_DTYPES = {dtype.__name__ for dtype in EVERY_DTYPE}
 _NO_LAYER = (
     "It is not sure to replace those dims, wherever they sit. A module of your own says that it "
     "does by deriving from nn.Layer, or with @nt.by_name on its __call__"

@@ -60,7 +60,7 @@ from .translation import DECLARED, DIM, LAYER, TENSOR, has_weights, is_layer_cal
 from .untyped import NUMBER, as_number
 from .weights import MODULE, convert, with_default_dtype
 
-_NUMBERS = {"builtins.int", "builtins.float", "numpy.generic", "numpy.ndarray"}
+_NUMBERS = {"builtins.int", "builtins.float", "builtins.complex", "numpy.generic", "numpy.ndarray"}
 _MIRRORED = reverse_op_methods | {mirror: name for name, mirror in reverse_op_methods.items()}
 # Older releases of NumPy declare a scalar's comparisons as instances of these protocols.
 _OLD_COMPARISON = re.compile(r"\._ComparisonOp([LG][TE])$")

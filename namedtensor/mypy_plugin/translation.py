@@ -32,6 +32,7 @@ _MOST_ALTERNATIVES = 64
 _SOLVED_FROM_CONTEXT = nodes.CallExpr | nodes.ConditionalExpr | nodes.ListComprehension
 _NUMPY_SCALARS = {
     "numpy.floating": rules.Scalar(dtypes.Float32, numpy=True),
+    "numpy.complexfloating": rules.Scalar(dtypes.Complex64, numpy=True),
     "numpy.integer": rules.Scalar(dtypes.Int64, numpy=True),
     "numpy.bool": rules.Scalar(dtypes.Bool, numpy=True),
     "numpy.number": rules.ANY_NUMBER,
@@ -41,10 +42,12 @@ _NUMBERS = {
     rules.INT: "builtins.int",
     rules.FLOAT: "builtins.float",
     rules.INT_OR_FLOAT: "builtins.float",
+    rules.COMPLEX: "builtins.complex",
 }
 _COLLECTIONS = ("builtins.dict", "collections.deque")
 _NUMPY_FAMILIES = {"floating": "float", "signedinteger": "int", "unsignedinteger": "uint"}
-_BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.CONCRETE}
+_BITS = r".*\._(\d+)Bit"
+_BY_NUMPY_NAME = {dtype.__name__.lower(): dtype for dtype in dtypes.EVERY_DTYPE}
 
 # A union has an abstract value for each member, and the rule runs on each.
 Alternatives = list[Any]
@@ -241,6 +244,8 @@ class Translator:
                 return [_NUMPY_SCALARS[name]]
             if name in ("builtins.int", "builtins.float"):
                 return [rules.INT if name == "builtins.int" else rules.INT_OR_FLOAT]
+            if name == "builtins.complex":
+                return [rules.COMPLEX]
             if name in ("builtins.slice", "builtins.ellipsis", "types.EllipsisType"):
                 return [rules.SLICE if name == "builtins.slice" else ...]
             if name == "numpy.ndarray":
@@ -280,7 +285,7 @@ class Translator:
         if not has_base(instance, DTYPE):
             return UNKNOWN
         dtype = self.dtype(instance)
-        if is_exact or dtype not in (DType, dtypes.Floating, dtypes.Integer):
+        if is_exact or dtype not in dtypes.FAMILIES:
             return dtype
         return self._remember(dtype_variable(dtype.__name__, dtype), instance)
 
@@ -431,7 +436,7 @@ class Translator:
 
     def _array_type(self, array: rules.Array, declared: Instance) -> Type:
         """`declared`, with NumPy's name for the dtype, if it has one."""
-        name = array.dtype.__name__.lower() if array.dtype in dtypes.CONCRETE else ""
+        name = array.dtype.__name__.lower() if array.dtype in dtypes.EVERY_DTYPE else ""
         symbol = lookup_fully_qualified(f"numpy.{name}", self.checker.modules)
         scalar, dtype = symbol.node if symbol else None, get_proper_type(declared.args[1])
         if not (
@@ -547,6 +552,8 @@ def _array_dtype(dtype: Type) -> type[DType]:
     if not isinstance(scalar, Instance):
         return ANY_DTYPE
     name = scalar.type.name
-    if name in _NUMPY_FAMILIES and (bits := re.fullmatch(r".*\._(\d+)Bit", str(scalar.args[0]))):
+    if name in _NUMPY_FAMILIES and (bits := re.fullmatch(_BITS, str(scalar.args[0]))):
         name = _NUMPY_FAMILIES[name] + bits[1]
+    if name == "complexfloating" and (bits := re.fullmatch(_BITS, str(scalar.args[0]))):
+        name = f"complex{2 * int(bits[1])}"
     return _BY_NUMPY_NAME.get(name, ANY_DTYPE)

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 
     AnyTensor: TypeAlias = NamedTensor[Any, *tuple[Any, ...]]
     Number: TypeAlias = float | np.number[Any] | np.bool_
-    Operand: TypeAlias = AnyTensor | Number
+    Operand: TypeAlias = AnyTensor | Number | complex
 else:
     AnyTensor = Named
 

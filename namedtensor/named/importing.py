@@ -17,8 +17,9 @@ from ..core.ir import ArraySpec, Shape
 from ..core.mode import thread
 from ..core.values import value_of
 from ..dims import Dim, listed, name_of
-from ..dtypes import BFloat16, DType, Float32, Float64, Int64, Integer
+from ..dtypes import BFloat16, Complex64, DType, Float32, Float64, Int64, Integer
 from ..errors import DimError, DTypeError, SizeError
+from ..rules.promotion import require_imaginary_kept
 from .base import AnyTensor, DimLike, Named, new_leaf, tensor_of
 from .checks import check, naming_the_call
 from .limits import require_representable
@@ -26,7 +27,9 @@ from .ops.creation import spec_of
 from .spec import TensorSpec, require_declared, tensor_spec
 
 _DEEPEST = 64
-_NUMBERS = {bool, int, float}
+_SINGLE = {"d": Float32, "D": Complex64}
+"""What Python's numbers default to, by NumPy's code for them."""
+_NUMBERS = {bool, int, float, complex}
 
 
 def tensor(
@@ -39,9 +42,9 @@ def tensor(
 ) -> Annotated[AnyTensor, rules.tensor]:
     """Name the axes of an array, a nested list or a number. A sized dim also checks the size.
 
-    An array keeps its dtype and device. Python floats give Float32, and ints Int64. With
-    `copy=False` the tensor shares the array's memory if it can: it never writes there, but it
-    sees what you write. Inside `nt.compile` it cannot.
+    An array keeps its dtype and device. Python floats give Float32, ints Int64, and complex
+    numbers Complex64. With `copy=False` the tensor shares the array's memory if it can: it never
+    writes there, but it sees what you write. Inside `nt.compile` it cannot.
 
     >>> nt.tensor([[1, 2, 3], [4, 5, 6]], Batch, Seq).shape
     (Batch(2), Seq(3))
@@ -97,6 +100,7 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
     else:
         source, array = backend_for("cpu"), host_array(data, dtype)
     own = dtype_of(array.dtype)
+    require_imaginary_kept(own, dtype or own)
     stored = numpy_dtype(dtype or own)
     if dtype is not None and issubclass(dtype, Integer) and array.dtype != stored and array.size:
         require_representable((array.min().item(), array.max().item()), dtype)
@@ -118,8 +122,8 @@ def as_array(data: Any, dtype: type[DType] | None, device: str | None, copy: boo
 def _converted(array: Array, stored: np.dtype[Any]) -> Array:
     """A row-major copy in another dtype, in which no finite value has become infinite."""
     result = array.astype(stored, "C")
-    may_overflow = stored.kind in "fV" and stored != array.dtype and stored.itemsize < 8
-    if may_overflow and np.count_nonzero(infinite := np.isinf(result)):
+    is_narrow = stored.char == "F" or (stored.kind in "fV" and stored.itemsize < 8)
+    if is_narrow and stored != array.dtype and np.count_nonzero(infinite := np.isinf(result)):
         lost = array[infinite & np.isfinite(array)]
         if lost.size:
             raise DTypeError(
@@ -143,17 +147,17 @@ def host_array(data: Any, dtype: type[DType] | None = None) -> Array:
     are_integers = kinds and all(issubclass(kind, (int, np.integer)) for kind in kinds)
     if are_integers and array.dtype.kind in ("fOu" if int in kinds else "fO"):
         return _exact_integers(data, dtype or Int64)
-    if array.dtype.kind == "O" and kinds <= _NUMBERS:
+    if array.dtype.kind == "O" and kinds <= _NUMBERS - {complex}:
         array = _as_floats(array)
-    if array.dtype == np.float64 and dtype is None and _starts_with_python(data):
-        array = quiet().run(_converted, array, numpy_dtype(Float32))
+    if array.dtype.char in _SINGLE and dtype is None and _starts_with_python(data):
+        array = quiet().run(_converted, array, numpy_dtype(_SINGLE[array.dtype.char]))
     return array
 
 
 def _from_torch(data: Any, torch: Any) -> Array:
     if data.dtype is torch.bfloat16:  # NumPy has none of its own.
         return data.view(torch.int16).numpy().view(numpy_dtype(BFloat16))
-    return data.numpy()
+    return data.resolve_conj().resolve_neg().numpy()
 
 
 def _kinds_in(data: Any, depth: int = 0) -> set[type]:
@@ -178,7 +182,7 @@ def require_unmasked(data: object) -> None:
 def _starts_with_python(data: Any) -> bool:
     while isinstance(data, (list, tuple)) and data:
         data = data[0]
-    return isinstance(data, (int, float, list, tuple)) and not hasattr(data, "__array__")
+    return isinstance(data, (int, float, complex, list, tuple)) and not hasattr(data, "__array__")
 
 
 def _as_floats(numbers: Array) -> Array:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ..core.ir import HOST, Expr, Graph
 from ..core.primitives.casts import CAST
+from ..core.primitives.complex import is_complex
 from ..core.primitives.indexing import SCATTER, UPDATE
 from ..core.primitives.pointwise import WHERE
-from ..dtypes import BFloat16, DType, Float16, Float32, Float64, Floating, Integer
+from ..dtypes import INEXACT, BFloat16, DType, Float16, Float32, Float64, Integer
 from ..errors import DTypeError
+from ..rules.promotion import real_part
 
 _FORMATS: dict[type[DType], tuple[int, int]] = {
     Float16: (11, 16),
@@ -54,6 +56,16 @@ def require_representable(extremes: Iterable[float], dtype: type[DType]) -> None
             raise DTypeError(f"{extreme} does not fit in {dtype}. Use a wider dtype.")
 
 
+class _OnBothParts(float):
+    """A bound that both parts of a complex number have to keep to."""
+
+    def __lt__(self, z: complex) -> bool:
+        return float(self) < min(z.real, z.imag)
+
+    def __gt__(self, z: complex) -> bool:
+        return float(self) > max(z.real, z.imag)
+
+
 class Limit(NamedTuple):
     """The input at `position` is a Python number that has to lie between `low` and `high`."""
 
@@ -69,6 +81,7 @@ class Limit(NamedTuple):
                 f"{call}: {int(number)} does not fit in {self.dtype}. "
                 "Widen the tensor with astype() first."
             )
+        number = max(number.real, number.imag, key=abs)
         if math.isfinite(number):
             raise DTypeError(
                 f"{call}: {number} does not fit in {self.dtype}. Use a wider dtype, or pass "
@@ -82,7 +95,7 @@ def limits_of(graph: Graph) -> list[Limit]:
     Arithmetic on floats has none: it may well bring a large number back into range.
     """
     found = []
-    stored = {x: x.dtype for x in graph.outputs if issubclass(x.dtype, Floating)}
+    stored = {x: real_part(x.dtype) for x in graph.outputs if issubclass(x.dtype, INEXACT)}
     for node in reversed(graph.nodes):
         if node.primitive is CAST and (number := node.operands[0]).device == HOST:
             dtype = node.dtype if issubclass(node.dtype, Integer) else stored.get(node, Float64)
@@ -90,11 +103,13 @@ def limits_of(graph: Graph) -> list[Limit]:
                 low, high = bounds_of(dtype)
                 if issubclass(dtype, Integer) and number.dtype is Float64:
                     low = high = 0  # Only an int that is too long for Int64 arrives as a float.
+                if is_complex(number):
+                    low, high = _OnBothParts(low), _OnBothParts(high)
                 found.append(Limit(graph.inputs.index(number), low, high, dtype))
         elif node in stored:
             for x in _passed_on(node):
-                if issubclass(x.dtype, Floating):
-                    dtypes = (x.dtype, stored[node], stored.get(x, Float64))
+                if issubclass(x.dtype, INEXACT):
+                    dtypes = (real_part(x.dtype), stored[node], stored.get(x, Float64))
                     stored[x] = min(dtypes, key=lambda dtype: _FORMATS[dtype][::-1])
     return found[::-1]
 

@@ -14,7 +14,7 @@ from ..core.signals import uninterrupted
 from ..core.values import Cell, Leaf, Value, value_of
 from ..core.writing import write
 from ..dims import full_name, listed, resized
-from ..dtypes import DType, Float64, Floating
+from ..dtypes import INEXACT, DType, Float64
 from ..errors import CheckpointError, DimError, DTypeError, NamedTensorError, SizeError
 from .base import AnyTensor, Named, tensor_of
 from .importing import host_array
@@ -97,7 +97,9 @@ def _fit(source: Source, target: AnyTensor, by_position: bool) -> list[NamedTens
         problems.append(error)
     have, want = source.dtype, target.dtype
     if have is not want:
-        if isinstance(have, str) or not (issubclass(have, Floating) and issubclass(want, Floating)):
+        if isinstance(have, str) or not any(
+            issubclass(have, x) and issubclass(want, x) for x in INEXACT
+        ):
             problems.append(CheckpointDTypeError(f"is {have}, not {want}"))
         elif have.bits >= want.bits:
             way_out = f"Load it into {have} tensors, and call astype({want}) afterwards"

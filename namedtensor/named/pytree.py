@@ -11,7 +11,7 @@ from .base import Named
 KeyPath: TypeAlias = tuple[Any, ...]
 """The keys that lead to a value inside containers."""
 
-PLAIN = frozenset({int, float, bool, str, type(None)})
+PLAIN = frozenset({int, float, complex, bool, str, type(None)})
 
 
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -17,7 +17,9 @@ from .spec import TensorSpec
 
 NUMBERS: dict[Any, TensorSpec] = {
     kind: TensorSpec((), SCALAR_SPECS[kind], aval=aval)
-    for kind, aval in ((bool, rules.BOOL), (int, rules.INT), (float, rules.FLOAT))
+    for kind, aval in zip(
+        SCALAR_SPECS, (rules.BOOL, rules.INT, rules.FLOAT, rules.COMPLEX), strict=True
+    )
 }
 _HUGE_INT = TensorSpec((), SCALAR_SPECS[float], aval=rules.INT)
 
@@ -28,13 +30,15 @@ _SEQUENCES = (tuple, list)
 
 
 def number_kind(value: Any) -> type | None:
-    """`bool`, `int` or `float` for a Python or NumPy number, or None for anything else."""
+    """`bool`, `int`, `float` or `complex` for a Python or NumPy number, and otherwise None."""
     if type(value) in NUMBERS:
         return type(value)
     if isinstance(value, numbers.Integral):
         return int
     if isinstance(value, np.bool_):
         return bool
+    if isinstance(value, complex | np.complexfloating):
+        return complex
     is_real = isinstance(value, numbers.Real | np.generic)
     return float if is_real and rules.abstract.abstractify(value) is rules.FLOAT else None
 

@@ -13,6 +13,7 @@ from .ops.activations import Activations
 from .ops.arithmetic import Arithmetic
 from .ops.bins import Bins
 from .ops.comparison import Comparison
+from .ops.complex import ComplexParts
 from .ops.contraction import Contraction
 from .ops.conversion import Conversion
 from .ops.gradients import Gradients
@@ -42,6 +43,7 @@ class NamedTensor(  # type: ignore[misc, unused-ignore]
     Comparison,
     Math,
     Special,
+    ComplexParts,
     Activations,
     Reductions,
     Statistics,

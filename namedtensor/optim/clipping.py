@@ -13,6 +13,7 @@ from ..compiler.eager import ENGINE
 from ..core.function import Function
 from ..core.ir import SCALAR_SPECS, ArraySpec, Expr
 from ..core.primitives.casts import cast, convert, widen
+from ..core.primitives.complex import parts
 from ..core.primitives.pointwise import sqrt, where
 from ..core.primitives.reductions import reduce_sum
 from ..core.values import value_of, variable_of
@@ -30,7 +31,8 @@ _CALL = "clip_grad_norm()"
 
 def _clipped(*operands: Expr) -> list[Expr]:
     *gradients, limit = operands
-    wide = [cast(x, Float64) for x in gradients]  # The square of 2e19 is beyond Float32.
+    # The square of 2e19 is beyond Float32.
+    wide = [cast(part, Float64) for x in gradients for part in parts(x)]
     squares = [reduce_sum(x * x, range(x.rank)) for x in wide]
     norm = sqrt(functools.reduce(operator.add, squares))
     ratio = convert(limit, Float64, norm.device) / (norm + 1e-6)

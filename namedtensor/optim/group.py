@@ -18,6 +18,7 @@ from ..core.function import Function
 from ..core.ir import ArraySpec, Expr
 from ..core.mode import outside
 from ..core.primitives.casts import cast, widen
+from ..core.primitives.complex import from_parts, imag, is_complex, real
 from ..core.primitives.creation import constant
 from ..core.primitives.indexing import Window, update, window
 from ..core.primitives.pointwise import equal, where
@@ -79,6 +80,19 @@ def _unrounded(weight: Expr, master: Expr) -> Expr:
     return where(equal(cast(master, weight.dtype), weight), master, widen(weight))
 
 
+def _updated(
+    formula: Formula, weight: Expr, grad: Expr, state: Sequence[Expr], rates: Sequence[Expr]
+) -> Sequence[Expr]:
+    """A complex weight is two real ones, as in PyTorch."""
+    if not is_complex(weight):
+        return formula.update(weight, grad, state, rates)
+    halves = (
+        formula.update(part(weight), part(grad), [*map(part, state)], rates)
+        for part in (real, imag)
+    )
+    return list(map(from_parts, *halves))
+
+
 @functools.lru_cache(256)
 def _step(
     name: str, formula: Formula, positions: tuple[int, ...], specs: tuple[ArraySpec, ...]
@@ -100,8 +114,8 @@ def _step(
             state = [next(remaining) for _ in formula.state]
             is_half = weight.dtype in HALVES
             exact = _unrounded(weight, next(remaining)) if is_half else weight
-            own = [_own(cast(rate, exact.dtype), position) for rate in rates]
-            stepped, *state = formula.update(exact, widen(grad), state, own)
+            own = [_own(cast(rate, real(exact).dtype), position) for rate in rates]
+            stepped, *state = _updated(formula, exact, widen(grad), state, own)
             results += [cast(stepped, weight.dtype), *state, *[stepped] * is_half]
         return results
 

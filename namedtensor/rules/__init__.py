@@ -12,7 +12,7 @@ out those it does not need. Each arrives as an abstract value:
     a tensor                     TensorType(dtype, dims)
     Batch, Float32               the class itself
     Batch(32)                    Sized(Batch): rules never see a size
-    a number                     a Scalar: INT, FLOAT, or INT_OR_FLOAT for a value typed `float`
+    a number                     a Scalar: INT, FLOAT, COMPLEX, or INT_OR_FLOAT if typed `float`
     None, ..., True, "text"      the value itself
     a tuple or list              a tuple of these, or Many(value) if mypy cannot see its length
     a dataclass or named tuple   in the plugin, a Record: a tuple of its fields
@@ -35,6 +35,8 @@ raise DimError or DTypeError with what was found and the way out; `evaluate` add
 `require_dtype` and `@over_dtypes`, which handle all of these. Raise `Undecidable` if the answer
 depends on something hidden. `evaluate` refuses a result that holds a name twice, and drops an error
 that an unknown argument may have caused.
+
+**Complex numbers** reach one of the library's rules only from an operation that `complex.py` lists.
 
 **Layers.** `Linear[In, Out].__call__` gets `Layer((In, Out))`; a `tuple[Heads, Head]` argument is a
 tuple of dims, and a `Literal` is its value. A constructor has no rule: its overloads give the
@@ -62,6 +64,7 @@ from .abstract import (
     ANY_DTYPE as ANY_DTYPE,
     ANY_NUMBER as ANY_NUMBER,
     BOOL as BOOL,
+    COMPLEX as COMPLEX,
     FLOAT as FLOAT,
     INT as INT,
     INT_OR_FLOAT as INT_OR_FLOAT,
@@ -136,6 +139,7 @@ from .comparison import (
     to_bool as to_bool,
     where as where,
 )
+from .complex import angle as angle, part as part
 from .contraction import (
     affine as affine,
     cdist as cdist,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final, Self, TypeAlias, cast
 
 from ..dims import Dim, DimMeta, listed, root
-from ..dtypes import Bool, DType, DTypeMeta, Float32, Int64
+from ..dtypes import Bool, Complex64, DType, DTypeMeta, Float32, Int64
 
 Name: TypeAlias = type[Dim]
 Dims: TypeAlias = tuple[Name, ...]
@@ -136,6 +136,7 @@ SLICE = Other("a slice")
 ANY_DIMS = dim_variable("...", "", "variadic")
 ANY_DTYPE = dtype_variable("Any", DType)
 BOOL, INT, FLOAT = Scalar(Bool), Scalar(Int64), Scalar(Float32)
+COMPLEX = Scalar(Complex64)
 # A value annotated `float` may well be an int.
 INT_OR_FLOAT = Scalar(dtype_variable("float", DType))
 # A result that is None. None itself would leave the result as it is declared.
@@ -179,6 +180,8 @@ def abstractify(value: Any) -> Any:
         return SLICE
     if isinstance(value, numbers.Real):
         return INT if isinstance(value, numbers.Integral) else FLOAT
+    if isinstance(value, numbers.Complex):
+        return COMPLEX
     if isinstance(value, type):
         return Other(f"the class {value.__name__}")
     dtype = getattr(value, "dtype", None)
@@ -238,7 +241,8 @@ def describe(value: object) -> str:
     if isinstance(aval, TensorType):
         return f"a tensor with {aval}"
     if isinstance(aval, Scalar):
-        return {Bool: "a bool", Int64: "an int"}.get(aval.dtype, "a float")
+        kinds = {Bool: "a bool", Int64: "an int", Complex64: "a complex number"}
+        return kinds.get(aval.dtype, "a float")
     if isinstance(aval, Sized):
         return f"a sized {aval.name}"
     if isinstance(aval, Array):

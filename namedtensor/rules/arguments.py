@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from ..dims import Dim, is_dim
-from ..dtypes import CONCRETE, DType, DTypeMeta, Floating, Integer
+from ..dtypes import EVERY_DTYPE, FAMILIES, DType, DTypeMeta
 from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DIMS,
@@ -118,11 +118,11 @@ def as_dtype(argument: object, default: type[DType] | None = None) -> type[DType
         return default
     if argument is UNKNOWN:
         return ANY_DTYPE
-    if isinstance(argument, DTypeMeta) and argument not in (DType, Floating, Integer):
+    if isinstance(argument, DTypeMeta) and argument not in FAMILIES:
         return cast(type[DType], argument)
     raise DTypeError(
         f"expected a dtype, but got {describe(argument)}. "
-        f"Pass one of namedtensor's: {', '.join(map(repr, CONCRETE))}."
+        f"Pass one of namedtensor's: {', '.join(map(repr, EVERY_DTYPE))}."
     )
 
 

@@ -27,6 +27,7 @@ from .abstract import (
     map_dims,
 )
 from .arguments import as_tensor
+from .complex import require_real
 from .names import distinct
 from .promotion import require_gradients
 
@@ -56,6 +57,7 @@ def evaluate(
     """
     avals, options = _abstract_call(positional, keywords)
     try:
+        require_real(rule, name, avals, options)
         return _apply(rule, avals, options)
     except Undecidable:
         return UNKNOWN

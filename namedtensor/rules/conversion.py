@@ -3,11 +3,12 @@
 from typing import cast
 
 from ..dims import listed
-from ..dtypes import CONCRETE, Bool, DType, DTypeMeta, Floating, Integer
+from ..dtypes import EVERY_DTYPE, Bool, Complex, DType, DTypeMeta, Floating, Integer
 from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DTYPE,
     BOOL,
+    COMPLEX,
     FLOAT,
     INT,
     Array,
@@ -19,12 +20,13 @@ from .abstract import (
 )
 from .arguments import as_dims, as_dtype
 from .names import spelled
-from .promotion import candidates
+from .promotion import candidates, require_imaginary_kept
 from .shape import permute
 
 
 def astype(x: TensorType, dtype: object) -> TensorType:
-    """The dims of `x`, in `dtype`."""
+    """The dims of `x`, in `dtype`, which is complex if `x` is."""
+    require_imaginary_kept(x.dtype, as_dtype(dtype))
     return TensorType(as_dtype(dtype), x.dims)
 
 
@@ -41,7 +43,9 @@ def expect(x: TensorType, *dims: object, dtype: object = None) -> TensorType:
     wanted = cast(type[DType], dtype) if isinstance(dtype, DTypeMeta) else as_dtype(dtype)
     if not set(candidates(wanted)) & set(candidates(x.dtype)):
         raise DTypeError(f"the tensor is {x.dtype}, not {wanted}. Convert it with astype().")
-    is_narrower = x.dtype in CONCRETE or (x.dtype is not ANY_DTYPE and issubclass(x.dtype, wanted))
+    is_narrower = x.dtype in EVERY_DTYPE or (
+        x.dtype is not ANY_DTYPE and issubclass(x.dtype, wanted)
+    )
     return TensorType(x.dtype if is_narrower else wanted, expected)
 
 
@@ -54,7 +58,7 @@ def export(x: TensorType, *dims: object) -> Array:
 
 def item(x: TensorType) -> Scalar | None:
     """The kind of Python number that an element of `x` becomes."""
-    kinds = ((Floating, FLOAT), (Integer, INT), (Bool, BOOL))
+    kinds = ((Floating, FLOAT), (Integer, INT), (Bool, BOOL), (Complex, COMPLEX))
     return next((kind for family, kind in kinds if issubclass(x.dtype, family)), None)
 
 

@@ -1,11 +1,16 @@
 """Rules for making a tensor."""
 
-from ..dtypes import DType, Float32, Floating
+from ..dtypes import DType, Float32
 from ..errors import DimError
 from .abstract import ANY_DTYPE, INT, UNKNOWN, Array, Many, Scalar, Sized, TensorType, describe
 from .arguments import as_dim, as_dtype, as_number, as_operand, as_sized_dims, as_tensor, spread
 from .names import distinct
-from .promotion import promote, require_dtype, require_storable
+from .promotion import (
+    promote,
+    require_imaginary_kept,
+    require_inexact,
+    require_storable,
+)
 
 
 def create(*sized_dims: object, dtype: object = Float32) -> TensorType:
@@ -32,7 +37,9 @@ def full(value: object, *sized_dims: object, dtype: object = None) -> TensorType
 def tensor(data: object, *dims: object, dtype: object = None) -> TensorType:
     """The dims given. An array keeps its dtype, and Python numbers take their default."""
     names = distinct(tuple(map(as_dim, spread(dims))))
-    return TensorType(as_dtype(dtype, _dtype_of_data(data)), names)
+    own = _dtype_of_data(data)
+    require_imaginary_kept(own, as_dtype(dtype, own))
+    return TensorType(as_dtype(dtype, own), names)
 
 
 def from_tensor(t: object, *dims: object, dtype: object = None) -> TensorType:
@@ -87,8 +94,8 @@ def arange(
 
 
 def require_floats(result: TensorType, way_out: str) -> TensorType:
-    """The result, if its dtype is floating."""
-    require_dtype(result, Floating, subject="the dtype", way_out=way_out)
+    """The result, if its dtype is floating or complex."""
+    require_inexact(result, subject="the dtype", way_out=way_out)
     return result
 
 

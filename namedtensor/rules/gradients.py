@@ -3,13 +3,13 @@
 from typing import Any
 
 from ..dims import listed
-from ..dtypes import Floating
+from ..dtypes import INEXACT, Complex, Floating
 from ..errors import DimError, DTypeError
 from .abstract import ANY_DIMS, Callee, TensorType, Undecidable, is_variadic
 from .arguments import as_tensor
 from .contraction import is_backward
 from .names import beside, require_same, unknown
-from .promotion import may_be, require_dtype
+from .promotion import may_be, require_dtype, require_imaginary_kept, require_inexact
 from .transforms import tensors_of
 
 
@@ -30,11 +30,14 @@ def jacobian(y: object, *, wrt: object) -> TensorType:
 
 
 def backward(x: TensorType, gradient: object = None) -> None:
-    """`x` is floating, and either has no dims or comes with a gradient that has the same."""
+    """`x` is a real number with no dims, or comes with a gradient that has the same."""
     way_out = "Only floating tensors have gradients."
-    require_dtype(x, Floating, subject="the tensor", way_out=way_out)
+    require_inexact(x, subject="the tensor", way_out=way_out)
     if gradient is not None:
         require_same(as_tensor(gradient).dims, x.dims, ("the gradient", "the tensor"))
+        require_imaginary_kept(as_tensor(gradient).dtype, x.dtype)
+    elif issubclass(x.dtype, Complex):
+        raise DTypeError(f"the tensor is {x.dtype}, but a loss is real. Take z.real or z.abs().")
     elif x.dims and not unknown(x.dims):
         raise DimError(
             f"the tensor has {x}, but a loss has no dims. "
@@ -43,15 +46,15 @@ def backward(x: TensorType, gradient: object = None) -> None:
 
 
 def grad(y: TensorType, gradient: object = None, *, wrt: object) -> None:
-    """`backward`, where each tensor in `wrt` is floating."""
+    """`backward`, where each tensor in `wrt` is floating or complex."""
     backward(y, gradient)
     differentiable(wrt, "`wrt`")
 
 
 def differentiable(tree: object, subject: str = "`x`") -> None:
-    """Each tensor in `tree` is floating."""
+    """Each tensor in `tree` is floating or complex."""
     for x in tensors_of(tree):
-        require_dtype(x, Floating, subject=subject, way_out="Only those have gradients.")
+        require_inexact(x, subject=subject, way_out="Only those have gradients.")
 
 
 def loss(y: object) -> None:
@@ -65,6 +68,7 @@ def along(x: object, tangent: object) -> None:
     """Each tensor of `tangent` has the dims of the one in its place in `x`."""
     if isinstance(x, TensorType) and isinstance(tangent, TensorType):
         require_same(tangent.dims, x.dims, ("the tangent", "`x`"))
+        require_imaginary_kept(tangent.dtype, x.dtype)
     elif isinstance(x, tuple) and isinstance(tangent, tuple) and len(x) == len(tangent):
         for pair in zip(x, tangent, strict=True):
             along(*pair)
@@ -80,8 +84,8 @@ def jvp(function: object, x: object, tangent: object) -> Any:
 
 
 def trainable(x: TensorType) -> TensorType:
-    """The type of `x`, which is floating."""
-    if not may_be(x.dtype, Floating):
+    """The type of `x`, which is floating or complex."""
+    if not may_be(x.dtype, *INEXACT):
         raise DTypeError(
             f"the tensor is {x.dtype}, which has no gradient. Convert it with astype(Float32)."
         )

@@ -3,6 +3,7 @@
 from ..errors import DimError
 from .abstract import UNKNOWN, TensorType, is_variadic
 from .arguments import as_dims, as_tensor
+from .complex import require_real
 from .creation import tensor
 from .names import joined, remove, unknown
 from .reductions import along, average, total
@@ -34,9 +35,11 @@ def across_ranks(world: object, x: object, dim: object) -> TensorType:
 
 def rank_total(world: object, x: object) -> TensorType:
     """The dims of `x`. Bool and integers give Int64."""
+    require_real(rank_total, "World.sum", (x,), {})
     return total(as_tensor(x), ())
 
 
 def rank_average(world: object, x: object) -> TensorType:
     """The dims of `x`, in the dtype of a mean."""
+    require_real(rank_average, "World.mean", (x,), {})
     return average(as_tensor(x), ())

@@ -4,7 +4,7 @@ from ..dtypes import Bool, Int64
 from ..errors import DimError
 from .abstract import UNKNOWN, Dims, Many, TensorType, Undecidable
 from .arguments import as_dim, as_dims, as_number, as_sized_dims
-from .math import numeric
+from .complex import part
 from .names import remove, replace, require
 from .promotion import accumulated, averaged
 
@@ -70,10 +70,10 @@ def topk(x: TensorType, dim: object, k: object) -> tuple[TensorType, TensorType]
 
 
 def statistic(x: TensorType, *dims: object, **settings: object) -> TensorType:
-    """`x`, which is not Bool, without `dims`, in the dtype of a mean."""
+    """`x`, which is not Bool, without `dims`, in the real dtype of a mean."""
     for name, setting in settings.items():
         as_number(setting, name)
-    return average(numeric(x), *dims)
+    return average(part(x), *dims)
 
 
 def sum_to(x: TensorType, *dims: object) -> TensorType:

@@ -20,7 +20,7 @@ from ..core.function import Function
 from ..core.interceptor import Interceptor
 from ..core.ir import HOST, Expr
 from ..core.values import Cell, Node, Value
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from ..errors import AnomalyError
 from .vmap import BatchedValue
 
@@ -83,7 +83,7 @@ class _Detector(Interceptor):
         for value, expr in zip(values, exprs, strict=True):
             while isinstance(value, BatchedValue):
                 value = value.whole._value
-            if issubclass(expr.dtype, Floating) and not is_dry(value):
+            if issubclass(expr.dtype, INEXACT) and not is_dry(value):
                 self.materializing()
                 backend = backend_for("cpu" if expr.device == HOST else expr.device)
                 if backend.bind(test)(backend.xp, value.data):

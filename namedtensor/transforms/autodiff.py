@@ -20,7 +20,7 @@ from ..core.primitives.pointwise import equal
 from ..core.primitives.views import reshape
 from ..core.values import Variable, current
 from ..dims import Dim
-from ..dtypes import Floating
+from ..dtypes import INEXACT
 from ..errors import GradientError, NamedTensorError
 from ..named.base import AnyTensor, Named, tensor_of
 from ..named.checks import check
@@ -72,7 +72,7 @@ def custom_grad(gradient: Callable[..., Any]) -> Callable[[F], F]:
             args, kwargs = map_tensors(lambda _: next(constants), call, TensorSpec)
             out = _only_result(name, function(*args, **kwargs))
             result = tensor_of(tensor_spec(out.dims, out._spec.array), current(out))
-            if issubclass(out.dtype, Floating):
+            if issubclass(out.dtype, INEXACT):
                 backward = functools.partial(_backward, name, gradient, call, _view(out._spec))
                 specs = [x._spec.array for x in operands]
                 Custom(f"{name}()", backward, specs, out._spec.array, ENGINE).attach(
@@ -129,7 +129,7 @@ def _backward(
         )
     try:
         return [
-            None if each is None or not issubclass(x.dtype, Floating) else as_gradient(x, each)
+            None if each is None or not issubclass(x.dtype, INEXACT) else as_gradient(x, each)
             for x, each in zip(tensors, grads, strict=True)
         ]
     except NamedTensorError as error:

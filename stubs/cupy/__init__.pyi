@@ -6,6 +6,8 @@ from numpy.typing import DTypeLike
 
 from . import cuda as cuda, linalg as linalg
 
+fft: Any
+
 class ndarray:
     base: ndarray | None
     data: cuda.MemoryPointer

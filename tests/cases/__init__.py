@@ -7,6 +7,7 @@ from . import (
     arithmetic,
     contraction,
     creation,
+    fourier,
     indexing,
     math,
     reductions,
@@ -27,6 +28,7 @@ CASES = [
         indexing,
         special,
         statistics,
+        fourier,
     )
     for case in topic.CASES
 ]

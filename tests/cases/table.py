@@ -79,6 +79,8 @@ NUMERIC = (None, SAME, SAME)
 FLOATS = (None, nt.Float32, SAME)
 WIDE_ENOUGH = object()
 """Float64 from 32 bits on, and Float32 below."""
+NO_HALF = object()
+"""The same floating dtype, but Float32 for half precision."""
 MEAN = (nt.Float32, WIDE_ENOUGH, SAME)
 STATISTIC = (None, WIDE_ENOUGH, SAME)
 SUM = (nt.Int64, nt.Int64, SAME)
@@ -129,11 +131,13 @@ class Case:
         result = self.dtypes[2 if issubclass(dtype, nt.Floating) else dtype is not nt.Bool]
         if result is WIDE_ENOUGH:
             return nt.Float64 if dtype.bits >= 32 else nt.Float32
+        if result is NO_HALF:
+            return nt.Float64 if dtype is nt.Float64 else nt.Float32
         return dtype if result is SAME else result
 
     @property
     def has_gradient(self):
-        return self.differentiable and bool(self.varying) and self.dtypes[2] is SAME
+        return self.differentiable and bool(self.varying) and self.dtypes[2] in (SAME, NO_HALF)
 
     def arrays(self, sizes=SMALL, dtype=nt.Float64):
         """The operands' values, the same on every run."""
@@ -141,7 +145,9 @@ class Case:
         for name, operand in self.operands.items():
             shape = tuple(sizes[dim] for dim in operand.dims)
             values = operand.draw(source, shape, sizes)
-            if operand.dtype is None and not issubclass(dtype, nt.Floating):
+            if operand.dtype is None and issubclass(dtype, nt.Complex):
+                values = values + 0.5j * operand.draw(source, shape, sizes)
+            elif operand.dtype is None and not issubclass(dtype, nt.Floating):
                 values = source.integers(0, 2, shape) if dtype is nt.Bool else abs(values) % 3 + 1
             arrays[name] = values.astype(numpy_dtype(operand.dtype or dtype))
         return arrays

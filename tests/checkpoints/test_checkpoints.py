@@ -18,7 +18,7 @@ import namedtensor as nt
 from namedtensor import nn, optim
 from namedtensor.checkpoints import format
 from namedtensor.dims import declare
-from namedtensor.dtypes import CONCRETE
+from namedtensor.dtypes import EVERY_DTYPE
 from tests.dims import Batch, Embed, Hidden, Seq, Vocab
 from tests.training import MODES, Net, batch, same_state, trainer, tuning
 
@@ -64,7 +64,7 @@ def test_files_move_between_devices(path, device):
         assert trainer(**restored)(batch().to(target)).device == target
 
 
-@pytest.mark.parametrize("dtype", CONCRETE)
+@pytest.mark.parametrize("dtype", EVERY_DTYPE)
 def test_every_dtype_and_stride_survives(dtype, path, device):
     x = nt.tensor(np.arange(6).reshape(2, 3), Batch, Seq, device=device).astype(dtype)
     state = {"turned": x.permute(Seq, Batch), "one": x[Batch, 1, Seq, 1], "none": x[Seq, :0]}

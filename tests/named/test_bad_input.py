@@ -95,7 +95,7 @@ REFUSED = {
         "nt.rand(Seq(2), dtype=nt.Int64)": "rand(Seq): the dtype is Int64",
         "nt.zeros_like(ids, requires_grad=True)": "zeros_like(): requires_grad=True needs a float",
         "nt.tensor(['a'], Seq)": "tensor(Seq): the data has dtype <U1",
-        "nt.tensor([1j], Seq)": "tensor(Seq): the data has dtype complex128",
+        "nt.tensor([1j], Seq, dtype=nt.Float32)": "tensor(Seq): converting Complex128 to Float32",
         "nt.tensor([-1], Seq, dtype=nt.UInt8)": "tensor(Seq): -1 does not fit in UInt8",
     },
     IndexError: {

@@ -94,8 +94,6 @@ def test_bad_imports():
         nt.from_dlpack(sample(), Seq, Batch)
     with pytest.raises(nt.SizeError, match=r"^from_dlpack\(Batch\)"):
         nt.from_dlpack(np.zeros(2), Batch(3))
-    with pytest.raises(nt.DTypeError, match="complex"):
-        nt.from_dlpack(np.zeros(2, complex), Batch)
 
 
 def test_xarray_keeps_names(device):

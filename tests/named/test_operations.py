@@ -340,7 +340,7 @@ def test_values_and_gradients_are_pytorchs(case, sizes, device):
     )
 
 
-STATIC_DTYPES = (nt.Float32, nt.Float16, nt.Int32, nt.Bool)
+STATIC_DTYPES = (nt.Float32, nt.Float16, nt.Int32, nt.Bool, nt.Complex64)
 
 
 @pytest.fixture(scope="module")

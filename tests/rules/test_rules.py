@@ -7,7 +7,7 @@ import pytest
 
 import namedtensor as nt
 from namedtensor import Float32, Floating, Int64, Integer, Twin, rules
-from namedtensor.dtypes import CONCRETE
+from namedtensor.dtypes import EVERY_DTYPE
 from namedtensor.rules import ANY_DIMS, ANY_DTYPE, OMITTED, UNKNOWN, TensorType
 from namedtensor.rules.abstract import dtype_variable
 from tests.dims import Batch, Embed, Head, Heads, Seq
@@ -19,8 +19,8 @@ B = rules.dim_variable("*B", __name__, "variadic")
 
 def test_promotion_is_pytorchs():
     torch = pytest.importorskip("torch")
-    theirs = {dtype: getattr(torch, dtype.__name__.lower()) for dtype in CONCRETE}
-    for a, b in itertools.product(CONCRETE, repeat=2):
+    theirs = {dtype: getattr(torch, dtype.__name__.lower()) for dtype in EVERY_DTYPE}
+    for a, b in itertools.product(EVERY_DTYPE, repeat=2):
         try:
             expected = torch.promote_types(theirs[a], theirs[b])
         except RuntimeError:
@@ -28,8 +28,9 @@ def test_promotion_is_pytorchs():
                 rules.promote(a, b)
         else:
             assert theirs[rules.promote(a, b)] == expected, (a, b)
-    for dtype, number in itertools.product(CONCRETE, [True, 2, 2.5]):
+    for dtype, number in itertools.product(EVERY_DTYPE, [True, 2, 2.5, 1j]):
         expected = torch.result_type(torch.empty(1, dtype=theirs[dtype]), number)
+        expected = torch.complex64 if expected is torch.complex32 else expected  # We have none.
         assert theirs[rules.promote(dtype, number)] == expected, (dtype, number)
 
 

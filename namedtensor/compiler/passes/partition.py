@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, in_order
 from ...core.primitives.casts import CAST
+from ...core.primitives.complex import meets_complex
 from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
@@ -32,6 +33,8 @@ def compilable(target: Target, device: str) -> Callable[[Expr], bool]:
 
     def test(node: Expr) -> bool:
         primitive = node.primitive
+        if meets_complex(node):
+            return False
         if node.device != device:
             return node.device == HOST and primitive is FULL
         if is_loop(whole := node.operands[0] if primitive is OUTPUT else node):

@@ -6,6 +6,7 @@ import operator
 
 from ...core.ir import HOST, INPUT, OUTPUT, Expr, Graph, in_order
 from ...core.primitives.casts import CAST, cast, copied, narrow, widen
+from ...core.primitives.complex import meets_complex
 from ...core.primitives.contraction import CONTRACT
 from ...core.primitives.creation import FULL, full, iota, positions
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
@@ -46,14 +47,14 @@ from .partition import compilable
 
 
 def simplify(graph: Graph, target: Target, device: str) -> Graph:
-    """The same values. Only nodes on `device` are touched."""
+    """The same values. Only real nodes on `device` are touched."""
     graph = graph.pruned()
     changed, viewing = True, list(map(_shows_an_input, graph.outputs))
     graph = graph if target.runs_loops else _with_short_loops_unrolled(graph)
 
     def rewrite(node: Expr) -> Expr:
         nonlocal changed
-        if node.device != device:
+        if node.device != device or meets_complex(node):
             return node
         simpler = _simpler(node, target)
         # What an expansion is made of has not been through here yet.

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 from typing_extensions import override
 
 from ...cache import cached_property
-from ...dtypes import Floating
+from ...dtypes import INEXACT
 from ...errors import GradientError
 from ..function import Engine, Function, picker
 from ..interceptor import Interceptor
@@ -197,7 +197,7 @@ class Custom(Pullback):
         self.name, self.backward, self.engine = name, backward, engine
         self.specs, self.spec = specs, spec
         self.adders = [
-            adder(each, engine) if issubclass(each.dtype, Floating) else None for each in specs
+            adder(each, engine) if issubclass(each.dtype, INEXACT) else None for each in specs
         ]
 
     def attach(self, operands: Sequence[Variable], result: Variable) -> None:

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...dtypes import Floating
+from ...dtypes import INEXACT
 from ..function import Engine, Function, cached_by_spec
 from ..ir import INPUT, OUTPUT, ArraySpec, Expr, Graph, Several, drop_marker, in_order, placeholder
-from ..primitives.casts import CAST, cast, copied
+from ..primitives.casts import CAST, as_gradient_of, copied
 from ..primitives.creation import full
 from ..primitives.indexing import added_into
 from ..primitives.pointwise import Pointwise
@@ -23,8 +23,8 @@ def varying_with(graph: Graph, inputs: Iterable[Expr]) -> set[Expr]:
     """The nodes through which a gradient could reach `inputs`, and those inputs."""
     varying = set(inputs)
     for node in graph.nodes:
-        is_floating = issubclass(node.dtype, Floating) or isinstance(node, Several)
-        if node.primitive.vjp is not None and is_floating:
+        is_inexact = issubclass(node.dtype, INEXACT) or isinstance(node, Several)
+        if node.primitive.vjp is not None and is_inexact:
             operands = node.operands[1:] if node.primitive is CUSTOM_VJP else node.operands
             if not varying.isdisjoint(operands):
                 varying.add(node)
@@ -71,7 +71,7 @@ def _fitted(grad: Expr, operand: Expr) -> Expr:
         have, want = ((1,) * (rank - x.rank) + x.shape for x in (grad, operand))
         spread = tuple(wanted if had == 1 else had for had, wanted in zip(have, want, strict=True))
         grad = sum_to(expand(grad, spread), operand.shape)
-    return cast(grad, operand.dtype)
+    return as_gradient_of(grad, operand)
 
 
 class Pullback(ABC):

@@ -5,4 +5,4 @@ the checking of users' input belong to the layers above.
 """
 
 # Whoever builds an expression needs its operators.
-from . import pointwise as pointwise
+from . import pointwise as pointwise, polar as polar

@@ -3,8 +3,10 @@
 import operator
 
 from ...backends import Backend, backend_for, numpy_dtype
-from ...dtypes import HALVES, DType, Float32
+from ...dtypes import HALVES, Bool, DType, Float32
+from ...rules.promotion import require_imaginary_kept
 from ..ir import HOST, ArraySpec, Expr, Kernel, Primitive, batch_pointwise
+from .complex import is_complex, real
 from .creation import FULL, full
 
 
@@ -22,7 +24,7 @@ def _transfer(backend: Backend, expr: Expr) -> Kernel:
 
 
 CAST = Primitive(
-    "cast", _cast, lambda grad, out, x: cast(grad, x.dtype), batch_pointwise, takes_symbols=True
+    "cast", _cast, lambda grad, out, x: as_gradient_of(grad, x), batch_pointwise, takes_symbols=True
 )
 """Also brings a Python number to a device; nothing else computes with one."""
 
@@ -35,9 +37,16 @@ def cast(x: Expr, dtype: type[DType]) -> Expr:
     """`x` in another dtype."""
     if x.dtype is dtype:
         return x
+    if dtype is not Bool:
+        require_imaginary_kept(x.dtype, dtype)
     if x.unrounded is not None:
         return cast(x.unrounded, dtype)
     return Expr(CAST, (x,), (), x.shape, dtype, x.device)
+
+
+def as_gradient_of(grad: Expr, x: Expr) -> Expr:
+    """`grad` in the dtype of `x`. A real `x` moves only along the real axis."""
+    return cast(grad if is_complex(x) else real(grad), x.dtype)
 
 
 def copied(x: Expr) -> Expr:
@@ -49,6 +58,8 @@ def convert(x: Expr, dtype: type[DType], device: str) -> Expr:
     """An array or a Python number as an operand of `dtype` on `device`."""
     if x.device != HOST:
         return cast(x, dtype)
+    if dtype is not Bool:
+        require_imaginary_kept(x.dtype, dtype)
     # A number meets half precision unrounded, as it does in PyTorch.
     spec = ArraySpec((), Float32 if dtype in HALVES else dtype, device)
     return narrow(

@@ -11,6 +11,7 @@ from ...backends import Array, Backend
 from ...dtypes import Floating
 from ..ir import Expr, Kernel, Operand, Primitive, Shape
 from .casts import narrow, widen
+from .complex import conj
 
 Labels: TypeAlias = tuple[int, ...]
 
@@ -150,7 +151,7 @@ def _with_a_vector(a: Labels, b: Labels, out: Labels) -> Kernel:
 
 def _vjp(grad: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
     a, b, result = out.params
-    return contract(grad, result, y, b, a), contract(x, a, grad, result, b)
+    return contract(grad, result, conj(y), b, a), contract(conj(x), a, grad, result, b)
 
 
 def _batch(node: Expr, operands: Sequence[Operand], n: int) -> Expr:

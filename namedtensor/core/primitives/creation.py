@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
-from ...dtypes import Bool, DType, Floating, Int64
+from ...dtypes import INEXACT, Bool, DType, Int64
 from ..ir import ArraySpec, Cost, Expr, Kernel, Primitive, Shape
 from ..symbolic.symbols import deferred, trace_of
 
@@ -39,7 +39,9 @@ IOTA = Primitive("iota", _iota, exact=True)
 
 def full(value: float, spec: ArraySpec) -> Expr:
     """An array of one value."""
-    kind: Any = float if issubclass(spec.dtype, Floating) else bool if spec.dtype is Bool else int
+    if isinstance(value, complex):
+        return Expr(FULL, (), Fill(value, math.copysign(1, value.imag)), *spec)
+    kind: Any = float if issubclass(spec.dtype, INEXACT) else bool if spec.dtype is Bool else int
     if trace_of(value) and (kind is float or (kind is int and isinstance(value, int))):
         number = value * kind(1)
         return Expr(

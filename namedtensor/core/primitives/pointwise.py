@@ -14,6 +14,7 @@ from ...dtypes import Bool, Int64
 from ..ir import Cost, Expr, Kernel, Primitive, Shape, batch_pointwise
 from ..symbolic.symbols import deferred
 from .casts import cast, narrow, widen
+from .complex import conj, is_complex, real
 from .creation import FULL, constant, full, is_zero
 from .views import custom_vjp
 
@@ -74,7 +75,7 @@ def _unify(operands: tuple[Expr | float, ...]) -> tuple[tuple[Expr, ...], Expr]:
 
 
 def _absorbed_scalar(grad: Any, result: Any) -> Any:
-    return type(result)(0) if math.isnan(result) and grad == 0 else result
+    return type(result)(0) if result != result and grad == 0 else result
 
 
 def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
@@ -93,7 +94,7 @@ def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
             result = plain(grad, slope)
             return result if 0 < abs(float(slope)) < math.inf else mended(grad, result)
 
-        if expr.device != "cpu" or not expr.size:
+        if expr.device != "cpu" or not expr.size or is_complex(expr):
             return lambda grad, slope: mended(grad, plain(grad, slope))
         return by_array if expr.operands[1].shape else by_number
 
@@ -101,8 +102,8 @@ def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
 
 
 def _absorbed_by_either(a: Expr, b: Expr) -> Expr:
-    """`a * b`, where a zero on either side wins."""
-    return chain(where(equal(b, 0) & not_equal(a - a, 0), 0, a), b)
+    """`conj(a) * b`, where a zero on either side wins."""
+    return chain(conj(where(equal(b, 0) & not_equal(a - a, 0), 0, a)), conj(b))
 
 
 def _chain_div_vjp(grad: Expr, out: Expr, inner: Expr, run: Expr) -> tuple[Expr, Expr]:
@@ -132,14 +133,15 @@ def chain(grad: Expr, slope: Expr) -> Expr:
     """`grad * slope`, except that a zero `grad` gives 0 even if the slope is NaN or infinite.
 
     So what `where` discards never reaches a gradient. Selecting on `grad == 0` would do that too,
-    but would have no derivative in `grad` there, where this one has `slope`.
+    but would have no derivative in `grad` there, where this one has `slope`. A complex slope is
+    conjugated.
     """
-    return (mul if _is_ordinary(slope) else CHAIN)(grad, slope)
+    return (mul if _is_ordinary(slope) else CHAIN)(grad, conj(slope))
 
 
 def chain_div(grad: Expr, run: Expr) -> Expr:
     """`chain(grad, 1 / run)`, rounded once."""
-    return (div if _is_ordinary(run) else CHAIN_DIV)(grad, run)
+    return (div if _is_ordinary(run) else CHAIN_DIV)(grad, conj(run))
 
 
 def _is_ordinary(x: Expr) -> bool:
@@ -161,7 +163,7 @@ def _power_vjp(grad: Expr, out: Expr, base: Expr, exponent: Expr) -> tuple[Expr,
     # Replacing the operand, not the result, keeps higher derivatives free of 0 * inf too.
     at_zero = equal(base, 0)
     lowered = where(at_zero & equal(exponent, 0), 0, exponent - 1)
-    safe_base = where(at_zero & (exponent >= 0), 1, base)
+    safe_base = where(at_zero & (real(exponent) >= 0), 1, base)
     return chain(grad, exponent * power(base, lowered)), chain(grad, out * log(safe_base))
 
 
@@ -173,6 +175,9 @@ def _div_vjp(grad: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
 @custom_vjp(lambda grad, out, x: chain(grad * -2, out * tanh(x)))
 def _tanh_slope(x: Expr) -> Expr:
     """`1 - tanh(x) ** 2`, which as written would cancel in the tails."""
+    if is_complex(x):  # A complex infinity has no reciprocal, so go the way that shrinks.
+        shrunk = exp(where(real(x) < 0, x, -x) * 2)
+        return 4 * shrunk / ((1 + shrunk) * (1 + shrunk))
     grown = exp(x)
     sech = 2 / (grown + 1 / grown)
     return sech * sech
@@ -272,7 +277,7 @@ def _method(primitive: Pointwise, order: int = 1) -> Any:
     return lambda *operands: primitive(*operands[::order])
 
 
-Expr.__neg__, Expr.__invert__, Expr.__abs__ = map(_method, (neg, invert, absolute))
+Expr.__neg__, Expr.__invert__ = map(_method, (neg, invert))
 Expr.__add__, Expr.__radd__ = _method(add), _method(add, -1)
 Expr.__sub__, Expr.__rsub__ = _method(sub), _method(sub, -1)
 Expr.__mul__, Expr.__rmul__ = _method(mul), _method(mul, -1)
@@ -285,7 +290,14 @@ Expr.__rshift__ = _method(shift_right)
 
 def _where(backend: Backend, expr: Expr) -> Kernel:
     otherwise = expr.operands[2]
-    if expr.device != "cpu" or expr.size < 512 or not is_zero(otherwise) or otherwise.shape:
+    is_wide = expr.dtype.bits > 64
+    if (
+        expr.device != "cpu"
+        or expr.size < 512
+        or is_wide
+        or not is_zero(otherwise)
+        or otherwise.shape
+    ):
         return backend.xp.where  # type: ignore[no-any-return]
     # NumPy's `where` branches on each element; multiplying the bits by the mask does not.
     bits, dtype = np.dtype(f"u{expr.dtype.bits // 8}"), numpy_dtype(expr.dtype)

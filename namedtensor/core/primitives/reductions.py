@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends import Array, Backend, numpy_dtype
-from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64
+from ...dtypes import Bool, Complex64, Complex128, DType, Float32, Float64, Floating, Int64
 from ..ir import Cost, Expr, Kernel, Operand, Primitive, Shape
 from .casts import cast, narrow, widen
 from .pointwise import equal, not_equal, where
 from .views import expand, reshape
 
 _LONGEST_PLAIN_SUM = 4096
+_DOUBLED: dict[type[DType], type[DType]] = {Float32: Float64, Complex64: Complex128}
 
 
 class Over(NamedTuple):
@@ -42,9 +43,10 @@ def _batch_over(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
     return node.batched(n, [operands[0].expr], node.params._replace(axes=axes))
 
 
-def _without_drift(reduce: Kernel, backend: Backend, axes: Shape, keep: bool) -> Kernel:
+def _without_drift(reduce: Kernel, backend: Backend, expr: Expr) -> Kernel:
     """NumPy sums pairwise only where memory is contiguous, and one by one elsewhere."""
-    exact = backend.reducer("sum", axes, keep, numpy_dtype(Float64))
+    axes, keep = expr.params
+    exact = backend.reducer("sum", axes, keep, numpy_dtype(_DOUBLED[expr.dtype]))
 
     def run(x: Array) -> Array:
         is_pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
@@ -61,8 +63,8 @@ class Reduction(Primitive):
             axes, keep = expr.params
             reduce = backend.reducer(name, axes, keep, numpy_dtype(expr.dtype))
             is_long = expr.operands[0].size > _LONGEST_PLAIN_SUM * expr.size
-            if name == "sum" and expr.dtype is Float32 and expr.device == "cpu" and is_long:
-                return _without_drift(reduce, backend, axes, keep)
+            if name == "sum" and expr.dtype in _DOUBLED and expr.device == "cpu" and is_long:
+                return _without_drift(reduce, backend, expr)
             return reduce
 
         def with_axes_kept(grad: Expr, out: Expr, x: Expr) -> Expr:
@@ -151,7 +153,11 @@ _LONGEST_FLOAT32_SUM = 1024
 def carried_in(running_sum: Expr) -> type[DType]:
     """The dtype in which a running sum is kept as it goes."""
     is_long = running_sum.shape[running_sum.params.axis] > _LONGEST_FLOAT32_SUM
-    return Float64 if running_sum.dtype is Float32 and is_long else running_sum.dtype
+    return (
+        _DOUBLED[running_sum.dtype]
+        if running_sum.dtype in _DOUBLED and is_long
+        else running_sum.dtype
+    )
 
 
 def _cumsum(backend: Backend, expr: Expr) -> Kernel:

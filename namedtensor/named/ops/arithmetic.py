@@ -113,7 +113,7 @@ class Arithmetic(Named):
         return combined(operator.add, self, other)
 
     @op
-    def __radd__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
+    def __radd__(self, other: Number | complex) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.add, other, self)
 
     @op
@@ -121,7 +121,7 @@ class Arithmetic(Named):
         return combined(operator.sub, self, other)
 
     @op
-    def __rsub__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
+    def __rsub__(self, other: Number | complex) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(operator.sub, other, self)
 
     @op
@@ -129,7 +129,7 @@ class Arithmetic(Named):
         return _product(self, other)
 
     @op
-    def __rmul__(self, other: Number) -> Annotated[AnyTensor, rules.multiply]:
+    def __rmul__(self, other: Number | complex) -> Annotated[AnyTensor, rules.multiply]:
         return _product(other, self)
 
     @op
@@ -137,7 +137,7 @@ class Arithmetic(Named):
         return _quotient(self, other)
 
     @op
-    def __rtruediv__(self, other: Number) -> Annotated[AnyTensor, rules.divide]:
+    def __rtruediv__(self, other: Number | complex) -> Annotated[AnyTensor, rules.divide]:
         return _quotient(other, self)
 
     @op
@@ -160,7 +160,7 @@ class Arithmetic(Named):
         return _power_operator(self, other)
 
     @op
-    def __rpow__(self, other: Number) -> Annotated[AnyTensor, rules.arithmetic]:
+    def __rpow__(self, other: Number | complex) -> Annotated[AnyTensor, rules.arithmetic]:
         return combined(_power, other, self)
 
     @op
@@ -172,7 +172,7 @@ class Arithmetic(Named):
         return labelled(expr(self), self.dims)
 
     @op
-    def __abs__(self) -> Annotated[AnyTensor, rules.numeric]:
+    def __abs__(self) -> Annotated[AnyTensor, rules.part]:
         return labelled(abs(expr(self)), self.dims)
 
     @in_place(augmented=True)

@@ -1,5 +1,6 @@
 """Comparisons, logic, and choosing each element from one operand or another."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from ...composites.statistics import all_of, truth
 from ...core.ir import HOST, Expr
 from ...core.primitives import pointwise
 from ...core.primitives.casts import convert
+from ...core.primitives.complex import parts
 from ...core.primitives.pointwise import not_equal
-from ...dtypes import Bool, DType, Float64, Floating, Int64, Integer, UInt64
+from ...dtypes import INEXACT, Bool, DType, Float64, Int64, Integer, UInt64
 from ...rules.promotion import averaged
 from ..base import AnyTensor, Named, Number, Operand
 from ..checks import check
@@ -27,7 +29,7 @@ def compared_in(a: object, b: object) -> type[DType]:
     dtype = rules.promote(aval_of(a), aval_of(b))
     if issubclass(dtype, Integer) and dtype is not UInt64 and expr(b).device == HOST:
         dtype = Int64  # `pixels > -1` has an answer, though -1 is no UInt8.
-    for x in map(expr, (a, b)) if issubclass(dtype, Floating) else ():
+    for x in map(expr, (a, b)) if issubclass(dtype, INEXACT) else ():
         if issubclass(x.dtype, Integer) and x.device != HOST:
             dtype = rules.promote(dtype, averaged(x.dtype))  # Rounded, neighbours would be equal.
     return dtype
@@ -185,12 +187,14 @@ class Comparison(Named):
     @op
     def isinf(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is infinite, of either sign."""
-        return labelled(pointwise.equal(abs(floats(self)), math.inf), self.dims)
+        infinite = (pointwise.equal(abs(x), math.inf) for x in parts(floats(self)))
+        return labelled(functools.reduce(operator.or_, infinite), self.dims)
 
     @op
     def isfinite(self) -> Annotated[AnyTensor, rules.to_bool]:
         """Whether each element is neither NaN nor infinite."""
-        return labelled(abs(floats(self)) < math.inf, self.dims)
+        finite = (abs(x) < math.inf for x in parts(floats(self)))
+        return labelled(functools.reduce(operator.and_, finite), self.dims)
 
     @op
     def mask_fill(self, mask: AnyTensor, value: Operand) -> Annotated[AnyTensor, rules.mask_fill]:
@@ -222,9 +226,9 @@ class Comparison(Named):
 
 @op(name="allclose")
 def _all_close(a: Named, b: Operand, rtol: Number, atol: Number, equal_nan: bool) -> AnyTensor:
-    (x, y), _ = aligned(a, b, dtype=Float64)
+    (x, y), _ = aligned(a, b, dtype=rules.promote(Float64, aval_of(a), aval_of(b)))
     gap = abs(x - y)
-    near = (gap <= scalar(atol, x) + scalar(rtol, x) * abs(y)) & (gap < math.inf)
+    near = (gap <= scalar(atol, gap) + scalar(rtol, gap) * abs(y)) & (gap < math.inf)
     close = near | pointwise.equal(x, y)
     if equal_nan:
         close |= not_equal(x, x) & not_equal(y, y)

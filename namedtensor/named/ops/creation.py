@@ -62,7 +62,7 @@ def _filled(value: object, spec: ArraySpec) -> Expr:
 
 @op
 def full(
-    value: Number,
+    value: Number | complex,
     *dims: Dim,
     dtype: type[DType] | None = None,
     device: str = "cpu",
@@ -122,7 +122,7 @@ def empty_like(
 @op
 def full_like(
     x: AnyTensor,
-    value: Number,
+    value: Number | complex,
     *,
     dtype: type[DType] | None = None,
     device: str | None = None,

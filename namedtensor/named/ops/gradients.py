@@ -11,6 +11,7 @@ from ...core.mode import watch
 from ...core.primitives.views import detach
 from ...core.values import Leaf, Node, current, run, variable_of
 from ...core.writing import write
+from ...dtypes import PART_OF
 from ...errors import GradientError
 from ..base import AnyTensor, Named, new_leaf, tensor_of
 from ..checks import check, naming_the_call
@@ -68,7 +69,8 @@ class Gradients(Named):
         >>> w.grad.tolist()
         [2.0, 4.0]
         """
-        if gradient is not None or self.dims or self._edge is None:
+        is_loss = not self.dims and self._spec.array.dtype not in PART_OF
+        if gradient is not None or not is_loss or self._edge is None:
             check(rules.backward, "backward", self, gradient)
         seed = _ones(self) if gradient is None else as_gradient(self, gradient)
         try:

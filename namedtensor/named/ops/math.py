@@ -23,8 +23,8 @@ class Math(Named):
     __slots__ = ()
 
     @op
-    def abs(self) -> Annotated[AnyTensor, rules.numeric]:
-        """The magnitude, whose gradient at 0 is 0."""
+    def abs(self) -> Annotated[AnyTensor, rules.part]:
+        """The magnitude, which is real, and whose gradient at 0 is 0."""
         return labelled(abs(expr(self)), self.dims)
 
     @op

@@ -11,7 +11,7 @@ from ...core.ir import Expr
 from ...core.primitives.casts import cast
 from ...dims import Dim, size_of
 from ...distributions import Distribution, Integers, Poisson
-from ...dtypes import Bool, DType, Float32, Float64, Floating, Int64, Integer
+from ...dtypes import Bool, Complex, DType, Float32, Float64, Floating, Int64, Integer
 from ..base import AnyTensor, DimLike, Named, Number
 from ..checks import check, naming_the_call
 from ..dispatch import op
@@ -62,12 +62,12 @@ def rand(
 
 def randn(
     *dims: Dim,
-    dtype: type[Floating] = Float32,
+    dtype: type[Floating | Complex] = Float32,
     device: str = "cpu",
     requires_grad: bool = False,
     generator: Generator | None = None,
 ) -> Annotated[AnyTensor, rules.random_floats]:
-    """Standard normal.
+    """Standard normal. Each part of a complex number has the variance 1/2.
 
     >>> nt.randn(Batch(2), Embed(3)).shape
     (Batch(2), Embed(3))
@@ -96,7 +96,7 @@ def rand_like(
 def randn_like(
     x: AnyTensor,
     *,
-    dtype: type[Floating] | None = None,
+    dtype: type[Floating | Complex] | None = None,
     device: str | None = None,
     requires_grad: bool = False,
     generator: Generator | None = None,

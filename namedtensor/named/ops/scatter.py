@@ -57,7 +57,12 @@ class Scatter(Named):
 
     @op
     def one_hot(
-        self, dim: Dim, on: Number = 1, off: Number = 0, *, dtype: type[DType] | None = None
+        self,
+        dim: Dim,
+        on: Number | complex = 1,
+        off: Number | complex = 0,
+        *,
+        dtype: type[DType] | None = None,
     ) -> Annotated[AnyTensor, rules.one_hot]:
         """Along a new last dim, `on` at each element's position and `off` elsewhere.
 

@@ -216,7 +216,7 @@ class Reshaping(Named):
     @op
     @counting
     def pad(
-        self, dim: DimLike, before: int, after: int, value: Number = 0
+        self, dim: DimLike, before: int, after: int, value: Number | complex = 0
     ) -> Annotated[AnyTensor, rules.pad]:
         """Lengthen `dim` at both ends with `value`.
 

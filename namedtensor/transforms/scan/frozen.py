@@ -20,7 +20,7 @@ from ...core.mode import Mode, thread
 from ...core.primitives.views import with_vjp
 from ...core.signals import uninterrupted
 from ...core.values import Cell, Edge, Leaf, Node, Value, Variable, current, read, variable_of
-from ...dtypes import Floating
+from ...dtypes import INEXACT
 from ...errors import FrozenError, GradientError
 from ...named.base import Named
 from ...named.ops.creation import zeros
@@ -95,7 +95,7 @@ class _FrozenRecorder(Recorder):
 
     def _border(self, argument: Argument) -> Edge:
         spec, edge, is_carried = argument
-        if in_no_grad() or not issubclass(spec.dtype, Floating) or not (edge or is_carried):
+        if in_no_grad() or not issubclass(spec.dtype, INEXACT) or not (edge or is_carried):
             return None
         border: Node = [_BORDER, next_position(), (), edge]
         if is_carried:
