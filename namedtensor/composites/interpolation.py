@@ -16,7 +16,7 @@ from ..core.primitives.pointwise import (
     where,
 )
 from ..core.primitives.running import but_first, but_last
-from ..core.primitives.sorting import order_statistics
+from ..core.primitives.selection import order_statistics
 from ..core.primitives.views import expand, reshape
 from ..dtypes import Float64, Floating, Int64, Integer
 from . import missing

@@ -11,7 +11,7 @@ import namedtensor as nt
 from namedtensor.composites import segments
 from namedtensor.core.interpreter import interpret
 from namedtensor.core.ir import ArraySpec, Graph, placeholder
-from namedtensor.core.primitives import sorting
+from namedtensor.core.primitives import selection
 from namedtensor.core.primitives.running import scan_by_halves
 from tests.dims import Batch, Col, Kept, Key, Row, Sample, Seq, Time
 from tests.gradients import check_gradients, results_of
@@ -104,7 +104,7 @@ def test_equal_values_among_gaps_have_no_spread():
 
 
 def test_quantiles_align_by_name(monkeypatch):
-    monkeypatch.setattr(sorting, "_MOST_SORTED_AT_ONCE", 12)
+    monkeypatch.setattr(selection, "_MOST_SORTED_AT_ONCE", 12)
     data = np.random.default_rng(0).normal(size=(3, 7, 5))
     data[0, 2, 1] = NAN
     x, levels = doubles(data, Row, Time, Col), [0, 0.3, 1]
@@ -114,6 +114,19 @@ def test_quantiles_align_by_name(monkeypatch):
     each = [np.quantile(row, q) for row, q in zip(data, levels, strict=True)]
     assert_close(x.quantile((Col, Time), doubles(levels, Row)), each)
     check_gradients(lambda x, q: x.quantile(Time, q), x[Row, 1], doubles([0.3, 0.9], Kept))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_quantiles_of_long_rows(dtype):
+    data = (np.random.default_rng(0).normal(size=(5, 5000)) * 100).astype(dtype)
+    data[1], data[2] = np.sort(data[1]), data[2] > 0
+    if dtype == "f8":
+        data[3, ::2] = data[4, 3:] = NAN
+    for levels in ([0, 0.5, 1], [0.001, 0.97]):
+        found = nt.tensor(data, Row, Time).quantile(Time, doubles(levels, Kept), skipna=True)
+        np.testing.assert_allclose(found.numpy(), np.nanquantile(data, levels, 1).T, rtol=1e-6)
+    misleading = np.zeros(100, dtype)
+    assert selection._by_sampling(data[0], misleading, [1000]) == [np.sort(data[0])[1000]]
 
 
 def test_medians_of_extremes():

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ...backends import Array, Backend, numpy_dtype
+from ...backends import Array, Backend
 from ...dtypes import Int64
 from ..ir import Expr, Kernel, Primitive
 from .casts import narrow, widen
 from .creation import full, positions
-from .indexing import gather, scatter
+from .indexing import scatter
 from .reductions import Along, batch_along
-from .views import expand
 
 # Below this many elements, the way to a quicker sort costs more than it saves.
 _FEWEST_TO_PACK = _FEWEST_TO_TRY_UNSTABLE = 2048
@@ -45,10 +44,10 @@ def _stable_argsort(xp: Any, x: Array) -> Array:
         ordered = np.sort(x)
         if (ordered[..., :-1] < ordered[..., 1:]).all():
             return x.argsort()
-    return xp.argsort(_sortable(xp, x), kind="stable")
+    return xp.argsort(sortable(xp, x), kind="stable")
 
 
-def _sortable(xp: Any, x: Array) -> Array:
+def sortable(xp: Any, x: Array) -> Array:
     """CuPy sorts by bits, which would put a NaN with its sign set first."""
     return x if xp is np or x.dtype.kind != "f" else xp.where(xp.isnan(x), np.nan, x)
 
@@ -92,7 +91,7 @@ def _sort(backend: Backend, expr: Expr) -> Kernel:
     (axis, descending), xp = expr.params, backend.xp
 
     def run(x: Array) -> Array:
-        ordered = xp.sort(_sortable(xp, x), axis)
+        ordered = xp.sort(sortable(xp, x), axis)
         return xp.flip(ordered, axis) if descending else ordered
 
     return run
@@ -110,51 +109,3 @@ def sort(x: Expr, axis: int, descending: bool = False) -> Expr:
     """The values in order along `axis`. NaN is largest."""
     wide = widen(x)
     return narrow(Expr(SORT, (wide,), Along(axis, descending), *wide.spec), x.dtype)
-
-
-_MOST_SORTED_AT_ONCE = 1 << 18
-
-
-def _order_statistics(backend: Backend, expr: Expr) -> Kernel:
-    xp, dtype = backend.xp, numpy_dtype(expr.dtype)
-    most = _MOST_SORTED_AT_ONCE if expr.device == "cpu" else _MOST_SORTED_AT_ONCE << 8
-
-    def fill(found: Array, x: Array, ranks: Array) -> None:
-        """A few rows at a time, so that overlapping windows are never all copied."""
-        if x.ndim == 1 or x.size <= most:
-            rows = _sortable(xp, x.astype(dtype, order="C"))
-            rows.sort()
-            found[...] = xp.take_along_axis(rows, ranks, -1)
-            return
-        step = most * len(x) // x.size
-        for start in range(0, len(x), step or 1):
-            part = slice(start, start + step) if step else start
-            fill(found[part], x[part], ranks[part])
-
-    def run(x: Array, ranks: Array) -> Array:
-        found = xp.empty(expr.shape, dtype)
-        fill(found, x, xp.broadcast_to(ranks, expr.shape))
-        return found
-
-    return run
-
-
-def _order_statistics_vjp(grad: Expr, out: Expr, x: Expr, ranks: Expr) -> Expr:
-    last = x.rank - 1
-    sources = gather(argsort(x, last), along(expand(ranks, out.shape), last))
-    return scatter(full(0, widen(x).spec), along(sources, last), grad, add=True)
-
-
-ORDER_STATISTICS = Primitive(
-    "order_statistics",
-    _order_statistics,
-    _order_statistics_vjp,
-    lambda node, xs, n: node.batched(n, [xs[0].spread(n), xs[1].aligned(node.rank)]),
-)
-"""operands: the array, and Int64 positions on its last axis that broadcast to the result."""
-
-
-def order_statistics(x: Expr, ranks: Expr) -> Expr:
-    """What `sort` would put at `ranks` on the last axis. Half precision gives Float32."""
-    shape = (*x.shape[:-1], ranks.shape[-1])
-    return Expr(ORDER_STATISTICS, (x, ranks), (), shape, widen(x).dtype, x.device)
