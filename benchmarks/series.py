@@ -3,7 +3,7 @@
 python -m benchmarks.series [--cpu-time] [WORD]
 
 The data is 50,000 times at 20 stations in Float64, of which a twentieth is NaN. Ours are not
-under `nt.compile`. xarray uses bottleneck, numbagg and flox if they are installed.
+under `nt.compile`. xarray is made to use bottleneck, numbagg and flox if they are installed.
 """
 
 import argparse
@@ -86,6 +86,7 @@ def main():
     arguments = parser.parse_args()
     timer = time.process_time if arguments.cpu_time else time.perf_counter
     extras = [name for name in ("bottleneck", "numbagg", "flox") if importlib.util.find_spec(name)]
+    xr.set_options(use_bottleneck="bottleneck" in extras)
     print(f"xarray {xr.__version__}, with {', '.join(extras) or 'no extras'}\n")
     print("| Statistic | namedtensor, ms | xarray, ms | Ratio |\n|---|---|---|---|")
     warnings.simplefilter("ignore", RuntimeWarning)

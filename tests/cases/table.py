@@ -48,8 +48,8 @@ def _group(source, shape, sizes):
     return source.integers(0, max(sizes[Embed], 1), shape)
 
 
-def _ascending(source, shape, sizes):
-    return np.sort(source.integers(-3, 4, shape))
+def _tying(source, shape, sizes):
+    return source.integers(-3, 4, shape)
 
 
 OPERANDS = {
@@ -68,7 +68,7 @@ OPERANDS = {
     "ids": Operand((Kept,), _position, nt.Int64),
     "labels": Operand((Batch,), _position, nt.Int64),
     "groups": Operand((Seq,), _group, nt.Int64),
-    "edges": Operand((Embed,), _ascending, nt.Int8),
+    "edges": Operand((Embed,), _tying, nt.Int8),
     "picks": Operand((Batch, Kept), _position, nt.Int64),
 }
 

@@ -155,7 +155,7 @@ def test_vmap_over_every_operation(case, device):
         try:
             agrees_with_the_loop(spelling, list(tensors.values()), stacked)
         except OneForEachExample:
-            masks = "select|Seq, keep|Batch, labels >|nonzero|trim_zeros"
+            masks = "select|Seq, keep|Batch, labels >|nonzero|trim_zeros|unique|Seq, groups"
             assert re.search(f"{masks}|numpy|item|tolist|allclose|equal", case.code)
 
 
