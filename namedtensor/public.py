@@ -9,6 +9,7 @@ from .checkpoints import Checkpoint as Checkpoint, restore as restore, save as s
 from .core.autograd.grad_mode import no_grad as no_grad
 from .core.dry import dry_run as dry_run
 from .dims import Dim as Dim, Twin as Twin, twin as twin
+from .distributions.drawing import random as random, random_like as random_like
 from .dtypes import (
     BFloat16 as BFloat16,
     Bool as Bool,
@@ -71,8 +72,6 @@ from .named.ops.interop import from_dlpack as from_dlpack, from_xarray as from_x
 from .named.ops.joining import concat as concat, stack as stack
 from .named.ops.random import (
     categorical as categorical,
-    random as random,
-    random_like as random_like,
 )
 from .named.ops.shape import broadcast as broadcast
 from .named.ops.special import (
@@ -111,6 +110,7 @@ if TYPE_CHECKING:
         zeros_like as zeros_like,
     )
 else:
+    from .distributions.drawing import randint as randint
     from .named.importing import tensor as tensor
     from .named.ops.creation import (
         arange as arange,
@@ -130,7 +130,6 @@ else:
     from .named.ops.random import (
         rand as rand,
         rand_like as rand_like,
-        randint as randint,
         randn as randn,
         randn_like as randn_like,
         randperm as randperm,

@@ -4,9 +4,6 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from numpy.polynomial import Polynomial
-
 from ..core import polynomials
 from ..core.ir import Expr
 from ..core.primitives.pointwise import (
@@ -106,10 +103,11 @@ def positive_polygamma(x: Expr, order: int) -> Expr:
 
 def _derivative_of_cot(x: Expr, order: int) -> Expr:
     """That derivative of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
-    found = Polynomial([0, math.pi])
+    found = [0, math.pi]
     for _ in range(order):
-        found = found.deriv() * Polynomial([-math.pi, 0, -math.pi])
-    return _polynomial(_cot_pi(x), np.asarray(found.coef).tolist())
+        slope = [-math.pi * power * coefficient for power, coefficient in enumerate(found)][1:]
+        found = [a + b for a, b in zip([*slope, 0, 0], [0, 0, *slope], strict=True)]
+    return _polynomial(_cot_pi(x), found)
 
 
 def _polygamma_vjp(grad: Expr, out: Expr, x: Expr, order: int) -> Expr:

@@ -34,6 +34,7 @@ from .arrays import call_numpy
 from .audit import AUDIT, Auditor
 from .calls import CallContext, SignatureContext, check_call, check_property, guarded_call
 from .declarations import check_size, note_declaration, with_bare_sizes
+from .distributions import construct
 from .functions import (
     COMPILE,
     COMPILED_CALL,
@@ -56,7 +57,16 @@ from .marks import (
 )
 from .records import MAPPED, mapped_field
 from .scalars import as_method, defer_to_tensor, real_power
-from .translation import DECLARED, DIM, LAYER, TENSOR, has_weights, is_layer_call, is_tensor
+from .translation import (
+    DECLARED,
+    DIM,
+    DISTRIBUTION,
+    LAYER,
+    TENSOR,
+    has_weights,
+    is_layer_call,
+    is_tensor,
+)
 from .untyped import NUMBER, as_number
 from .weights import MODULE, convert, with_default_dtype
 
@@ -169,6 +179,10 @@ class Hooks:
             return functools.partial(guarded_call, hook)
         if isinstance(node, TypeInfo) and DECLARED in node.metadata:
             return check_size
+        if isinstance(node, TypeInfo) and node.has_base(DISTRIBUTION):
+            operation = self._operation(self._find(f"{node.fullname}.__init__"))
+            is_ours = operation and node.fullname.startswith("namedtensor.")
+            return functools.partial(construct, operation) if operation and is_ours else None
         operation = self._operation(node)
         return functools.partial(check_call, operation) if operation else None
 

@@ -25,6 +25,8 @@ from .syntax import Arguments, call_of, partial_parts
 TENSOR = "namedtensor.named.tensor.NamedTensor"
 DIM, TWIN, DTYPE = "namedtensor.dims.Dim", "namedtensor.dims.Twin", "namedtensor.dtypes.DType"
 LAYER = "namedtensor.nn.layer.Layer"
+DISTRIBUTION = "namedtensor.distributions.base.Distribution"
+MULTIVARIATE = "namedtensor.distributions.base.Multivariate"
 DECLARED = "namedtensor.declared"
 """The key of a dim's metadata."""
 ANY = types.AnyType(types.TypeOfAny.special_form)
@@ -177,6 +179,8 @@ class Translator:
         typ = get_proper_type(typ)
         if not isinstance(typ, Instance) or is_tensor(typ) or owner is None:
             return self.avals(typ)
+        if typ.type.has_base(DISTRIBUTION):
+            return self.avals(typ)
         tensor = self._lookup(TENSOR)
         if tensor is not None and tensor.has_base(owner.fullname):
             return [rules.as_tensor(UNKNOWN)]
@@ -259,11 +263,21 @@ class Translator:
                 return [rules.Many(item, typ)]
             if name in _COLLECTIONS and info is base and tensors_within(typ.args[-1]):
                 return [rules.Many(_only(self.avals(typ.args[-1])), typ)]
-            if name == "namedtensor.distributions.Distribution":
-                return [rules.Array(self.dtype(map_instance_to_supertype(typ, base).args[0]))]
+            if info.has_base(DISTRIBUTION) and name.startswith("namedtensor."):
+                return [self._distribution(map_instance_to_supertype(typ, base))]
         if typ.args and has_base(typ.args[0], DTYPE) and info.get("dtype") and info.get("shape"):
             return [rules.Array(self.dtype(typ.args[0]))]
         return [self._function(typ) if info.get("__call__") else self._record(typ) or UNKNOWN]
+
+    def _distribution(self, typ: Instance) -> rules.Layer:
+        """The abstract value for an instance of one of our own classes of distribution."""
+        drawn = self.dtype(map_instance_to_supertype(typ, self._info(DISTRIBUTION)).args[0])
+        precision, dims = self.dtype(typ.args[0]), tuple(map(self.dim, typ.args[1:]))
+        if not rules.may_be(precision, dtypes.Floating):
+            precision = dtypes.Floating  # The base class knows only the dtype of the counts.
+        count = typ.type.has_base(MULTIVARIATE)
+        batch = (ANY_DIMS,) if ANY_DIMS in dims else dims[count:]
+        return rules.Layer((drawn, TensorType(precision, batch), dims[:count]))
 
     def _record(self, typ: ProperType) -> rules.Record | None:
         """The fields of a record. One that holds itself is unknown there."""

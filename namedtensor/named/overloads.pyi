@@ -10,6 +10,7 @@ from namedtensor.dims import Dim, Twin
 from namedtensor.dtypes import Bool, Complex, DType, Float32, Floating, Int64
 from namedtensor.named.base import Number
 from namedtensor.named.tensor import NamedTensor
+from namedtensor.distributions.drawing import randint as _randint
 from namedtensor.named.base import AnyTensor
 from namedtensor.named.base import DimLike
 from namedtensor.named.base import Operand
@@ -32,7 +33,6 @@ from namedtensor.named.ops.matrices import identity as _identity
 from namedtensor.named.ops.matrices import tri as _tri
 from namedtensor.named.ops.random import rand as _rand
 from namedtensor.named.ops.random import rand_like as _rand_like
-from namedtensor.named.ops.random import randint as _randint
 from namedtensor.named.ops.random import randn as _randn
 from namedtensor.named.ops.random import randn_like as _randn_like
 from namedtensor.named.ops.random import randperm as _randperm

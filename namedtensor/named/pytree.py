@@ -14,6 +14,10 @@ KeyPath: TypeAlias = tuple[Any, ...]
 PLAIN = frozenset({int, float, complex, bool, str, type(None)})
 
 
+class Attributes:
+    """An object whose attributes are its children, as a dataclass's fields are."""
+
+
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
     """What is directly inside a container or a dataclass, with its keys, or None for a leaf.
 
@@ -23,6 +27,8 @@ def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
         return enumerate(tree)
     if isinstance(tree, dict):
         return tree.items()
+    if isinstance(tree, Attributes):
+        return vars(tree).items()
     return fields(tree) if hasattr(type(tree), "__dataclass_fields__") else None
 
 

@@ -15,7 +15,7 @@ from ..jit.api import Compiled
 from ..named.base import Named
 from ..named.loading import Stateful
 from ..named.positional import Tensor
-from ..named.pytree import children, fields
+from ..named.pytree import Attributes, children, fields
 from ..named.state import is_registered
 from ..rules import Layer
 
@@ -101,7 +101,7 @@ class _Openers(BoundedCache[type, Callable[[Any], Members] | None]):
             opener = children
         elif dataclasses.is_dataclass(kind):
             opener = fields
-        elif issubclass(kind, types.SimpleNamespace):
+        elif issubclass(kind, types.SimpleNamespace | Attributes):
             opener = _attributes
         self[kind] = opener
         return opener

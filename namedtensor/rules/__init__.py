@@ -18,6 +18,7 @@ out those it does not need. Each arrives as an abstract value:
     a dataclass or named tuple   in the plugin, a Record: a tuple of its fields
     a slice, a bare array        SLICE, Array(dtype)
     any other receiver           Layer(args), the type arguments of its class
+    a distribution               a Layer too: see `distributions`
     whatever mypy cannot see     UNKNOWN
 
 Read them with `as_dim`, `as_dims`, `as_sized_dims`, `as_tensor`, `as_tensors`, `as_operand` and
@@ -169,6 +170,7 @@ from .creation import (
     spaced as spaced,
     tensor as tensor,
 )
+from .distributions import random as random, random_like as random_like
 from .gradients import backward as backward, grad as grad, trainable as trainable
 from .indexing import (
     assign as assign,
@@ -215,11 +217,9 @@ from .promotion import (
 )
 from .random import (
     categorical as categorical,
-    random as random,
     random_floats as random_floats,
     random_floats_like as random_floats_like,
     random_integers as random_integers,
-    random_like as random_like,
 )
 from .reductions import (
     along as along,

@@ -18,6 +18,7 @@ from .abstract import (
     Undecidable,
     describe,
     is_variadic,
+    leaves,
 )
 from .arguments import as_dim, is_bare
 from .names import require, require_same, unknown, without
@@ -43,6 +44,8 @@ def tensors_of(tree: object) -> list[TensorType]:
 
 def _one_slice(xs: tuple[object, ...], dim: Name) -> Any:
     tensors = tensors_of(xs)
+    if any(isinstance(x, Layer) and dim in leaves(x) for x in xs):
+        raise Undecidable  # A distribution, whose parameters are sliced too.
     if not tensors:
         raise DimError(f"there is no tensor to work through. Pass one that has {dim}.")
     if not any(dim in x.dims or unknown(x.dims) for x in tensors):

@@ -35,6 +35,11 @@ CASES = [
         "x.nan_to_num(1, 2, -3)",
         ANY,
     ),
+    Case(
+        "nt.distributions.Normal(mean=row.nan_to_num(0, 0, 0), std=2).log_prob(x)",
+        "-((x - np.nan_to_num(row, posinf=0, neginf=0)) ** 2) / 8 - math.log(8 * math.pi) / 2",
+        "torch.distributions.Normal(row, 2).log_prob(x)",
+    ),
     *(
         Case(code, f"{left} {symbol} y.astype(int)", None, INTEGERS)
         for symbol in ("<<", ">>")

@@ -17,6 +17,9 @@ CONTINUOUS = [
     (d.Uniform(low=-2, high=3), stats.uniform(-2, 5)),
     (d.Normal(mean=1, std=2), stats.norm(1, 2)),
     (d.Beta(a=0.7, b=3), stats.beta(0.7, 3)),
+    (d.Beta(a=0.3, b=0.6), stats.beta(0.3, 0.6)),
+    (d.StudentT(df=2.5, loc=1, scale=2), stats.t(2.5, 1, 2)),
+    (d.Laplace(loc=-1, scale=3), stats.laplace(-1, 3)),
     (d.ChiSquare(df=3), stats.chi2(3)),
     (d.Exponential(rate=4), stats.expon(scale=0.25)),
     (d.Gamma(shape=0.5, scale=3), stats.gamma(0.5, scale=3)),
@@ -30,6 +33,9 @@ CONTINUOUS = [
 DISCRETE = [
     (d.Integers(low=-3, high=4), stats.randint(-3, 4)),
     (d.Bernoulli(p=0.3), stats.bernoulli(0.3)),
+    (d.Bernoulli(logits=1), stats.bernoulli(special.expit(1))),
+    (d.Binomial(n=40, p=0.3), stats.binom(40, 0.3)),
+    (d.Binomial(n=7, logits=1), stats.binom(7, special.expit(1))),
     (d.Poisson(rate=3.5), stats.poisson(3.5)),
     (d.Poisson(rate=400), stats.poisson(400)),
     (d.Zipf(n=30, exponent=1.3), stats.zipfian(1.3, 30)),
@@ -50,7 +56,9 @@ def assert_counts_fit(drawn, theirs):
 
 
 def test_every_distribution_is_tested():
-    assert set(map(type, EVERY)) == set(d.Distribution.__subclasses__())
+    over_a_dim = {d.Categorical, d.Dirichlet, d.MultivariateNormal}  # See `tests/distributions`.
+    exported = {x for x in vars(d).values() if isinstance(x, type)} - {d.Distribution}
+    assert set(map(type, EVERY)) == exported - over_a_dim
 
 
 @pytest.mark.parametrize("dtype", [nt.Float32, nt.Float64])
@@ -151,6 +159,10 @@ def test_a_seed_reproduces_its_stream(distribution, device):
         (d.LogNormal, {"std": -1}),
         (d.Pareto, {"shape": 0}),
         (d.Poisson, {"rate": -1}),
+        (d.StudentT, {"df": 0}),
+        (d.Laplace, {"scale": 0}),
+        (d.Binomial, {"n": 2.5, "p": 0.5}),
+        (d.Binomial, {"n": 2, "logits": math.nan}),
         (d.Weibull, {"shape": -2}),
         (d.Zipf, {"n": 0, "exponent": 1}),
         (d.Triangular, {"low": 0, "mode": 2, "high": 1}),

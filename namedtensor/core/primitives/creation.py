@@ -72,11 +72,15 @@ def positions(shape: Shape, axis: int, device: str) -> Expr:
 
 def _sample(backend: Backend, expr: Expr) -> Kernel:
     sampler, dtype = expr.params.sampler, numpy_dtype(expr.dtype)
+    examples, shape = expr.operands[0].shape, expr.shape
 
-    def run(key: Array, *parameters: Array) -> Array:
-        source = np.random.default_rng(key.item())
-        drawn = sampler(source, *(parameter.item() for parameter in parameters), expr.shape)
-        return backend.upload(np.asarray(drawn, dtype))
+    def run(*operands: Array) -> Array:
+        keys, *parameters = map(backend.download, operands)
+        drawn = np.empty(shape, dtype)
+        for at in np.ndindex(examples):
+            source = np.random.default_rng(keys.item(at))
+            drawn[at] = sampler(source, *(x[at] for x in parameters), shape[len(examples) :])
+        return backend.upload(drawn)
 
     return run
 
@@ -87,8 +91,10 @@ class Sampling(NamedTuple):
     sampler: Callable[..., object]
 
 
-SAMPLE = Primitive("sample", _sample)
-"""operands: a key and parameters, all of rank 0.
+SAMPLE = Primitive(
+    "sample", _sample, None, lambda node, xs, n: node.batched(n, [x.spread(n) for x in xs])
+)
+"""operands: a key, and parameters that broadcast to the result. Under `vmap`, all are stacked.
 
 It draws on the host, so every device gives the same numbers, and a CUDA graph cannot hold it.
 """

@@ -1,0 +1,177 @@
+"""Drawing from a distribution."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from .. import rules
+from ..core.ir import ArraySpec, Expr
+from ..core.primitives.pointwise import refuse, where
+from ..dims import Dim, name_of, size_of
+from ..dtypes import Bool, DType, Float64, Int64, Integer
+from ..errors import SizeError
+from ..named.base import AnyTensor, Named, Operand
+from ..named.checks import check, naming_the_call
+from ..named.dispatch import op
+from ..named.generator import Generator
+from ..named.limits import bounds_of, require_representable
+from ..named.ops.random import stream_of
+from ..named.tracing import device_of, expr, labelled
+from ..rules import distributions as rule
+from .base import Distribution, Kind, Parameters
+from .discrete import Integers, Poisson
+from .ranges import all_met
+
+
+@op(name="random")
+def _sample(
+    aval: rules.Layer,
+    *dims: Dim,
+    kind: Kind,
+    formula: Callable[..., Expr],
+    names: Sequence[str],
+    values: Sequence[Operand],
+    key: Named,
+    dtype: type[DType],
+    requires_grad: bool,
+) -> Annotated[AnyTensor, rule.random]:
+    parameters = Parameters(aval, kind, names, values, key)
+    event, own = parameters.event, parameters.law.parameters.dims
+    sizes = {name_of(dim): size_of(dim) for dim in rules.spread(dims)}
+    batch = rules.without(rules.merge(tuple(sizes), own), *event)
+    for dim in own + event:
+        if sizes.setdefault(dim, parameters.sizes[dim]) != parameters.sizes[dim]:
+            raise SizeError(
+                f"{dim} has the size {parameters.sizes[dim]} in the distribution, but "
+                f"{sizes[dim]} was asked for. Leave it out, or rename one of the two."
+            )
+    given = parameters.against(batch, parameters.wide)
+    if kind._by_rejection and not parameters.are_numbers:
+        # Compiled code may raise after it has drawn, and on NaN a sampler may never end.
+        met = all_met(parameters.ranges(False), given)
+        given = {name: where(met, x, 1) for name, x in given.items()}
+    spec = ArraySpec(tuple(sizes[dim] for dim in batch + event), dtype, key.device)
+    drawn = formula(expr(key), spec, **given)
+    if not parameters.are_numbers and drawn.dtype is Int64 and issubclass(dtype, Integer):
+        low, high = bounds_of(dtype)
+        if low >= -(2**63):
+            message = f"random(): a draw does not fit in {dtype}. Use a wider dtype."
+            wraps = (drawn <= low) | (drawn > min(high, 2**63) - 1)
+            drawn = refuse(drawn, wraps, message, ValueError)
+    return labelled(drawn, batch + event)
+
+
+def _aval(distribution: object, call: str) -> rules.Layer:
+    if not isinstance(distribution, Distribution) or not type(distribution).__module__.startswith(
+        f"{__package__}."
+    ):
+        raise TypeError(
+            f"{call}(): expected a distribution, but got {rules.describe(distribution)}. "
+            "Make one, as in nt.distributions.Normal(mean=0, std=1)."
+        )
+    return distribution._aval()
+
+
+_IN_UNITS_OF_THE_DRAWS = {"low", "high", "mean", "std", "loc", "scale", "df", "n"}
+
+
+def _extremes(distribution: Distribution[Any, *tuple[Any, ...]]) -> tuple[float, ...]:
+    """What a dtype must hold to store the draws, as far as the numbers among the parameters say."""
+    given: dict[str, Any] = {
+        k: x for k, x in vars(distribution).items() if not isinstance(x, Named)
+    }
+    if isinstance(distribution, Integers) and "high" in given:
+        given["high"] -= 1
+    if isinstance(distribution, Poisson) and given:
+        return (math.ceil(given["rate"] + 9 * math.sqrt(given["rate"]) + 20),)
+    return tuple(given[name] for name in given if name in _IN_UNITS_OF_THE_DRAWS)
+
+
+def _drawn(
+    call: str,
+    distribution: Distribution[Any, *tuple[Any, ...]],
+    dims: Sequence[Dim],
+    dtype: type[DType],
+    device: str | None,
+    requires_grad: bool,
+    generator: Generator | None,
+) -> AnyTensor:
+    if dtype not in (Bool, Int64, Float64):
+        with naming_the_call(call, *dims):
+            require_representable(_extremes(distribution), dtype)
+    aval, kind, names, values = distribution._prepared()
+    return stream_of(generator).draw(
+        device_of(*values) if device is None else device,
+        lambda key: _sample(
+            aval,
+            *dims,
+            kind=kind,
+            formula=distribution._formula(),
+            names=names,
+            values=values,
+            key=key,
+            dtype=dtype,
+            requires_grad=requires_grad,
+        ),
+    )
+
+
+def random(
+    distribution: Distribution[Any, *tuple[Any, ...]],
+    *dims: Dim,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+) -> Annotated[AnyTensor, rule.random]:
+    """Draw from one of `nt.distributions`. Gradients flow from floating draws to its parameters.
+
+    Args:
+        dims: The dims to make independent draws along. Those of the distribution follow them.
+        dtype: By default, Int64 for counts, Bool for `Bernoulli`, and for the rest that of the
+            parameters, or Float32 if they are numbers.
+        device: By default, that of the parameters, or the CPU if they are numbers.
+
+    >>> means = nt.tensor([0.0, 10.0, 20.0], Seq)
+    >>> nt.random(nt.distributions.Normal(mean=means, std=0.1), Batch(2)).shape
+    (Batch(2), Seq(3))
+    """
+    stored = check(rule.random, "random", _aval(distribution, "random"), *dims, dtype=dtype).dtype
+    return _drawn("random", distribution, dims, stored, device, requires_grad, generator)
+
+
+def random_like(
+    x: AnyTensor,
+    distribution: Distribution[Any, *tuple[Any, ...]],
+    *,
+    dtype: type[DType] | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+) -> Annotated[AnyTensor, rule.random_like]:
+    """`random` with the dims, dtype and device of `x`, which has every dim of the distribution."""
+    call = "random_like"
+    stored = check(rule.random_like, call, x, _aval(distribution, call), dtype=dtype).dtype
+    return _drawn(call, distribution, x.shape, stored, device or x.device, requires_grad, generator)
+
+
+def randint(
+    *dims: Dim,
+    low: int = 0,
+    high: int,
+    dtype: type[Integer] = Int64,
+    device: str = "cpu",
+    generator: Generator | None = None,
+) -> Annotated[AnyTensor, rules.random_integers]:
+    """Integers from `low` up to but not including `high`, each as likely.
+
+    >>> nt.randint(Batch(2), low=3, high=4).tolist()
+    [3, 3]
+    """
+    stored = check(rules.random_integers, "randint", *dims, dtype=dtype).dtype
+    with naming_the_call("randint", *dims):
+        for end in (low, high):
+            if isinstance(end, Named):
+                raise ValueError("the ends are ints. For tensors, use nt.distributions.Integers.")
+        distribution = Integers(low=low, high=high)
+    return _drawn("randint", distribution, dims, stored, device, False, generator)
