@@ -378,4 +378,4 @@ CASES = [
 ]
 
 LONG = [recurrent(kind, 35, True, bidirectional=True) for kind in (nn.GRU, PairedLSTM)]
-"""Sequences that take more than one operation."""
+"""Sequences that take more than one block of steps on a GPU."""

@@ -1,7 +1,9 @@
 """`nt.scan` as a native loop, against a plain Python loop."""
 
+import contextlib
 import copy
 import dataclasses
+import random
 import re
 import signal
 import sys
@@ -324,46 +326,87 @@ def test_a_gradient_takes_one_loop_each_way_and_its_code_serves_any_length():
 
 
 def _layer(kind):
-    layer = kind(Embed(3), Hidden(4), over=Time)
-    return lambda x: layer(x)[0]
+    """A recurrent layer, and the same fed one step at a time."""
+    layer = kind(Embed(3), Hidden(4), over=Time).astype(Float64)
+
+    def by_steps(x):
+        state, ys = None, []
+        for t in range(x.size(Time)):
+            y, state = layer(x[Time, t : t + 1], state)
+            ys.append(y)
+        return nt.concat(ys, Time)
+
+    return lambda x: layer(x)[0], by_steps
 
 
 def _scanned(frozen):
-    def step(h, x):
-        return (h.cos() * x,) * 2
+    """A scan, and the same as a Python loop."""
 
-    return lambda x: nt.scan(step, x.sum(Time), x, over=Time, frozen=frozen)[1]
+    def run(loop, x):
+        def step(h, x):
+            return (h.cos() * x + h.mean(Batch),) * 2
+
+        return loop(step, x.sum(Time), x, over=Time, frozen=frozen)[1]
+
+    return lambda x: run(nt.scan, x), lambda x: run(python_loop, x)
+
+
+SEQUENCE_MODELS = {
+    "frozen": lambda: _scanned(True),
+    "default": lambda: _scanned(False),
+    "GRU": lambda: _layer(nn.GRU),
+    "LSTM": lambda: _layer(nn.LSTM),
+}
+
+
+def _at_any_size(model, wrap):
+    """What checks a model's values and gradient at a length and a batch, within some context."""
+    ours, reference = SEQUENCE_MODELS[model]()
+
+    def with_slope(function, x):
+        x.grad = None
+        ((y := function(x)).sin().sum() + x.sum()).backward()
+        return y.detach(), x.grad
+
+    wrapped = WRAPS[wrap](lambda x: with_slope(ours, x))
+
+    def check(length, batch, context=contextlib.nullcontext):
+        values = np.random.default_rng(length).random((length, batch, 3))
+        x = nt.tensor(values, Time, Batch, Embed, requires_grad=True)
+        with context():
+            found = wrapped(x)
+        for pair in zip(found, with_slope(reference, x), strict=True) if length else ():
+            close(*pair)
+        assert found[0].size(Time) == length
+
+    return check
 
 
 @pytest.mark.parametrize("wrap", ["eager", pytest.param("compiled", marks=slow)])
 @pytest.mark.parametrize(
-    "make",
-    [
-        lambda: _scanned(True),
-        pytest.param(lambda: _scanned(False), marks=slow),
-        pytest.param(lambda: _layer(nn.GRU), marks=slow),
-        pytest.param(lambda: _layer(nn.LSTM), marks=slow),
-    ],
+    "model", ["frozen", *(pytest.param(x, marks=slow) for x in [*SEQUENCE_MODELS][1:])]
 )
-def test_a_new_length_is_not_planned_again(make, wrap, monkeypatch):
-    function = make()
+def test_a_new_length_is_not_planned_again(model, wrap, monkeypatch):
+    @contextlib.contextmanager
+    def no_planning():
+        with monkeypatch.context() as patch:
+            patch.setattr(SizeCache, "generalize", None)
+            patch.setattr(pipeline, "schedule", None)
+            yield
 
-    @WRAPS[wrap]
-    def slope(x):
-        function(x).sum().backward()
-        return x.grad
-
-    def run(length):
-        values = np.random.default_rng(0).random((length, 2, 3), "f4")
-        return slope(nt.tensor(values, Time, Batch, Embed, requires_grad=True)).numpy()
-
+    check = _at_any_size(model, wrap)
     for length in (100, 108, 116, 124, 140):
-        run(length)
-    with monkeypatch.context() as patch:
-        patch.setattr(SizeCache, "generalize", None)
-        patch.setattr(pipeline, "schedule", None)
-        found = run(132)
-    assert found.shape == (132, 2, 3) and found.all()
+        check(length, 2)
+    check(132, 2, no_planning)
+
+
+@slow
+@pytest.mark.parametrize("wrap", ["eager", "compiled"])
+@pytest.mark.parametrize("model", SEQUENCE_MODELS)
+def test_sizes_in_a_random_order(model, wrap):
+    rng, check = random.Random(model + wrap), _at_any_size(model, wrap)
+    for length in rng.sample([0, 1, 2, 3, 4, 5, 16, 17, 19, 63, 64, 67, 71, 97], 14):
+        check(length, rng.choice([1, 2, 3, 5, 5, 5, length or 1]))
 
 
 @pytest.fixture
