@@ -70,6 +70,7 @@ from .named.ops.contraction import (
 from .named.ops.gradients import grad as grad
 from .named.ops.interop import from_dlpack as from_dlpack, from_xarray as from_xarray
 from .named.ops.joining import concat as concat, stack as stack
+from .named.ops.matrices import cov as cov
 from .named.ops.random import (
     categorical as categorical,
 )

@@ -15,6 +15,8 @@ from .linalg import Factorisations
 class Cusolver(Factorisations):
     """Cholesky factors are made in one batch, and the rest one matrix at a time."""
 
+    xp = cupy
+
     @override
     def cholesky(self, a: Array) -> Array:
         try:
@@ -49,3 +51,7 @@ class Cusolver(Factorisations):
                 for pair, columns in zip(pairs, b, strict=True)
             ]
         )
+
+    @override
+    def exponential(self, a: Array) -> Array:
+        return cupy.stack([linalg.expm(matrix) for matrix in a]).astype(a.dtype, copy=False)

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, expm, lapack
 from typing_extensions import override
 
 from .base import Array
@@ -30,6 +30,8 @@ def _by_columns(like: Array, columns: int) -> Array:
 
 class Lapack(Factorisations):
     """One call for each matrix. Large batches of small ones go to generated code instead."""
+
+    xp = np
 
     @override
     def cholesky(self, a: Array) -> Array:
@@ -70,3 +72,7 @@ class Lapack(Factorisations):
         for factor, swaps, columns in zip(factors, pivots, x, strict=True):
             getrs(factor[:, :-1], swaps, columns, trans=transposed, overwrite_b=True)
         return x
+
+    @override
+    def exponential(self, a: Array) -> Array:
+        return expm(a)

@@ -8,6 +8,7 @@ from ..core.primitives.contraction import CONTRACT, extents
 from ..core.primitives.convolution import CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT
 from ..core.primitives.creation import FULL, is_zero
 from ..core.primitives.indexing import GATHER, SCATTER
+from ..core.primitives.linalg import FACTORISING
 from ..core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ..core.primitives.reductions import CUMSUM, ArgReduction, Reduction
 from ..dtypes import HALVES, Bool
@@ -19,6 +20,7 @@ LARGE = 1 << 17
 UNINTERRUPTED = 1 << 31
 """The most work of a loop in one native call, which cannot see Ctrl-C: about 0.1 s."""
 
+_LONGEST_SMALL_SIDE, _EACH_SMALL_MATRIX = 16, 4096
 _EACH_CALL = 400
 """Only the longest graphs are large by their count of nodes."""
 
@@ -61,6 +63,11 @@ def steps_to_unroll(loop: Loop) -> int:
     return min(max(_UNROLLED_NODES // (len(loop.body.nodes) + 1), 1), _UNROLLED_STEPS)
 
 
+def has_small_matrices(node: Expr) -> bool:
+    """Whether a node factorises or solves, and calling LAPACK would cost more than the work."""
+    return node.primitive in FACTORISING and node.operands[0].shape[1] <= _LONGEST_SMALL_SIDE
+
+
 def _work(node: Expr) -> int:
     primitive = node.primitive
     if is_loop(node):
@@ -78,6 +85,8 @@ def _work(node: Expr) -> int:
         return _EACH_CALL + _product_work(node)
     if primitive in (CONVOLVE, IMAGE_GRADIENT, WEIGHT_GRADIENT):
         return 16 * sum(x.size for x in (node, *node.operands))
+    if has_small_matrices(node):
+        return node.shape[0] * _EACH_SMALL_MATRIX
     if primitive is SCATTER:
         return 8 * max(x.size for x in node.operands[1:])
     if primitive is CUMSUM:

@@ -357,6 +357,10 @@ class Graph:
             copy = copies[node] = node.with_operands(tuple([copies[x] for x in node.operands]))
             if node.primitive.prune and (found := node.primitive.prune(copy, used[node])):
                 parts[node] = found
+                # Not the turn of an output, since another may be read before that one.
+                for part in found.values():
+                    for whole in part.operands:
+                        _give_turn(whole, node.turn)
             elif node.primitive is OUTPUT and node.operands[0] in parts:
                 copies[node] = parts[node.operands[0]][node.params.position]
                 _give_turn(copies[node], node.turn)

@@ -2,10 +2,13 @@
 
 from typing import Annotated
 
-from ..composites.linalg import lu, triangular
+from ..composites.linalg import lu, powers, stacks, triangular
+from ..core.primitives.casts import cast
+from ..core.primitives.reductions import reduce_sum
+from ..dtypes import Floating
 from ..named.base import AnyTensor, DimLike, Named
 from ..named.dispatch import op
-from ..rules import linalg as rules
+from ..rules import accumulated, linalg as rules
 from .stacking import Matrices
 
 
@@ -130,3 +133,46 @@ def slogdet(
     matrices = Matrices.square("slogdet", a, over)
     sign, log = lu.slogdet(matrices.stack)
     return matrices.named(sign), matrices.named(log)
+
+
+@op
+def trace(a: Named, *, over: DimLike | None = None) -> Annotated[AnyTensor, rules.trace]:
+    """The sum of the diagonal, with the batch dims of `a`.
+
+    >>> nt.linalg.trace(nt.tensor([[1, 2], [3, 4]], Row, nt.Twin[Row])).item()
+    5
+    """
+    matrices = Matrices.square("trace", a, over)
+    diagonal = stacks.diagonal(matrices.unconverted)
+    return matrices.named(reduce_sum(cast(diagonal, accumulated(diagonal.dtype)), (1,)))
+
+
+@op
+def matrix_power(
+    a: Named, n: int, *, over: DimLike | None = None
+) -> Annotated[AnyTensor, rules.matrix_power]:
+    """`a @ a @ ...` with `n` factors, in the dims and dtype of `a`.
+
+    Args:
+        n: 0 gives the identity, and a negative number a power of `inv(a)`.
+
+    >>> nt.linalg.matrix_power(nt.tensor([[1, 1], [1, 0]], Row, nt.Twin[Row]), 10).tolist()
+    [[89, 55], [55, 34]]
+    """
+    matrices = Matrices.square("matrix_power", a, over)
+    stack = matrices.unconverted
+    if n < 0 and not issubclass(stack.dtype, Floating):
+        raise ValueError(f"{stack.dtype} cannot hold a negative power. Convert it with astype().")
+    power = powers.matrix_power(stack, int(n), matrices.origin)
+    return matrices.named(power, matrices.row, matrices.column)
+
+
+@op
+def matrix_exp(a: Named, *, over: DimLike | None = None) -> Annotated[AnyTensor, rules.of_square]:
+    """The exponential, `I + a + a @ a / 2 + ...`, with the dims of `a`.
+
+    >>> nt.linalg.matrix_exp(nt.tensor([[0.0, 2.0], [0.0, 0.0]], Row, nt.Twin[Row])).tolist()
+    [[1.0, 2.0], [0.0, 1.0]]
+    """
+    matrices = Matrices.square("matrix_exp", a, over)
+    return matrices.named(powers.matrix_exp(matrices.stack), matrices.row, matrices.column)

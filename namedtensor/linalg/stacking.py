@@ -7,8 +7,8 @@ from ..composites.linalg.faults import Origin
 from ..core.ir import Expr
 from ..core.primitives.casts import cast, widen
 from ..core.primitives.views import expand, reshape
-from ..dims import Dim, size_of, twin
-from ..dtypes import BFloat16, Float16, Float64
+from ..dims import Dim, name_of, size_of, twin
+from ..dtypes import BFloat16, DType, Float16, Float64
 from ..errors import SizeError
 from ..named.base import AnyTensor, DimLike, Named
 from ..named.tracing import arranged, aval_of, axis, labelled, sizes_of
@@ -32,7 +32,17 @@ class Matrices:
             tuple([self._sizes[dim] for dim in self.batch]),
             2.0 ** -_MANTISSA_BITS.get(a._spec.array.dtype, 23),
         )
-        self.stack = self.stacked(a, (self.row,), (self.column,))
+        self._a = a
+
+    @property
+    def stack(self) -> Expr:
+        """The matrices, in a dtype that can be factorised."""
+        return self.stacked(self._a, (self.row,), (self.column,), self._dtype)
+
+    @property
+    def unconverted(self) -> Expr:
+        """The matrices in their own dtype."""
+        return self.stacked(self._a, (self.row,), (self.column,), self._a._spec.array.dtype)
 
     @classmethod
     def square(cls, call: str, a: Named, over: DimLike | None, *others: Named) -> "Matrices":
@@ -48,11 +58,11 @@ class Matrices:
             )
         return cls(call, a, row, twin(row), *others)
 
-    def stacked(self, x: Named, rows: Dims, columns: Dims) -> Expr:
-        """`[batch, rows, columns]`, in a dtype that can be factorised."""
+    def stacked(self, x: Named, rows: Dims, columns: Dims, dtype: type[DType]) -> Expr:
+        """`[batch, rows, columns]`, with Float32 for half precision."""
         groups = self.batch, rows, columns
         sizes = [[self._sizes[dim] for dim in group] for group in groups]
-        values = widen(cast(arranged(x, self.batch + rows + columns), self._dtype))
+        values = widen(cast(arranged(x, self.batch + rows + columns), dtype))
         whole = expand(values, tuple([size for group in sizes for size in group]))
         return reshape(whole, map(math.prod, sizes))
 
@@ -65,4 +75,14 @@ class Matrices:
     def right_side(self, b: Named) -> tuple[Expr, Dims]:
         """`b` as a stack, and its dims that were merged into the columns."""
         columns = rules.without(b.dims, self.row, *self.batch)
-        return self.stacked(b, (self.row,), columns), columns
+        return self.stacked(b, (self.row,), columns, self._dtype), columns
+
+    def modes(self, into: DimLike) -> type[Dim]:
+        """The name of a decomposition's new dim, which is as long as the shorter side."""
+        count = min(self._sizes[self.row], self._sizes[self.column])
+        if isinstance(into, Dim) and size_of(into) != count:
+            raise SizeError(
+                f"the decomposition has {count} parts, not {into!r}. "
+                f"Pass the bare name {name_of(into)}, and slice the results."
+            )
+        return name_of(into)

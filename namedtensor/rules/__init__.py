@@ -182,6 +182,8 @@ from .indexing import (
 from .joining import concat as concat, split as split, stack as stack, unbind as unbind
 from .math import numeric as numeric, same as same, to_floating as to_floating
 from .matrices import (
+    covariance as covariance,
+    diag as diag,
     diagonal as diagonal,
     identity as identity,
     matrix as matrix,

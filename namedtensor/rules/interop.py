@@ -9,11 +9,31 @@ from .names import joined, remove, unknown
 from .reductions import along, average, total
 
 
-def plot(tensor: TensorType, *, x: object = None, y: object = None, facet: object = None) -> None:
+def _along(place: object) -> object:
+    """The dim of an axis, which is given itself or as a tensor of coordinates."""
+    if not isinstance(place, TensorType):
+        return place
+    if any(map(is_variadic, place.dims)):
+        return UNKNOWN
+    if len(place.dims) != 1:
+        raise DimError(f"the coordinates have {place}, but need one dim. Flatten or slice them.")
+    return place.dims[0]
+
+
+def plot(
+    tensor: TensorType,
+    *,
+    x: object = None,
+    y: object = None,
+    facet: object = None,
+    scatter: object = False,
+) -> None:
     """Each dim has a place in the picture: `x`, `y` or `facet`. One more may go to lines."""
     if x is None and y is not None:
         raise DimError("y needs an x. For a line, pass the dim as x.")
-    given = as_dims([dim for dim in (x, y, facet) if dim is not None])
+    if scatter is True and (x is None or y is not None):
+        raise DimError("points need an x and no y. Write heights.plot(x=places, scatter=True).")
+    given = as_dims([dim for dim in (_along(x), _along(y), facet) if dim is not None])
     rest = remove(tensor, *given, way_out="Plot some of those.")
     rest = tuple(dim for dim in rest if not is_variadic(dim))
     if x is not None and not unknown(given) and len(rest) > (y is None):

@@ -2,10 +2,20 @@
 
 from ..dims import twin
 from ..errors import DimError
-from .abstract import ANY_DIMS, INT, Name, TensorType
-from .arguments import as_dim
-from .names import broadcast_dims, joined, related, require, unknown, without
-from .promotion import floating, promote, require_integer, require_numeric
+from .abstract import ANY_DIMS, INT, Dims, Name, TensorType, may_be_related
+from .arguments import as_dim, as_dims
+from .names import (
+    broadcast_dims,
+    distinct,
+    joined,
+    related,
+    remove,
+    replace,
+    require,
+    unknown,
+    without,
+)
+from .promotion import accumulated, floating, promote, require_integer, require_numeric
 
 
 def square_over(a: TensorType, over: object = None) -> Name:
@@ -33,7 +43,7 @@ def _twin(dim: Name) -> Name:
     return dim if dim is ANY_DIMS else twin(dim)
 
 
-def _real(dims: tuple[Name, ...], *operands: TensorType) -> TensorType:
+def _real(dims: Dims, *operands: TensorType) -> TensorType:
     require_numeric(*operands)
     return TensorType(floating(promote(*operands)), dims)
 
@@ -45,9 +55,15 @@ def of_square(a: TensorType, *, over: object) -> TensorType:
 
 
 def matrix_power(a: TensorType, n: object = INT, *, over: object) -> TensorType:
-    """As `of_square`, with an integer exponent."""
+    """The type of a square matrix of numbers. The exponent is an integer."""
     require_integer(n, "the exponent")
-    return of_square(a, over=over)
+    return TensorType(a.dtype, of_square(a, over=over).dims)
+
+
+def trace(a: TensorType, *, over: object) -> TensorType:
+    """A square matrix without its pair, in the dtype of a sum."""
+    dim = square_over(a, over)
+    return TensorType(accumulated(a.dtype), without(a.dims, dim, _twin(dim)))
 
 
 def determinant(a: TensorType, *, over: object) -> TensorType:
@@ -73,3 +89,50 @@ def solve(a: TensorType, b: TensorType, *, over: object) -> TensorType:
     dim = square_over(a, over)
     _require_rows(b, dim)
     return _real(broadcast_dims(b.dims, without(a.dims, _twin(dim))), a, b)
+
+
+def _parts(x: TensorType, plane: Dims, *parts: Dims) -> tuple[TensorType, ...]:
+    """Tensors with the dims of each part, after those of `x` that are not in the `plane`."""
+    batch = remove(x, *plane, way_out="Take two of those.")
+    way_out = "Pass another dim as into=."
+    every = ((ANY_DIMS,) if unknown(batch, part) else batch + part for part in parts)
+    return tuple(_real(distinct(dims, way_out), x) for dims in every)
+
+
+def eigh(a: TensorType, *, over: object, into: object) -> tuple[TensorType, ...]:
+    """`[into]` and `[over, into]`, after the batch dims."""
+    dim, mode = square_over(a, over), as_dim(into)
+    return _parts(a, (dim, _twin(dim)), (mode,), (dim, mode))
+
+
+def svd(x: TensorType, row: object, col: object, *, into: object) -> tuple[TensorType, ...]:
+    """`[row, into]`, `[into]` and `[into, col]`, after the batch dims."""
+    plane, mode = as_dims((row, col)), as_dim(into)
+    return _parts(x, plane, (plane[0], mode), (mode,), (mode, plane[1]))
+
+
+def qr(x: TensorType, row: object, col: object, *, into: object) -> tuple[TensorType, ...]:
+    """`[row, into]` and `[into, col]`, after the batch dims."""
+    return svd(x, row, col, into=into)[::2]
+
+
+def inverted(row: Name, col: Name) -> Dims:
+    """The rows and columns of an inverse. A dim and its twin keep their places."""
+    if related(row, col):
+        return row, col
+    return (ANY_DIMS,) * 2 if may_be_related(row, col) else (col, row)
+
+
+def pinv(x: TensorType, row: object, col: object) -> TensorType:
+    """The dims of an inverse, after the batch dims."""
+    plane = as_dims((row, col))
+    return _parts(x, plane, inverted(*plane))[0]
+
+
+def lstsq(a: TensorType, b: TensorType, row: object, col: object) -> TensorType:
+    """As `solve`, with the rows of the inverse of `a` in place of its own."""
+    rows, columns = as_dims((row, col))
+    require(a, rows, columns, way_out="Take two of those.", subject="the matrix")
+    _require_rows(b, rows)
+    both = TensorType(b.dtype, broadcast_dims(b.dims, without(a.dims, columns)))
+    return _real(replace(both, (rows,), inverted(rows, columns)[:1]), a, b)

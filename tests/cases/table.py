@@ -16,6 +16,7 @@ import numpy as np
 
 import namedtensor as nt
 from namedtensor.backends import numpy_dtype
+from namedtensor.dims import root
 
 from .. import dims
 from ..dims import Batch, Channel, Embed, Height, Kept, Seq, Width
@@ -30,6 +31,8 @@ class Operand:
     dims: tuple
     draw: Callable = lambda source, shape, sizes: source.standard_normal(shape) * 2
     dtype: type | None = None
+    structured: bool = False
+    """Its matrices must stay regular or symmetric, so no test may put other finite values in."""
 
 
 def _positive(source, shape, sizes):
@@ -52,6 +55,20 @@ def _tying(source, shape, sizes):
     return source.integers(-3, 4, shape)
 
 
+def _near_identity(source, shape, sizes):
+    return np.eye(shape[1]) + source.standard_normal(shape) / (4 * math.sqrt(shape[1] or 1))
+
+
+def _graded(source, shape, sizes):
+    """Its singular values are well apart."""
+    steps = 1 + np.arange(shape[1])[:, None]
+    return np.eye(*shape[1:]) * steps + source.standard_normal(shape) / (2 + shape[1])
+
+
+def _symmetric(source, shape, sizes):
+    return ((a := _graded(source, shape, sizes)) + a.mT) / 2
+
+
 OPERANDS = {
     "x": Operand((Batch, Seq)),
     "y": Operand((Batch, Seq)),
@@ -63,6 +80,9 @@ OPERANDS = {
     "part": Operand((Batch, Kept)),
     "image": Operand((Channel, Height, Width)),
     "stack": Operand((Channel, Width, Embed)),
+    "square": Operand((Channel, Embed, nt.Twin[Embed]), _near_identity, structured=True),
+    "spd": Operand((Channel, Embed, nt.Twin[Embed]), _symmetric, structured=True),
+    "graded": Operand((Channel, Width, Embed), _graded, structured=True),
     "mask": Operand((Batch, Seq), _coin, nt.Bool),
     "keep": Operand((Seq,), _coin, nt.Bool),
     "ids": Operand((Kept,), _position, nt.Int64),
@@ -143,10 +163,12 @@ class Case:
         """The operands' values, the same on every run."""
         source, arrays = np.random.default_rng(zlib.crc32(self.code.encode())), {}
         for name, operand in self.operands.items():
-            shape = tuple(sizes[dim] for dim in operand.dims)
+            shape = tuple(sizes[root(dim)] for dim in operand.dims)
             values = operand.draw(source, shape, sizes)
             if operand.dtype is None and issubclass(dtype, nt.Complex):
                 values = values + 0.5j * operand.draw(source, shape, sizes)
+            elif operand.structured and not issubclass(dtype, nt.Floating):
+                values = np.rint(abs(values) * 2)
             elif operand.dtype is None and not issubclass(dtype, nt.Floating):
                 values = source.integers(0, 2, shape) if dtype is nt.Bool else abs(values) % 3 + 1
             arrays[name] = values.astype(numpy_dtype(operand.dtype or dtype))
@@ -169,8 +191,9 @@ class Case:
         for dim, size in sizes.items():
             scope[dim.__name__.lower()] = dim(size) if library == "namedtensor" else size
         if library == "numpy":
-            from scipy import spatial, special
+            from scipy import linalg, spatial, special
 
+            scope["linalg"] = linalg
             scope |= {"special": special, "spatial": spatial, "rng": np.random.default_rng(0)}
         elif library == "torch":
             import torch

@@ -138,6 +138,29 @@ def test_lines_histograms_and_odd_names_are_drawn():
     assert x.plot().axes[0].patches[0].get_data().values.sum() == 8
 
 
+def test_coordinates_points_and_given_axes():
+    pytest.importorskip("matplotlib")
+    t, u = nt.tensor([0.5, 4.0, 2.0], Seq), nt.randn(Seq(3), Batch(2))
+    figure = u.plot(x=t)
+    (ax,) = figure.axes
+    assert (t * t).plot(x=t, scatter=True, ax=ax, title="both") is figure
+    _, line, points = ax.lines
+    np.testing.assert_array_equal(line.get_xydata().T, [t.numpy(), u[Batch, 1].numpy()])
+    np.testing.assert_array_equal(points.get_ydata(), [0.25, 16, 4])
+    assert (points.get_linestyle(), ax.get_title(), ax.get_xlabel()) == ("None", "both", "Seq")
+    (mesh,) = u.plot(x=t, y=Batch).axes[0].collections
+    np.testing.assert_array_equal(mesh.get_coordinates()[0, 1:3, 0], [1.25, 3])
+    np.testing.assert_allclose(mesh.get_array(), u.numpy()[[0, 2, 1]].T)
+    for error, message, options in [
+        (nt.SizeError, "Seq has two sizes", {"x": t[Seq, :2]}),
+        (nt.DimError, "need one dim", {"x": u}),
+        (nt.DimError, "points need an x", {"scatter": True}),
+        (ValueError, "ax is only one", {"x": t, "facet": Batch, "ax": ax}),
+    ]:
+        with pytest.raises(error, match=message):
+            u.plot(**options)
+
+
 def test_bad_plots():
     pytest.importorskip("matplotlib")
     x = nt.zeros(Batch(2), Seq(3), Key(3))

@@ -38,6 +38,20 @@ def test_kmeans(run):
     assert last_number(run("kmeans.py")) > 65
 
 
+def test_gaussian_process_learns_the_noise(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run("gaussian_process.py", "--steps", 60, "--plot", tmp_path / "fit.png")
+    assert last_number(output) == pytest.approx(0.2, abs=0.05)
+    assert (tmp_path / "fit.png").stat().st_size
+
+
+def test_kalman_filter_learns_the_noise(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run("kalman_filter.py", "--steps", 60, "--plot", tmp_path / "track.png")
+    assert last_number(output) == pytest.approx(0.5, abs=0.05)
+    assert (tmp_path / "track.png").stat().st_size
+
+
 def test_heat_equation(device):
     # With no training, the error is about 0.86.
     assert heat_equation.solve(device, steps=400) < 0.05

@@ -68,7 +68,8 @@ def with_special_values(case, arrays):
     """NaN and infinities in the first row, and ties and zeros in the last."""
     for turn, name in enumerate(case.varying):
         flat = arrays[name].reshape(-1)
-        flat[-4:] = [0.0, 1.0, 1.0, -0.0][: flat.size]
+        if not case.operands[name].structured:
+            flat[-4:] = [0.0, 1.0, 1.0, -0.0][: flat.size]
         flat[:3] = np.roll([np.nan, np.inf, -np.inf], turn)
     return arrays
 

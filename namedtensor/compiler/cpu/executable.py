@@ -17,10 +17,11 @@ from ...core.primitives.pointwise import Bounds
 from ...core.primitives.reductions import CUMSUM
 from ...core.primitives.views import inverse
 from ...core.symbolic.symbols import deferred, distinct
+from ..cost_model import has_small_matrices
 from ..ir.index import picked
 from ..ir.scalar import Buffer
 from ..ir.schedule import Area, Call, Check, Place, Schedule, Step, View
-from . import cumsum, kernels, loop, transpose
+from . import cumsum, kernels, loop, small_matrices, transpose
 from .builder import Local
 from .codegen import step_function
 from .cores import thread_count
@@ -174,6 +175,8 @@ def _launch(step: Step, machine: Machine, locate: Locator, threads: int) -> Laun
         launches = [_launch(inner, machine, step.locate, threads) for inner in steps]
         shared = [(x, deferred(_tasks, x.work_items, x.cycles, threads)) for x in launches]
         return loop.launch(step, machine, locate, shared)
+    if isinstance(step, Call) and has_small_matrices(step.node):
+        return small_matrices.launch(step, machine, locate)
     if isinstance(step, Call):
         planner = cumsum.launch if step.node.primitive is CUMSUM else blocking.launch
         return planner(step, machine, locate, threads)

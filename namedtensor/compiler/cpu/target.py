@@ -11,12 +11,13 @@ from ...core.primitives.contraction import CONTRACT, extents
 from ...core.primitives.reductions import CUMSUM
 from ...core.symbolic.symbols import deferred
 from ...dtypes import HALVES, Float16, Float32, Float64, Int64
+from ..cost_model import has_small_matrices
 from ..ir.index import dense_strides, identity
 from ..ir.loop import is_loop
 from ..ir.scalar import Buffer
 from ..ir.schedule import Call, FusedKernel, Schedule, View
 from ..target import Target
-from . import loop
+from . import loop, small_matrices
 from .codegen import LONGEST_ROW
 from .convolution import EXPANSIONS
 from .executable import Executable, parts_of
@@ -31,7 +32,7 @@ _SHARED_BY = 4
 
 
 class CpuTarget(Target):
-    """Generates code for a processor. It generates its calls too: products, running sums, loops."""
+    """Generates code for a processor. It generates its calls too: products, loops and so on."""
 
     longest_row = LONGEST_ROW
     cached_size = 1 << 12
@@ -58,6 +59,8 @@ class CpuTarget(Target):
             return bool(node.params.is_native)
         if node.primitive is CUMSUM:
             return node.dtype in (Float32, Float64, Int64)
+        if has_small_matrices(node):
+            return True
         is_product = node.primitive is CONTRACT and node.dtype in (Float32, Float64)
         return is_product and min(extents(node)[1:]) > 1
 
@@ -75,8 +78,8 @@ class CpuTarget(Target):
             (view,) = operands
             is_dense = view.walked(view.order).extents == identity(node.size).extents
             return [None if is_dense else view.order]
-        if max(uses) < _SHARED_BY:
-            return [None, None]
+        if node.primitive is not CONTRACT or max(uses) < _SHARED_BY:
+            return [None] * len(operands)
         *labels, out = node.params
         last = out[self.result_order(node, operands, None)[-1]]
         orders: list[Shape | None] = []
@@ -90,6 +93,8 @@ class CpuTarget(Target):
     def result_order(self, node: Expr, operands: Sequence[View], wanted: Shape | None) -> Shape:
         if node.primitive is CUMSUM:
             return operands[0].order
+        if node.primitive is not CONTRACT:
+            return small_matrices.result_order(node)
         a, b, out = node.params
         free = [i for i, x in enumerate(out) if (x in a) != (x in b) and node.shape[i] > 1]
 

@@ -9,23 +9,27 @@ from ...core.ir import Expr
 from ...core.primitives.casts import cast
 from ...core.primitives.creation import iota
 from ...core.primitives.indexing import Window, window
-from ...core.primitives.linalg import LU, LU_SOLVE, Side
-from ...core.primitives.pointwise import equal, exp, log, not_equal, sign, sin, where
+from ...core.primitives.linalg import CANCELLATION, LU, LU_SOLVE, Side
+from ...core.primitives.pointwise import equal, exp, log, not_equal, sign, where
 from ...core.primitives.reductions import reduce_max, reduce_prod, reduce_sum
-from ...core.primitives.views import detach, expand, reshape, with_vjp
+from ...core.primitives.views import detach, reshape, with_vjp
 from .faults import Fault, Origin, is_finite, or_nan, passed
-from .stacks import MATRIX, diagonal, epsilon, for_each, on_diagonal, product, transposed
+from .stacks import (
+    MATRIX,
+    diagonal,
+    epsilon,
+    for_each,
+    identity_like,
+    on_diagonal,
+    product,
+    transposed,
+)
 
 
 def factorised(a: Expr) -> Expr:
     """The factors of each matrix, for the functions here that take them."""
     batch, n, _ = a.shape
     return Expr(LU, (transposed(a),), (), (batch, n, n + 1), a.dtype, a.device)
-
-
-def identity_like(a: Expr) -> Expr:
-    """An identity for each matrix."""
-    return expand(cast(on_diagonal(a), a.dtype), a.shape)
 
 
 def _applied(factors: Expr, b: Expr, flipped: bool = False) -> Expr:
@@ -45,21 +49,14 @@ def _solved_vjp(
     return -product(rows, transposed(columns)), to_b
 
 
-def _is_regular(a: Expr, factors: Expr) -> Expr:
-    """Whether each matrix is further from singular than the rounding of its elements.
+def _verdicts(a: Expr, factors: Expr) -> tuple[Expr, Expr]:
+    """Whether each matrix is regular, and whether rounding its elements could make it singular.
 
-    A singular matrix seldom leaves a pivot of exactly 0. But solving with it and with its
-    transpose gives its two null vectors, between which its elements cancel. The test is by how
-    much they do, which scaling rows or columns does not change, as it would a condition number.
+    One that is not finite is neither.
     """
-    batch, n, _ = a.shape
-    probe = sin(cast(iota((1, n, 1), a.device) + 1, a.dtype))
-    # On the scale of the pivots, so that the vectors do not overflow.
-    scale = reshape(reduce_max(abs(diagonal(factors)), (1,)), (batch, 1, 1))
-    right = _applied(factors, scale * probe)
-    left = _applied(factors, sign(right) * scale, flipped=True)
-    terms = reduce_sum(abs(left * (a / scale) * transposed(right)), MATRIX)
-    return terms * epsilon(a) < reduce_sum(abs(right), MATRIX)
+    spec = a.spec._replace(shape=(a.shape[0], 1, 1))
+    ratio = reshape(Expr(CANCELLATION, (transposed(a), factors), (), *spec), a.shape[:1])
+    return ratio < 1 / epsilon(a), ratio >= 1 / epsilon(a)
 
 
 def solve(a: Expr, b: Expr, origin: Origin) -> Expr:
@@ -67,9 +64,13 @@ def solve(a: Expr, b: Expr, origin: Origin) -> Expr:
     factors = factorised(a)
     if not a.size:
         return solved(a, factors, b)
-    finite = is_finite(a)
-    is_good = passed(origin, (Fault.SINGULAR, finite & ~_is_regular(a, factors))) & finite
-    return with_vjp(or_nan(is_good, _applied(factors, b)), _solved_vjp, (a, b, factors), False)
+    is_regular, is_singular = _verdicts(a, factors)
+    is_good = passed(origin, (Fault.SINGULAR, is_singular)) & is_regular
+    return with_vjp(or_nan(is_good, _applied(factors, b)), _solve_vjp, (a, b, factors))
+
+
+def _solve_vjp(grad: Expr, x: Expr, a: Expr, b: Expr, factors: Expr) -> tuple[Expr, Expr]:
+    return _solved_vjp(or_nan(is_finite(a), grad), x, a, b, factors, False)
 
 
 def inv(a: Expr, origin: Origin) -> Expr:
@@ -135,6 +136,6 @@ def _cofactors(a: Expr, factors: Expr) -> Expr:
 
 def _cofactors_vjp(grad: Expr, cofactors: Expr, a: Expr, factors: Expr) -> Expr:
     # At a singular matrix the two terms are huge, and their difference would be noise.
-    inverse = or_nan(_is_regular(a, factors), solved(a, factors, identity_like(a), flipped=True))
+    inverse = or_nan(_verdicts(a, factors)[0], solved(a, factors, identity_like(a), flipped=True))
     along = reduce_sum(grad * cofactors, MATRIX, keep=True)
     return along * inverse - product(cofactors, transposed(grad), inverse)

@@ -4,11 +4,12 @@ import numpy as np
 
 from ...backends import numpy_dtype
 from ...core.ir import Expr
+from ...core.primitives.casts import cast
 from ...core.primitives.contraction import contract
 from ...core.primitives.creation import iota, positions
 from ...core.primitives.indexing import gather
 from ...core.primitives.pointwise import equal, where
-from ...core.primitives.views import permute, reshape
+from ...core.primitives.views import expand, permute, reshape
 
 MATRIX = (1, 2)
 """The axes of each matrix."""
@@ -60,6 +61,11 @@ def places(a: Expr) -> tuple[Expr, Expr]:
 def on_diagonal(a: Expr) -> Expr:
     """The mask of the diagonal."""
     return equal(*places(a))
+
+
+def identity_like(a: Expr) -> Expr:
+    """An identity for each matrix."""
+    return expand(cast(on_diagonal(a), a.dtype), a.shape)
 
 
 def triangle(a: Expr, lower: bool) -> Expr:

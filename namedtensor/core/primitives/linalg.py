@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...backends import Backend, numpy_dtype
-from ..ir import Expr, Kernel, Operand, Primitive, Several
+from ..ir import Expr, Kernel, Operand, Primitive
 from ..symbolic.symbols import deferred
 from .views import permute, reshape
 
@@ -27,24 +27,18 @@ def _empty(backend: Backend, shape: object, dtype: object) -> Kernel:
     return lambda *arrays: backend.xp.zeros(shape, dtype)
 
 
-def batch_stacks(node: Expr, operands: Sequence[Operand], n: int) -> list[Expr]:
-    """The batching rule of a primitive whose operands and outputs all begin with one batch axis."""
-    batch = node.operands[0].shape[0]
+def _batch_stacks(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+    batch, *matrix = node.shape
     arrays = tuple([reshape(x.spread(n), (n * batch, *x.expr.shape[-2:])) for x in operands])
-    specs = node.specs if isinstance(node, Several) else [node.spec]
-    longer = [spec._replace(shape=(n * batch, *spec.shape[1:])) for spec in specs]
-    if isinstance(node, Several):
-        outputs = Several(node.primitive, arrays, node.params, longer).outputs
-    else:
-        outputs = [Expr(node.primitive, arrays, node.params, *longer[0])]
-    return [reshape(y, (n, *spec.shape)) for y, spec in zip(outputs, specs, strict=True)]
+    longer = node.spec._replace(shape=(n * batch, *matrix))
+    return reshape(Expr(node.primitive, arrays, node.params, *longer), (n, *node.shape))
 
 
-def _batch_solve(node: Expr, operands: Sequence[Operand], n: int) -> Expr | list[Expr]:
+def _batch_solve(node: Expr, operands: Sequence[Operand], n: int) -> Expr:
     """Examples that share their matrices are more columns."""
     (a, b), (batch, rows, columns) = operands, node.shape
     if a.stacked:
-        return batch_stacks(node, operands, n)
+        return _batch_stacks(node, operands, n)
     wide = reshape(permute(b.expr, (1, 2, 0, 3)), (batch, rows, n * columns))
     solved = Expr(node.primitive, (a.expr, wide), node.params, *wide.spec)
     return permute(reshape(solved, (batch, rows, n, columns)), (2, 0, 1, 3))
@@ -62,7 +56,7 @@ class Side(NamedTuple):
     transposed: bool
 
 
-def _primitive(name: str, batch: Callable[..., Expr | list[Expr]], thirds: int) -> Primitive:
+def _primitive(name: str, batch: Callable[..., Expr], thirds: int) -> Primitive:
     """It takes `thirds / 3` operations for each row, times each element of its last operand."""
     return Primitive(
         name,
@@ -74,10 +68,10 @@ def _primitive(name: str, batch: Callable[..., Expr | list[Expr]], thirds: int) 
     )
 
 
-CHOLESKY = _primitive("cholesky", batch_stacks, 1)
+CHOLESKY = _primitive("cholesky", _batch_stacks, 1)
 """Of symmetric matrices. Only its lower triangle means anything, and a failure leaves NaN there."""
 
-LU = _primitive("lu", batch_stacks, 2)
+LU = _primitive("lu", _batch_stacks, 2)
 """`[batch, n, n + 1]`: LAPACK's packed factors, and then the row that each was swapped with."""
 
 TRIANGULAR_SOLVE = _primitive("solve_triangular", _batch_solve, 3)
@@ -86,4 +80,9 @@ TRIANGULAR_SOLVE = _primitive("solve_triangular", _batch_solve, 3)
 LU_SOLVE = _primitive("lu_solve", _batch_solve, 6)
 """operands: what `LU` gave, and right-hand sides."""
 
-FACTORISING = frozenset({CHOLESKY, LU, TRIANGULAR_SOLVE, LU_SOLVE})
+CANCELLATION = _primitive("cancellation", _batch_stacks, 0)
+"""operands: matrices that are not empty, and their `LU`. See `Factorisations.cancellation`."""
+
+EXPONENTIAL = Primitive("exponential", _library("exponential"), None, _batch_stacks)
+
+FACTORISING = frozenset({CHOLESKY, LU, TRIANGULAR_SOLVE, LU_SOLVE, CANCELLATION})

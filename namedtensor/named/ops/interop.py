@@ -86,19 +86,27 @@ class Interop(Named):
     def plot(
         self,
         *,
-        x: type[Dim] | None = None,
-        y: type[Dim] | None = None,
+        x: type[Dim] | Named | None = None,
+        y: type[Dim] | Named | None = None,
         facet: type[Dim] | None = None,
         labels: Mapping[Any, Sequence[object]] | None = None,
         title: str | None = None,
+        scatter: bool = False,
+        ax: object = None,
     ) -> Annotated[Any, interop.plot]:
         """A matplotlib figure with its axes labelled by name, and a panel for each `facet`.
 
         `x` and `y` give a heat map, `x` alone lines (one for each position of the dim that is
-        left), and neither a histogram. `labels` names a dim's positions, as in `{Seq: tokens}`.
+        left), and neither a histogram.
+
+        Args:
+            x, y: A dim, or a tensor with that dim alone, which holds its coordinates.
+            labels: Names for a dim's positions, as in `{Seq: tokens}`.
+            scatter: Draw points in place of lines.
+            ax: matplotlib axes to draw on, over what they hold. Their figure is returned.
         """
-        check(interop.plot, "plot", self, x=x, y=y, facet=facet)
-        return VIEWS["plot"](self, x, y, facet, labels or {}, title)
+        check(interop.plot, "plot", self, x=x, y=y, facet=facet, scatter=scatter)
+        return VIEWS["plot"](self, x, y, facet, labels or {}, title, scatter, ax)
 
     def _repr_html_(self) -> str:
         html: str = VIEWS["html"](self)

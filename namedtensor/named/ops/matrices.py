@@ -1,19 +1,24 @@
-"""Triangles, diagonals, and matrices with a pattern of ones."""
+"""Triangles, diagonals, covariances, and matrices with a pattern of ones."""
 
 import operator
 from collections.abc import Callable
 from typing import Annotated
 
 from ... import rules
+from ...composites import statistics
+from ...composites.joining import resized
 from ...core.ir import ArraySpec, Expr, Shape
+from ...core.primitives.casts import widen
+from ...core.primitives.contraction import contract
 from ...core.primitives.creation import iota, positions
 from ...core.primitives.indexing import gather
 from ...core.primitives.pointwise import equal, maximum, where
+from ...core.primitives.views import reshape
 from ...dims import Dim, name_of, twin
 from ...dtypes import DType, Float32, Int64
 from ..base import AnyTensor, DimLike, Named, Number
 from ..dispatch import op
-from ..tracing import arranged, axes, expr, labelled, scalar
+from ..tracing import arranged, aval_of, axes, axis, expr, labelled, scalar
 from .creation import spec_of
 
 
@@ -66,6 +71,43 @@ class Triangles(Named):
         plane, steps = (name_of(row), name_of(col)), iota((length,), self.device)
         rest = rules.without(self.dims, *plane)
         return labelled(gather(arranged(self, plane + rest), [steps, steps]), (row, *rest))
+
+    @op
+    def diag(self, dim: DimLike) -> Annotated[AnyTensor, rules.diag]:
+        """The matrix `[dim, Twin[dim]]` with these values on its diagonal, and zeros elsewhere.
+
+        >>> nt.tensor([1, 2], Row).diag(Row).tolist()
+        [[1, 0], [0, 2]]
+        """
+        x, at = expr(self), axis(self, dim)
+        column = reshape(x, resized(x.shape, at, x.shape[at], 1))
+        shape = resized(x.shape, at, x.shape[at], x.shape[at])
+        on_diagonal = banded(equal, shape, (at, at + 1), 0, x.device)
+        return labelled(where(on_diagonal, column, 0), rules.diag(aval_of(self), dim).dims)
+
+
+@op
+def cov(
+    x: Named, over: DimLike, dim: DimLike | None = None, *, correction: float = 1
+) -> Annotated[AnyTensor, rules.covariance]:
+    """The covariance matrix `[dim, Twin[dim]]`. Any other dims of `x` are batches.
+
+    Args:
+        over: The dim of the `n` observations.
+        dim: The dim of the variables. It may be left out if `x` has no other.
+        correction: The sum of products is divided by `n - correction`.
+
+    >>> nt.cov(nt.tensor([[0.0, 4.0], [2.0, 0.0]], Sample, Feature), Sample, Feature).tolist()
+    [[2.0, -4.0], [-4.0, 8.0]]
+    """
+    result = rules.covariance(aval_of(x), over, dim, correction=None)
+    at, variables = axis(x, over), result.dims[0] if dim is None else x.dims[axis(x, dim)]
+    deviations = statistics.centered(widen(expr(x, result.dtype)), (at,))[1]
+    # The observations may be the twin of the variables, so they get a label of their own.
+    rows = ["n" if i == at else each for i, each in enumerate(x.dims)]
+    columns = [twin(variables) if each is variables else each for each in rows]
+    products = contract(deviations, rows, deviations, columns, result.dims)
+    return labelled(products / max(deviations.shape[at] - correction, 0), result.dims)
 
 
 def _pattern(

@@ -148,7 +148,8 @@ def _checked_afterwards(pattern: Pattern) -> tuple[Graph, list[Expr]]:
             copies[node] = node.with_operands(operands) if operands else node
             continue
         unsigned, limit = cast(operands[0], UInt64), node.params.limit
-        copies[node] = where(unsigned < limit, operands[0], 0)
+        # If only 0 can pass, the gradient's loop need not compute the index again.
+        copies[node] = full(0, node.spec) if limit == 1 else where(unsigned < limit, operands[0], 0)
         if node.size:
             before = placeholder(unsigned.spec._replace(shape=()))
             checks.append(node)

@@ -1,5 +1,6 @@
 from cupy import ndarray
 
+def expm(a: ndarray) -> ndarray: ...
 def lu_factor(a: ndarray, *, check_finite: bool) -> tuple[ndarray, ndarray]: ...
 def lu_solve(
     lu_and_piv: tuple[ndarray, ndarray], b: ndarray, trans: int, *, check_finite: bool

@@ -1,0 +1,74 @@
+"""The primitives that give several factors of each matrix."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...backends import Array, Backend, numpy_dtype
+from ...core.ir import Expr, Kernel, Operand, Primitive, Several, Shape
+from ...core.primitives.creation import full, is_zero
+from ...core.primitives.views import reshape
+
+
+class Decomposition(Primitive):
+    """Its outputs are those of `run(xp, stack)`, or NaN for a matrix that is not finite.
+
+    `vjp(grads, outputs, a)` works on stacks. `shapes(rows, columns, the lesser of the two)` gives
+    those of one matrix's outputs.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        run: Kernel,
+        vjp: Callable[[Sequence[Expr], Sequence[Expr], Expr], Expr],
+        shapes: Callable[[int, int, int], list[Shape]],
+    ) -> None:
+        super().__init__(name, self._kernel, self._vjp, self._batch)
+        self._run, self._stack_vjp, self._shapes = run, vjp, shapes
+
+    def __call__(self, a: Expr, batch: Shape | None = None) -> list[Expr]:
+        """The outputs, as stacks. `batch` is the shape that their first axis is going to get.
+
+        With it they are the operation's own results, which the tape keeps. A second derivative
+        then reaches this node, and not a copy of it, and so meets the values' gradient here.
+        """
+        batch = a.shape[:1] if batch is None else batch
+        specs = [a.spec._replace(shape=batch + shape) for shape in self._each(a)]
+        return self._stacks(Several(self, (a,), (), specs).outputs, a)
+
+    def _each(self, a: Expr) -> list[Shape]:
+        _, rows, columns = a.shape
+        return self._shapes(rows, columns, min(rows, columns))
+
+    def _stacks(self, arrays: Sequence[Expr], a: Expr) -> list[Expr]:
+        shapes = [(a.shape[0], *shape) for shape in self._each(a)]
+        return [
+            full(0, x.spec._replace(shape=shape)) if is_zero(x) else reshape(x, shape)
+            for x, shape in zip(arrays, shapes, strict=True)
+        ]
+
+    def _kernel(self, backend: Backend, node: Expr) -> Kernel:
+        assert isinstance(node, Several)
+        xp, shapes = backend.xp, [spec.shape for spec in node.specs]
+
+        def run(a: Array) -> tuple[Array, ...]:
+            if not a.size:
+                return tuple([xp.zeros(shape, numpy_dtype(node.dtype)) for shape in shapes])
+            if (finite := xp.isfinite(a).all((1, 2))).all():
+                outputs = self._run(xp, a)
+            else:  # LAPACK would refuse the whole stack, or iterate without end.
+                outputs = self._run(xp, xp.where(finite[:, None, None], a, 0))
+                for x in outputs:
+                    x[~finite] = math.nan
+            return tuple([x.reshape(shape) for x, shape in zip(outputs, shapes, strict=True)])
+
+        return run
+
+    def _vjp(self, grads: Sequence[Expr], node: Several, a: Expr) -> Expr:
+        return self._stack_vjp(self._stacks(grads, a), self._stacks(node.outputs, a), a)
+
+    def _batch(self, node: Expr, operands: Sequence[Operand], n: int) -> Expr:
+        assert isinstance(node, Several)
+        batch, rows, columns = node.operands[0].shape
+        specs = [spec._replace(shape=(n, *spec.shape)) for spec in node.specs]
+        return Several(self, (reshape(operands[0].expr, (n * batch, rows, columns)),), (), specs)

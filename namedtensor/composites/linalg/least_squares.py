@@ -1,0 +1,74 @@
+"""QR factors, pseudo-inverses and least squares, for matrices of any shape."""
+
+from collections.abc import Sequence
+
+from ...core.ir import Expr
+from ...core.primitives.pointwise import where
+from ...core.primitives.reductions import reduce_max
+from ...core.primitives.views import with_vjp
+from ..joining import concat, split
+from .decomposition import Decomposition
+from .spectral import SVD
+from .stacks import as_row, epsilon, places, product, transposed, triangle
+from .triangular import substituted
+
+
+def _tall_qr_vjp(q: Expr, r: Expr, to_q: Expr, to_r: Expr) -> Expr:
+    inner = product(r, transposed(to_r)) - product(transposed(to_q), q)
+    row, column = places(inner)
+    mirrored = where(column <= row, inner, transposed(inner))
+    return transposed(substituted(r, transposed(to_q + product(q, mirrored)), False))
+
+
+def _qr_vjp(grads: Sequence[Expr], outputs: Sequence[Expr], a: Expr) -> Expr:
+    (q, r), to_q, to_r = outputs, grads[0], triangle(grads[1], False)
+    _, rows, columns = a.shape
+    if rows >= columns:
+        return _tall_qr_vjp(q, r, to_q, to_r)
+    (_, rest), (square, _), (to_square, to_rest) = (
+        split(x, 2, (rows, columns - rows)) for x in (a, r, to_r)
+    )
+    to_q = to_q + product(rest, transposed(to_rest))
+    return concat([_tall_qr_vjp(q, square, to_q, to_square), product(q, to_rest)], 2)
+
+
+QR = Decomposition("qr", lambda xp, a: xp.linalg.qr(a), _qr_vjp, lambda m, n, k: [(m, k), (k, n)])
+"""The thin `q` and the upper triangular `r` whose product is each matrix."""
+
+
+def _inverse_factors(a: Expr, rtol: float | None) -> tuple[Expr, Expr]:
+    """Two matrices whose product is the pseudo-inverse."""
+    left, values, right = SVD(a)
+    if values.size:
+        cutoff = max(a.shape[1:]) * epsilon(a) if rtol is None else rtol
+        is_dropped = values <= reduce_max(values, (1,), keep=True) * cutoff
+        values = where(is_dropped, 0, 1 / where(is_dropped, 1, values))
+    return transposed(right) * as_row(values), transposed(left)
+
+
+def pinv(a: Expr, rtol: float | None) -> Expr:
+    """The pseudo-inverse, without the singular values up to `rtol` times the largest."""
+    inverse = product(*_inverse_factors(a, rtol))
+    # The closed form takes what was dropped for 0, which only the default `rtol` ensures.
+    return with_vjp(inverse, _pinv_vjp, (a,)) if rtol is None else inverse
+
+
+def _pinv_vjp(grad: Expr, inverse: Expr, a: Expr) -> Expr:
+    """The closed form for a constant rank, grouped so that no square has the longer side."""
+    if a.shape[1] < a.shape[2]:
+        return transposed(_pinv_vjp(*map(transposed, (grad, inverse, a))))
+    back, inner = transposed(inverse), product(inverse, transposed(grad))
+    outside_range = product(transposed(grad) - product(a, inner), product(inverse, back))
+    in_null_space = inner - product(inner, product(inverse, a))
+    return outside_range + product(back, in_null_space - transposed(inner))
+
+
+def lstsq(a: Expr, b: Expr, rtol: float | None) -> Expr:
+    """`pinv(a) @ b`. Applying one factor at a time leaves a smaller residual."""
+    first, second = _inverse_factors(a, rtol)
+    x = product(first, product(second, b))
+    return with_vjp(x, _lstsq_vjp, (a, b, pinv(a, None))) if rtol is None else x
+
+
+def _lstsq_vjp(grad: Expr, x: Expr, a: Expr, b: Expr, inverse: Expr) -> tuple[None, Expr, Expr]:
+    return None, product(transposed(inverse), grad), product(grad, transposed(b))

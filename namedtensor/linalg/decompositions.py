@@ -1,0 +1,135 @@
+"""Decompositions that make a new dim, and least squares."""
+
+from typing import Annotated
+
+from ..composites.linalg import least_squares, spectral
+from ..named.base import AnyTensor, DimLike, Named
+from ..named.dispatch import op
+from ..rules import linalg as rules
+from .stacking import Matrices
+
+
+@op
+def eigh(
+    a: Named, *, over: DimLike | None = None, into: DimLike
+) -> Annotated[tuple[AnyTensor, AnyTensor], rules.eigh]:
+    """The eigenvalues of a symmetric matrix, smallest first, and its orthonormal eigenvectors.
+
+    The sign of a vector is arbitrary, and so is the basis among equal values.
+
+    Args:
+        a: Matrices `[D, Twin[D]]`. It is the mean of each and its transpose that is decomposed.
+        into: The new dim, which counts the values.
+
+    Returns:
+        `[into]` and `[D, into]`, after the batch dims.
+
+    Raises:
+        LinAlgError: A matrix is clearly not symmetric.
+
+    >>> a = nt.tensor([[2.0, 1.0], [1.0, 2.0]], Row, nt.Twin[Row])
+    >>> values, vectors = nt.linalg.eigh(a, into=Kept)
+    >>> values.tolist(), vectors.dims
+    ([1.0, 3.0], (Row, Kept))
+    """
+    matrices = Matrices.square("eigh", a, over)
+    mode, (values, vectors) = matrices.modes(into), spectral.eigh(matrices.stack, matrices.origin)
+    return matrices.named(values, mode), matrices.named(vectors, matrices.row, mode)
+
+
+@op
+def svd(
+    x: Named, row: DimLike, col: DimLike, *, into: DimLike
+) -> Annotated[tuple[AnyTensor, AnyTensor, AnyTensor], rules.svd]:
+    """The thin singular value decomposition `(u, s, vt)`, for which `(u * s) @ vt` is `x`.
+
+    Args:
+        into: The new dim, as long as the shorter of `row` and `col`. `s` falls along it.
+
+    Returns:
+        `[row, into]`, `[into]` and `[into, col]`, after the batch dims.
+
+    >>> x = nt.tensor([[0.0, 2.0], [3.0, 0.0], [0.0, 0.0]], Row, Col)
+    >>> u, s, vt = nt.linalg.svd(x, Row, Col, into=Kept)
+    >>> s.tolist(), u.shape
+    ([3.0, 2.0], (Row(3), Kept(2)))
+    """
+    matrices = Matrices("svd", x, row, col)
+    mode, (u, s, vt) = matrices.modes(into), spectral.SVD(matrices.stack, matrices.origin.sizes)
+    named = matrices.named
+    return named(u, matrices.row, mode), named(s, mode), named(vt, mode, matrices.column)
+
+
+@op
+def qr(
+    x: Named, row: DimLike, col: DimLike, *, into: DimLike
+) -> Annotated[tuple[AnyTensor, AnyTensor], rules.qr]:
+    """The orthonormal `q` and the upper triangular `r` for which `q @ r` is `x`.
+
+    It has a gradient where the leading columns of `x` are independent.
+
+    Args:
+        into: The new dim, as long as the shorter of `row` and `col`.
+
+    Returns:
+        `[row, into]` and `[into, col]`, after the batch dims.
+
+    >>> q, r = nt.linalg.qr(nt.tensor([[3.0], [4.0]], Row, Col), Row, Col, into=Kept)
+    >>> q.shape, abs(r).tolist()
+    ((Row(2), Kept(1)), [[5.0]])
+    """
+    matrices = Matrices("qr", x, row, col)
+    mode, (q, r) = matrices.modes(into), least_squares.QR(matrices.stack, matrices.origin.sizes)
+    return matrices.named(q, matrices.row, mode), matrices.named(r, mode, matrices.column)
+
+
+def _require_tolerance(rtol: float | None) -> None:
+    if rtol is not None and not rtol >= 0:
+        raise ValueError(f"rtol is {rtol}. Pass a number of 0 or more.")
+
+
+@op
+def pinv(
+    x: Named, row: DimLike, col: DimLike, *, rtol: float | None = None
+) -> Annotated[AnyTensor, rules.pinv]:
+    """The Moore-Penrose pseudo-inverse, which any matrix has.
+
+    Args:
+        rtol: Singular values up to this fraction of the largest count as 0. The default is the
+            dtype's epsilon times the longer side.
+
+    Returns:
+        `[col, row]` after the batch dims. A dim and its twin keep their places, as in `inv`.
+
+    >>> nt.linalg.pinv(nt.tensor([[2.0, 0.0]], Row, Col), Row, Col).tolist()
+    [[0.5], [0.0]]
+    """
+    _require_tolerance(rtol)
+    matrices = Matrices("pinv", x, row, col)
+    inverse = least_squares.pinv(matrices.stack, rtol)
+    return matrices.named(inverse, *rules.inverted(matrices.row, matrices.column))
+
+
+@op
+def lstsq(
+    a: Named, b: Named, row: DimLike, col: DimLike, *, rtol: float | None = None
+) -> Annotated[AnyTensor, rules.lstsq]:
+    """The `x` that brings `a @ x` nearest to `b`, and the shortest such `x` if there are many.
+
+    Args:
+        b: It has `row`. Its dims that `a` lacks are right-hand sides.
+        rtol: As for `pinv`.
+
+    Returns:
+        The dims that `solve` would give, with `col` in place of `row` unless it is its twin.
+
+    >>> a = nt.tensor([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]], Sample, Feature)
+    >>> nt.linalg.lstsq(a, nt.tensor([1.0, 3.0, 5.0], Sample), Sample, Feature).round().tolist()
+    [1.0, 2.0]
+    """
+    _require_tolerance(rtol)
+    matrices = Matrices("lstsq", a, row, col, b)
+    sides, columns = matrices.right_side(b)
+    unknowns, _ = rules.inverted(matrices.row, matrices.column)
+    x = least_squares.lstsq(matrices.stack, sides, rtol)
+    return matrices.named(x, unknowns, merged=columns)

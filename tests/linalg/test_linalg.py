@@ -1,0 +1,260 @@
+"""What the case table cannot say: bad matrices, repeated values, and generated code."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
+
+import namedtensor as nt
+from namedtensor import linalg
+from tests.dims import Batch, Col, Heads, Kept, Row, Time
+from tests.gradients import STEP, check_gradients
+
+PAIR = Row, nt.Twin[Row]
+MODES = {
+    "eager": lambda f: f,
+    "compiled": nt.compile,
+    "frozen": lambda f: nt.compile(f, frozen=True),
+}
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def square(array, *batch, **options):
+    return nt.tensor(np.asarray(array), *batch, *PAIR, **options)
+
+
+def definite(random, *shape):
+    x = random.standard_normal((*shape, shape[-1]))
+    return x @ x.mT + np.eye(shape[-1])
+
+
+BAD = {
+    "singular": (linalg.inv, np.arange(1.0, 10).reshape(3, 3) / 10),
+    "singular, or": (lambda a: linalg.solve_triangular(a, a), np.diag([1.0, 0, 1])),
+    "not symmetric": (lambda a: linalg.eigh(a, into=Kept), np.tri(3)),
+    "not symmetric.": (linalg.cholesky, np.diag([1e6, 1, 1]) + np.diag([0, 0.5], 1)),
+    "not positive definite": (linalg.cholesky, np.diag([1.0, -1, 1])),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", BAD)
+def test_the_first_bad_matrix_is_named(fault, mode, device):
+    (function, bad), stack = BAD[fault], np.tile(np.eye(3), (2, 3, 1, 1))
+    function = MODES[mode](function)
+    function(square(stack, Batch, Heads, device=device))
+    stack[1, 1:] = bad
+    with pytest.raises(nt.LinAlgError, match=f"matrix at Batch=1, Heads=1 is {fault}"):
+        function(square(stack, Batch, Heads, device=device))
+
+
+def test_a_bad_matrix_is_named_in_vmap_and_in_loops(device):
+    stack = np.tile(np.eye(2), (40, 3, 1, 1))
+    stack[30, 1:] *= -1
+    a = square(stack, Time, Batch, device=device)
+    with pytest.raises(nt.LinAlgError, match="at Batch=1 in example 30 of vmap is not positive"):
+        nt.vmap(linalg.cholesky, a, over=Time)
+    for frozen in (False, True):
+        with pytest.raises(nt.LinAlgError, match="at Batch=1 is not positive"):
+            nt.scan(lambda _, x: (None, linalg.cholesky(x)), None, a, over=Time, frozen=frozen)
+
+
+def test_a_failed_step_changes_nothing(device):
+    total = nt.ones(Row(2), device=device)
+    step = nt.compile(lambda a: total.copy_(linalg.solve(a, total + 1)))
+    with pytest.raises(nt.LinAlgError):
+        step(square(np.ones((2, 2), "f4"), device=device))
+    assert total.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [2, 4, 40])
+@pytest.mark.parametrize("mode", ["eager", pytest.param("compiled", marks=pytest.mark.slow)])
+def test_a_matrix_of_lower_rank_is_singular_despite_rounding(mode, n, dtype, random, device):
+    inv = MODES[mode](linalg.inv)
+    for _ in range(30):
+        a = random.standard_normal((n, n - 1)) @ random.standard_normal((n - 1, n))
+        with pytest.raises(nt.LinAlgError, match="singular"):
+            inv(square(a.astype(dtype), device=device))
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_bad_scaling_is_not_singularity(mode, random, device):
+    inv = MODES[mode](linalg.inv)
+    a, scales = definite(random, 4), np.array([1e-30, 1, 1e30, 1e-5])
+    for rows, columns in [(scales[:, None], 1), (1, scales), (1e-200, 1), (1e200, 1)]:
+        inverse = inv(square(a * rows * columns, device=device)).numpy()
+        assert_allclose(inverse.T * rows * columns, np.linalg.inv(a).T)
+    factor = linalg.cholesky(square(a * np.outer(scales, scales), device=device))
+    assert_allclose(factor.numpy(), np.linalg.cholesky(a) * scales[:, None])
+    assert linalg.det(square(np.diag([1e200, 1e200, 1e-300]))).item() == pytest.approx(1e100)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_nan_stays_in_its_own_matrix(value, random, device):
+    stack = definite(random, 2, 3)
+    stack[0, 0, 0] = value
+    a = square(stack, Batch, device=device)
+    results = [f(a) for f in (linalg.inv, linalg.cholesky, linalg.det, linalg.matrix_exp)]
+    results += [*linalg.eigh(a, into=Kept), *linalg.svd(a, *PAIR, into=Kept), linalg.pinv(a, *PAIR)]
+    for result in (x.numpy() for x in results):
+        assert np.isnan(result[0].flat[0]) and np.isfinite(result[1]).all()
+
+
+def test_other_refusals():
+    wide, whole = nt.ones(Row(2), nt.Twin[Row](3)), square([[1, 1], [1, 0]])
+    for error, message, call in [
+        (nt.SizeError, "not square", lambda: linalg.det(wide)),
+        (nt.SizeError, "Row has two sizes", lambda: linalg.solve(whole, nt.ones(Row(3)))),
+        (nt.SizeError, "has 2 parts", lambda: linalg.qr(wide, *PAIR, into=Kept(1))),
+        (ValueError, "negative power", lambda: linalg.matrix_power(whole, -1)),
+        (ValueError, "rtol is -1", lambda: linalg.pinv(wide, *PAIR, rtol=-1)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+def test_twins_follow_the_textbook(random, device):
+    a, b = random.standard_normal((2, 3, 3))
+    x, y = square(a, device=device), square(b, device=device)
+    for found in (linalg.solve(x, y), linalg.lstsq(x, y, *PAIR), linalg.pinv(x, *PAIR) @ y):
+        assert_allclose(found.numpy(*PAIR), np.linalg.solve(a, b))
+    for n in (-3, 0, 1, 6):
+        found = linalg.matrix_power(x.swap_dims(*PAIR), n).numpy(*PAIR)
+        assert_allclose(found, np.linalg.matrix_power(a, n))
+
+
+def assert_gradient(loss, reference, a, symmetric=False):
+    """Against central differences of a NumPy function that is smooth where the values repeat."""
+    x = nt.tensor(a, Row, nt.Twin[Row] if symmetric else Col, requires_grad=True)
+    expected = np.zeros_like(a)
+    for place in np.ndindex(a.shape):
+        step = np.zeros_like(a)
+        step[place] = STEP
+        step = (step + step.T) / 2 if symmetric else step
+        expected[place] = (reference(a + step) - reference(a - step)) / (2 * STEP)
+    assert_allclose(nt.grad(loss(x), wrt=x).numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_rotated", [False, True])
+@pytest.mark.parametrize("values", [[2.0, 2, 2, 2], [1.0, 1, 3, 5], [1.0, 1, 4, 4]], ids=str)
+def test_gradients_where_values_repeat(values, is_rotated, random):
+    q, p = (np.linalg.qr(random.standard_normal((n, n)))[0] for n in (4, 6))
+    q, p = (q, p[:, :4]) if is_rotated else (np.eye(4), np.eye(6, 4))
+    w = random.standard_normal((6, 4)) if is_rotated else np.ones((6, 4))
+
+    def of_symmetric(a):
+        s, v = linalg.eigh(a, into=Kept)
+        root, projector = ((v * g) @ v.transpose() for g in (s.sqrt(), (s < 2.5).astype(s.dtype)))
+        return (root * square(w[:4])).sum() + s.log().sum(), (projector * square(w[:4])).sum()
+
+    def projector(a):
+        s, v = np.linalg.eigh(a)
+        return (w[:4] * ((v * (s < 2.5)) @ v.T)).sum() + s.sum()
+
+    def root(a):
+        return (w[:4] * scipy.linalg.sqrtm(a)).sum() + np.linalg.slogdet(a)[1]
+
+    a = (q * values) @ q.T
+    assert_gradient(lambda x: of_symmetric(x)[0], root, a, symmetric=True)
+    assert_gradient(lambda x: of_symmetric(x)[1] + linalg.trace(x), projector, a, symmetric=True)
+    for b, weights in [((p * values) @ q.T, w), ((q * values) @ p.T, w.T)]:
+        for power in (0, 1, 3):
+
+            def ours(x, power=power, weights=weights):
+                u, s, vt = linalg.svd(x, Row, Col, into=Kept)
+                return (((u * s**power) @ vt) * nt.tensor(weights, Row, Col)).sum() + s.sum()
+
+            def theirs(x, power=power, weights=weights):
+                u, s, vt = np.linalg.svd(x, full_matrices=False)
+                return (((u * s**power) @ vt) * weights).sum() + s.sum()
+
+            assert_gradient(ours, theirs, b)
+
+
+def test_the_hessian_of_eigenvalues_at_the_identity():
+    a = nt.identity(Row(3), dtype=nt.Float64, requires_grad=True)
+    slope = nt.grad(linalg.eigh(a, into=Kept)[0].log().sum(), wrt=a)
+    expected = np.array([[0, -0.5, 0], [-0.5, 0, 0], [0, 0, 0]])
+    assert_allclose(nt.grad(slope[Row, 0][PAIR[1], 1], wrt=a).numpy(), expected, atol=1e-12)
+
+
+def test_gradients_of_matrices_that_lack_full_rank(random):
+    for a in ([[1.0, 2, 3], [2, 4, 6], [1, 0, 1]], np.arange(9.0).reshape(3, 3), np.ones((3, 3))):
+        check_gradients(linalg.det, square(a), order=1)
+    left, right, b = (
+        nt.tensor(random.standard_normal(shape), *dims)
+        for shape, dims in [((5, 2), (Row, Kept)), ((2, 4), (Kept, Col)), ((5,), (Row,))]
+    )
+    check_gradients(lambda u, v, b: linalg.lstsq(u @ v, b, Row, Col), left, right, b)
+    check_gradients(lambda u, v: linalg.pinv(u @ v, Col, Row), left, right)
+    check_gradients(lambda u: linalg.pinv(u, Row, Kept, rtol=0.99), left)
+    check_gradients(lambda u: linalg.qr(u, Row, Kept, into=Col), left)
+
+    def rebuilt(x):
+        u, s, vt = linalg.svd(x, Row, Col, into=Kept)
+        return (u * s) @ vt
+
+    check_gradients(rebuilt, left @ right, order=1)
+
+
+SLOW = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("batch", "n", "columns", "dtype"),
+    [
+        (37, 4, 2, "f8"),
+        (1, 3, 21, "f4"),
+        pytest.param(19, 16, 1, "f8", marks=SLOW),
+        pytest.param(5, 7, 9, "f4", marks=SLOW),
+        pytest.param(33, 1, 1, "f8", marks=SLOW),
+    ],
+)
+def test_generated_code_for_small_matrices(batch, n, columns, dtype, random):
+    @nt.compile
+    def everything(a, p, b):
+        factor = linalg.cholesky(p)
+        return linalg.solve(a, b), linalg.det(a), factor, linalg.cho_solve(factor, b)
+
+    p, b = definite(random, batch, n), random.standard_normal((batch, n, columns))
+    a = random.permuted(np.tile(np.arange(n), (batch, 1)), axis=1)
+    a = np.take_along_axis(p + np.tri(n), a[..., None], 1)  # Each needs its own pivots.
+    a, p, b = (x.astype(dtype) for x in (a, p, b))
+    expected = np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(p), np.linalg.solve(p, b)
+    for order in "CF":
+        tensors = [square(np.asarray(x, order=order), Batch, copy=False) for x in (a, p)]
+        found = everything(*tensors, nt.tensor(b, Batch, Row, Col))
+        for result, wanted in zip(found, expected, strict=True):
+            tolerance = 2000 * np.finfo(dtype).eps
+            assert_allclose(result.numpy(), wanted, rtol=tolerance, atol=tolerance)
+    assert " -  " not in everything.explain()
+
+
+def test_a_frozen_loop_of_solves_is_native_and_has_its_gradient(random):
+    def total(a, ys, frozen):
+        def step(p, y):
+            p = linalg.inv(p) + a
+            return p, y @ linalg.cho_solve(linalg.cholesky(p), y) + linalg.slogdet(p)[1]
+
+        return nt.grad(nt.scan(step, a, ys, over=Time, frozen=frozen)[1].sum(), wrt=a)
+
+    a, ys = (
+        square(definite(random, 2), requires_grad=True),
+        nt.randn(Time(3), Row(2), dtype=nt.Float64),
+    )
+    compiled = nt.compile(total)
+    assert_allclose(compiled(a, ys, True).numpy(), total(a, ys, False).numpy())
+    assert "loop" in compiled.explain() and " -  " not in compiled.explain()
+
+
+def test_scipy_is_imported_on_first_use():
+    program = "import sys, namedtensor as nt; nt.ones, nt.linalg; sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
