@@ -98,7 +98,8 @@ def dense_strides(shape: Shape, order: Shape) -> Shape:
 def storage_order(shape: Shape, strides: Shape) -> Shape:
     """The axes from the outermost to the innermost. One that never moves follows its neighbour."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
-    order = sorted(moving, key=lambda axis: -abs(strides[axis]))
+    # Sliding windows tie with the axis that counts them, which makes the better inner loop.
+    order = sorted(moving, key=lambda axis: (-abs(strides[axis]), axis < len(shape) - 1))
     for axis in range(len(shape)):
         if axis not in moving:
             order.insert(order.index(axis - 1) + 1 if axis else 0, axis)
