@@ -21,6 +21,16 @@ def spelt_by(library, code, scope):
     arrays = {name: x.numpy(copy=True) for name, x in scope.items() if type(x) is nt.NamedTensor}
     if library == "einops":
         return eval(code, vars(pytest.importorskip("einops")) | arrays)
+    if library == "NumPy":
+        return eval(code, {"np": np, **arrays})
+    if library == "SciPy":
+        from scipy import linalg, ndimage, special, stats
+
+        modules = {"linalg": linalg, "ndimage": ndimage, "special": special, "stats": stats}
+        return eval(code, modules | arrays)
+    if library == "xarray":
+        xr = pytest.importorskip("xarray")
+        return eval(code, {"xr": xr} | {name: scope[name].to_xarray() for name in arrays})
     torch = pytest.importorskip("torch")
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return eval(code, {"torch": torch, "F": torch.nn.functional, **tensors})
