@@ -12,7 +12,7 @@ from .indexing import gather, scatter
 from .sorting import along, argsort, sortable
 from .views import expand
 
-_SHORTEST_TO_SAMPLE, _MOST_RANKS_TO_SAMPLE = 4096, 6
+_SHORTEST_TO_SAMPLE, _MOST_RANKS_TO_SAMPLE = 2048, 6
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MOST_SORTED_AT_ONCE = 1 << 18
 
@@ -30,7 +30,7 @@ def _by_sampling(row: Array, sample: Array, ranks: list[int]) -> list[object]:
         below = row < sample[first] if first > 0 else np.zeros(len(row), bool)
         is_bounded = last < len(sample) and sample[last] == sample[last]
         part = row.compress((row <= sample[last]) ^ below if is_bounded else ~below)
-        start = np.count_nonzero(below)
+        start = int(np.count_nonzero(below))
         if not start <= rank < start + len(part):  # The sample misled, as one in hundreds does.
             part, start = row, 0
         part = np.sort(part)
