@@ -112,7 +112,9 @@ def outline(tree: Any, tensors: list[Named]) -> object:
         tensors.append(tree)
         return tree._spec
     if (items := children(tree)) is None:
-        return type(tree), tree
+        # The two zeros are equal, but lie on either side of a pole or a branch cut.
+        may_be_zero = type(tree) is complex or (type(tree) is float and not tree)
+        return type(tree), repr(tree) if may_be_zero else tree
     return type(tree), *[(key, outline(item, tensors)) for key, item in items]
 
 

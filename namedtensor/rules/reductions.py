@@ -1,7 +1,7 @@
 """Rules for reductions, running sums and sorting."""
 
-from ..dtypes import Bool, Int64
-from ..errors import DimError
+from ..dtypes import Bool, Complex64, Int64
+from ..errors import DimError, DTypeError
 from .abstract import UNKNOWN, Dims, Many, TensorType, Undecidable
 from .arguments import as_dim, as_dims, as_number, as_sized_dims
 from .complex import part
@@ -72,7 +72,8 @@ def topk(x: TensorType, dim: object, k: object) -> tuple[TensorType, TensorType]
 def statistic(x: TensorType, *dims: object, **settings: object) -> TensorType:
     """`x`, which is not Bool, without `dims`, in the real dtype of a mean."""
     for name, setting in settings.items():
-        as_number(setting, name)
+        if as_number(setting, name).dtype is Complex64:
+            raise DTypeError(f"{name} is a complex number. Pass a real one.")
     return average(part(x), *dims)
 
 

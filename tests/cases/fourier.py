@@ -5,13 +5,14 @@
 
 import namedtensor as nt
 
-from .table import FLOAT32, NO_HALF, NUMERIC, Case
+from .table import FLOAT32, NO_HALF, NUMERIC, UNPROMOTED, Case
 
 PARTS = (None, nt.Float32, NO_HALF)
 
 
-def row(code, numpy, torch=None, dims="Batch, Seq"):
-    return Case(code, numpy, torch or numpy.replace("np.", "torch."), PARTS, dims, finite=True)
+def row(code, numpy, dims="Batch, Seq"):
+    torch, refuses = numpy.replace("np.", "torch."), UNPROMOTED if "1j" in code else ()
+    return Case(code, numpy, torch, PARTS, dims, finite=True, refuses=refuses)
 
 
 CASES = [

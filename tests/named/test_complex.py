@@ -229,6 +229,14 @@ def test_scan(frozen, device):
     )
 
 
+def test_a_frozen_function_tells_the_two_zeros_apart():
+    root = nt.compile(lambda number: nt.full(number).sqrt(), frozen=True)
+    reciprocal = nt.compile(lambda number: 1 / nt.full(number), frozen=True)
+    for sign in (1, 1, -1):
+        assert root(complex(-1, sign * 0.0)).item() == sign * 1j
+        assert reciprocal(sign * 0.0).item() == sign * math.inf
+
+
 def test_numbers_keep_their_values_once_a_call_has_a_shortcut():
     x = nt.ones(Seq(2), dtype=nt.Float64)
     for turn in range(250):
@@ -285,6 +293,8 @@ def test_edges(device):
     assert nt.grad(z.tanh().real.sum(), wrt=z).tolist()[::2] == [1, 0]
     masked = nt.grad(nt.where(z != 0, 1 / z, 0).real.sum(), wrt=z)
     assert masked.tolist()[0] == 0
+    slopes = nt.tensor([9, complex(1, math.inf), complex(1, math.nan)], Seq, device=device)
+    assert nt.grad((z * slopes)[Seq, 0].real, wrt=z).tolist() == [9, 0, 0]
     tenths = nt.full(0.1 + 0.1j, Seq(1 << 20), Batch(2), device=device)
     for total in (tenths.sum(Seq), tenths.cumsum(Seq)[Seq, -1]):
         np.testing.assert_allclose(total.numpy(), (0.1 + 0.1j) * (1 << 20), 1e-6)
@@ -302,6 +312,7 @@ def test_edges(device):
         ("nn.mse_loss(z, z)", "takes only real numbers"),
         ("nt.jacobian(z, wrt=z)", "takes only real numbers"),
         ("z.sum(skipna=True)", "skipna takes only real numbers"),
+        ("x.norm(p=np.complex64(3j))", "p is a complex number"),
         ("z.plot()", "takes only real numbers"),
         ("z.astype(nt.Float64)", "would discard the imaginary part"),
         ("nt.tensor(z.numpy(), Seq, dtype=nt.Float64)", "would discard the imaginary part"),
@@ -358,9 +369,14 @@ def test_training_is_pytorchs(name, options, device):
     )
     for weight, library, clip in libraries:
         optimizer = getattr(library, name)([weight], lr=0.1, **options)
-        for _ in range(5):
+
+        def step(weight=weight, optimizer=optimizer, clip=clip):
             optimizer.zero_grad()
             (weight * weight - 2j).abs().sum().backward()
             clip([weight], 1.0)
             optimizer.step()
+
+        frozen = nt.compile(step, frozen=True) if weight is ours else step
+        for each in (step, step, frozen, frozen, frozen):
+            each()
     assert_close([ours], [theirs.detach().numpy()], 1e-9)

@@ -1,5 +1,6 @@
 """Primitives that compute each element of the result from one element of each operand."""
 
+import cmath
 import functools
 import itertools
 import math
@@ -80,7 +81,8 @@ def _absorbed_scalar(grad: Any, result: Any) -> Any:
 
 def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
     def kernel(backend: Backend, expr: Expr) -> Kernel:
-        xp, plain, isnan = backend.xp, getattr(backend.xp, name), math.isnan
+        xp, plain = backend.xp, getattr(backend.xp, name)
+        isnan: Callable[[Any], bool] = cmath.isnan if is_complex(expr) else math.isnan
 
         def mended(grad: Array, result: Array) -> Array:
             return xp.where(xp.isnan(result) & (grad == 0), 0, result)
@@ -94,9 +96,9 @@ def _absorbing(name: str) -> Callable[[Backend, Expr], Kernel]:
             result = plain(grad, slope)
             return result if 0 < abs(float(slope)) < math.inf else mended(grad, result)
 
-        if expr.device != "cpu" or not expr.size or is_complex(expr):
+        if expr.device != "cpu" or not expr.size:
             return lambda grad, slope: mended(grad, plain(grad, slope))
-        return by_array if expr.operands[1].shape else by_number
+        return by_array if expr.operands[1].shape or is_complex(expr) else by_number
 
     return kernel
 

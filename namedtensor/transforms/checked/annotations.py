@@ -284,6 +284,8 @@ def _classes(annotation: Any) -> tuple[type, ...]:
     kind = type(None) if annotation is None else typing.get_origin(annotation) or annotation
     if kind is float:
         return float, int
+    if kind is complex:
+        return complex, float, int
     if kind in (typing.Union, types.UnionType):
         return tuple(each for member in typing.get_args(annotation) for each in _classes(member))
     opaque = kind is Any or not isinstance(kind, type) or getattr(kind, "_is_protocol", False)
