@@ -162,6 +162,7 @@ def test_what_stands_in_for_kernels_that_a_gpu_lacks():
 
 
 def peak_bytes(function):
+    """Of a first call, since a later one would find its memory in the pool."""
     tracemalloc.start()
     try:
         function()
