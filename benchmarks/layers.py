@@ -99,7 +99,13 @@ def layer_rows(sizes, only, permuted, backward):
 
 
 def optimizer_rows(sizes, only):
-    for name, options in (("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {})):
+    for name, options in (
+        ("SGD", {"momentum": 0.9}),
+        ("Adam", {}),
+        ("AdamW", {}),
+        ("Adagrad", {}),
+        ("RMSprop", {}),
+    ):
         if only not in name:
             continue
         ours = [nt.randn(Embed(sizes[2]), Hidden(sizes[2]), requires_grad=True) for _ in range(12)]
@@ -107,7 +113,9 @@ def optimizer_rows(sizes, only):
         for x, twin in zip(ours, theirs, strict=True):
             x.grad, twin.grad = x.detach().clone(), twin.detach().clone()
         step = getattr(optim, name)(ours, lr=1e-3, **options).step
-        peer = getattr(torch.optim, name)(theirs, lr=1e-3, fused=True, **options).step
+        peer = getattr(torch.optim, name)(
+            theirs, lr=1e-3, **options, **{"foreach" if name == "RMSprop" else "fused": True}
+        ).step
         yield name, *race((step, nt.compile(step), peer), rounds=4, rest=0.01, warm_up=0.2)
 
 

@@ -1,125 +1,36 @@
-"""Parameters that share settings, with their state, and the one function that updates them."""
+"""Parameters that share settings, with their state."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import itertools
 import math
 import numbers
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from ..cache import BoundedCache
-from ..compiler.eager import ENGINE
+from ..core.autograd.grad_mode import no_grad
 from ..core.autograd.tape import next_position
-from ..core.dry import is_dry
-from ..core.function import Function
-from ..core.ir import ArraySpec, Expr
+from ..core.dry import dry_run, in_dry_run, is_dry
 from ..core.mode import outside
-from ..core.primitives.casts import cast, widen
-from ..core.primitives.complex import from_parts, imag, is_complex, real
-from ..core.primitives.creation import constant
-from ..core.primitives.indexing import Window, update, window
-from ..core.primitives.pointwise import equal, where
-from ..core.primitives.views import reshape
-from ..core.values import Cell, Leaf, current
+from ..core.values import Leaf, current
 from ..core.writing import run_replacing
 from ..dims import Dim
-from ..dtypes import HALVES, DType, Float32, Float64, Int64
+from ..dtypes import HALVES, Float32, Float64, Int64
 from ..errors import DeviceError, GradientError
-from ..named.base import AnyTensor, Named, Number
+from ..named.base import AnyTensor, Named, Number, tensor_of
 from ..named.dispatch import in_place
 from ..named.ops.creation import zeros
+from ..named.spec import TensorSpec
 from ..named.state import clear_gradients, convert, is_parameter, refuse_if_frozen, with_gradients
 from ..named.tracing import expr, labelled
+from .step import MASTER, Bind, Step, Weight, state_specs, traced_step, widened
 
 
 class Parameter(Dim):
     """Runs over the parameters of a group."""
-
-
-class Formula(ABC):
-    """An algorithm with its settings, on expressions. It is hashable, to key compiled steps."""
-
-    __slots__ = ()
-
-    @property
-    @abstractmethod
-    def state(self) -> tuple[str, ...]:
-        """The names of what is kept for each weight. Each has its dims, and starts at zero."""
-
-    def rates(self, lr: Expr, steps: Expr) -> Sequence[Expr]:
-        """The factors that `update` needs, in Float64. `steps` counts each parameter's updates."""
-        return (lr,)
-
-    @abstractmethod
-    def update(
-        self, weight: Expr, grad: Expr, state: Sequence[Expr], rates: Sequence[Expr]
-    ) -> Sequence[Expr]:
-        """The next weight, and then its next state."""
-
-
-MASTER = "master"
-"""The state that a half-precision weight has besides its formula's: its value in Float32."""
-
-
-def _state_dtype(dtype: type[DType]) -> type[DType]:
-    return Float32 if dtype in HALVES else dtype
-
-
-def _own(rate: Expr, position: int) -> Expr:
-    return reshape(window(rate, {0: Window(position, 1)}), ()) if rate.rank else rate
-
-
-def _unrounded(weight: Expr, master: Expr) -> Expr:
-    """The master where it still rounds to the weight, which may have been written to or loaded.
-
-    So a master of zeros, as at the start, stands for the weight itself.
-    """
-    return where(equal(cast(master, weight.dtype), weight), master, widen(weight))
-
-
-def _updated(
-    formula: Formula, weight: Expr, grad: Expr, state: Sequence[Expr], rates: Sequence[Expr]
-) -> Sequence[Expr]:
-    """A complex weight is two real ones, as in PyTorch."""
-    if not is_complex(weight):
-        return formula.update(weight, grad, state, rates)
-    halves = (
-        formula.update(part(weight), part(grad), [*map(part, state)], rates)
-        for part in (real, imag)
-    )
-    return list(map(from_parts, *halves))
-
-
-@functools.lru_cache(256)
-def _step(
-    name: str, formula: Formula, positions: tuple[int, ...], specs: tuple[ArraySpec, ...]
-) -> Function:
-    """From (steps, *(weight, *state) for each position, *gradients, lr) to what they become."""
-    count = len(positions)
-
-    def step(steps: Expr, *operands: Expr) -> list[Expr]:
-        *gradients, lr = operands[-count - 1 :]
-        remaining = iter(operands)
-        if count == steps.size:
-            steps += 1
-        else:
-            for position in positions:
-                steps = update(steps, {0: Window(position, 1)}, constant(1, steps), add=True)
-        rates, results = formula.rates(lr, cast(steps, Float64)), [steps]
-        for position, grad in zip(positions, gradients, strict=True):
-            weight = next(remaining)
-            state = [next(remaining) for _ in formula.state]
-            is_half = weight.dtype in HALVES
-            exact = _unrounded(weight, next(remaining)) if is_half else weight
-            own = [_own(cast(rate, real(exact).dtype), position) for rate in rates]
-            stepped, *state = _updated(formula, exact, widen(grad), state, own)
-            results += [cast(stepped, weight.dtype), *state, *[stepped] * is_half]
-        return results
-
-    return Function.trace(name, step, specs, ENGINE)
 
 
 @in_place(name="lr")
@@ -132,20 +43,21 @@ class Group:
 
     __slots__ = (
         "_calls",
-        "_formula",
         "_leaves",
         "_lr",
         "_name",
         "_parameters",
+        "_settings",
+        "_specs",
         "_state",
         "_steps",
         "_unfrozen",
     )
 
     def __init__(
-        self, name: str, parameters: Sequence[AnyTensor], lr: float, formula: Formula
+        self, name: str, parameters: Sequence[AnyTensor], lr: float, settings: dict[str, Any]
     ) -> None:
-        self._name, self._parameters, self._formula = name, tuple(parameters), formula
+        self._name, self._parameters, self._settings = name, tuple(parameters), settings
         device = self._device()
         # Tensors, so that a compiled step takes them as inputs.
         self._lr: AnyTensor = zeros(dtype=Float64, device=device)
@@ -154,9 +66,19 @@ class Group:
         """Made on first need, so that a weight that stays frozen has none."""
         self._unfrozen = self._trainable()
         """The positions of the parameters that were not frozen at the start."""
-        self._leaves: list[Any] = []
-        self._calls: dict[tuple[bool, ...], tuple[Function, list[Cell], int]] = BoundedCache(64)
+        self._forget()
         self.lr = lr
+
+    def _forget(self) -> None:
+        """Drop what has been traced."""
+        self._leaves: list[Any] = []
+        self._specs: dict[TensorSpec, dict[str, TensorSpec]] = {}
+        self._calls: dict[tuple[bool, ...], tuple[Step, dict[Named, TensorSpec]]] = BoundedCache(64)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The group's settings other than `lr`, by name."""
+        return MappingProxyType(self._settings)
 
     @property
     def parameters(self) -> tuple[AnyTensor, ...]:
@@ -182,89 +104,112 @@ class Group:
     def _trainable(self) -> list[int]:
         return [i for i, x in enumerate(self._parameters) if type(x._edge) is Leaf]
 
-    def _names(self, position: int) -> tuple[str, ...]:
-        """The names of all the state that a parameter needs for a step."""
-        return (*self._formula.state, *[MASTER] * (self._parameters[position].dtype in HALVES))
+    def _needed(self, bind: Bind, position: int) -> dict[str, TensorSpec]:
+        """All the state that a parameter needs for a step."""
+        spec = self._parameters[position]._spec
+        if spec not in self._specs:
+            self._specs[spec] = state_specs(self._name, bind, spec)
+        return self._specs[spec]
 
-    def _blank(self, position: int) -> AnyTensor:
-        like = self._parameters[position]
-        dtype = _state_dtype(like.dtype)
-        blank = functools.partial(zeros, *like.shape, dtype=dtype, device=like.device)
-        return blank() if is_dry(like._value) else outside(blank)
+    def _initial(self, bind: Bind, position: int) -> dict[str, AnyTensor]:
+        """That state, as it is before the first step. A weight without values gives none."""
+        weight = self._parameters[position]
 
-    def _follow(self) -> None:
+        def make() -> dict[str, AnyTensor]:
+            with no_grad():
+                state = bind().init(weight.detach().astype(widened(weight._spec.array).dtype))
+            specs = self._needed(bind, position)
+            return {key: tensor_of(specs[key], current(x)) for key, x in state.items()}
+
+        if not is_dry(weight._value):
+            return outside(make) | outside(self._master, position)
+        with contextlib.nullcontext() if in_dry_run() else dry_run():
+            state = make()
+        return state | self._master(position)
+
+    def _master(self, position: int) -> dict[str, AnyTensor]:
+        """Zeros, which stand for the weight itself, if it is in half precision."""
+        weight = self._parameters[position]
+        if weight.dtype not in HALVES:
+            return {}
+        return {MASTER: zeros(*weight.shape, dtype=Float32, device=weight.device)}
+
+    def _follow(self, bind: Bind) -> None:
         """Bring the state into line with the parameters' dtypes, devices and freezing."""
         leaves, device = [x._edge for x in self._parameters], self._device()
         changes = [(x, x.dtype, device) for x in (self._lr, self._steps)]
-        for weight, state in zip(self._parameters, self._state, strict=True):
-            if weight.dtype not in HALVES:
-                state.pop(MASTER, None)
-            dtype = _state_dtype(weight.dtype)
-            changes += [(x, dtype, weight.device) for x in list(state.values())]
+        for position, state in enumerate(self._state):
+            needed = self._needed(bind, position) if state else {}
+            for key, x in list(state.items()):
+                if key in needed:
+                    changes.append((x, needed[key].array.dtype, needed[key].array.device))
+                else:
+                    state.pop(key, None)
         convert(changes)
         for position in self._trainable():
-            for name in self._names(position):
-                if name not in self._state[position]:  # Another thread may be doing this too.
-                    self._state[position].setdefault(name, self._blank(position))
+            if self._needed(bind, position).keys() - (state := self._state[position]).keys():
+                for key, x in self._initial(bind, position).items():
+                    state.setdefault(key, x)  # Another thread may be doing this too.
         if leaves != self._leaves:
             self._leaves, self._calls = leaves, BoundedCache(64)
 
     def _zero_grad(self) -> None:
         clear_gradients(self._parameters)
 
-    def _step(self) -> None:
+    def _prepared(self, bind: Bind) -> tuple[Step, tuple[bool, ...]] | None:
+        """The step for the parameters that have a gradient, and which those are."""
         # `to`, `astype`, `freeze` and `unfreeze` all renew the edges.
         if [x._edge for x in self._parameters] != self._leaves:
-            self._follow()
+            self._follow(bind)
         present = with_gradients(self._parameters)
-        call = self._calls.get(present)
-        if call is None:
+        step, outsiders = self._calls.get(present, (None, None))
+        if step is None or (outsiders and any(x._spec is not y for x, y in outsiders.items())):
             if not any(present):
-                return
-            call = self._calls[present] = self._call(present)
-        run_replacing(*call)
-        now = next_position()
-        for leaf in itertools.compress(self._leaves, present):
-            leaf.updated = now
+                return None
+            every = map(Weight, itertools.count(), self._parameters, map(dict, self._state))
+            weights = [*itertools.compress(every, present)]
+            step = traced_step(self._name, bind, weights, self._steps, self._lr)
+            self._calls[present] = (
+                step,
+                {x: x._spec for x in step.outsiders if isinstance(x, Named)},
+            )
+        return step, present
 
-    def _call(self, present: Sequence[bool]) -> tuple[Function, list[Cell], int]:
-        positions = tuple(i for i, is_present in enumerate(present) if is_present)
-        written = [self._steps]
-        for i in positions:
-            written += [self._parameters[i], *(self._state[i][name] for name in self._names(i))]
-        leaves = [self._leaves[i] for i in positions]
-        specs = (
-            *(x._spec.array for x in written),
-            *(x.spec for x in leaves),
-            self._lr._spec.array,
-        )
-        function = _step(self._name, self._formula, positions, specs)
-        return function, [*written, *leaves, self._lr], len(written)
+    def _take(self, prepared: tuple[Step, tuple[bool, ...]] | None) -> None:
+        if prepared is not None:
+            run_replacing(*prepared[0][:3])
+            now = next_position()
+            for leaf in itertools.compress(self._leaves, prepared[1]):
+                leaf.updated = now
 
-    def _tensors(self) -> dict[str, AnyTensor]:
-        self._follow()
+    def _tensors(self, bind: Bind) -> dict[str, AnyTensor]:
+        self._follow(bind)
         tensors = {"lr": self._lr, "steps": self._steps}
         for position, state in enumerate(self._state):
             tensors.update((f"{name}.{position}", x) for name, x in list(state.items()))
         return tensors
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        slots = {name: getattr(self, name) for name in self.__slots__}
-        return None, slots | {"_leaves": []}  # So that `_follow` starts the calls afresh.
+        kept = {*self.__slots__} - {"_calls", "_leaves", "_specs"}
+        return None, {name: getattr(self, name) for name in sorted(kept)}
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         slots = state[1]
-        if "_unfrozen" not in slots:  # The first release kept state by position, and froze nothing.
-            names = slots["_formula"].state
-            slots["_state"] = [dict(zip(names, each, strict=True)) for each in slots["_state"]]
+        if "_formula" in slots:  # The first release kept state by position, and froze nothing.
+            slots["_settings"] = vars(slots.pop("_formula"))
+            names = (
+                ("exp_avg", "exp_avg_sq") if "eps" in slots["_settings"] else ("momentum_buffer",)
+            )
+            slots["_state"] = [dict(zip(names, each, strict=False)) for each in slots["_state"]]
             slots["_unfrozen"] = list(range(len(slots["_state"])))
         for name, value in slots.items():
             setattr(self, name, value)
+        self._forget()
 
     def __repr__(self) -> str:
-        settings = repr(self._formula).partition("(")[2]
         lr = "?" if is_dry(current(self._lr)) else self.lr
-        return f"Group({len(self._parameters)} parameters, lr={lr}, {settings}"
+        settings = "".join(f", {name}={value!r}" for name, value in self._settings.items())
+        return f"Group({len(self._parameters)} parameters, lr={lr}{settings})"
 
 
 def amount(call: str, name: str, value: object, below: float = math.inf) -> float:

@@ -14,7 +14,7 @@ from ..core.mode import watch
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import cos, floor, minimum, power, where
 from ..dtypes import Float64, Int64
-from ..named.base import AnyTensor
+from ..named.base import AnyTensor, Number
 from ..named.dispatch import in_place
 from ..named.loading import Loading, Stateful, offered
 from ..named.ops.creation import zeros
@@ -40,39 +40,59 @@ def _stairs(peak: Expr, step: Expr, warmup: int, every: int, factor: float) -> E
 
 @in_place(name="schedule.step")
 def _advance(
-    written: list[AnyTensor], peak: AnyTensor, by: int, curve: Any, warmup: int, *settings: float
+    written: list[AnyTensor],
+    peak: AnyTensor,
+    by: int,
+    fraction: Number,
+    curve: Any,
+    warmup: int,
+    *settings: float,
 ) -> tuple[AnyTensor, AnyTensor]:
     """`written` is a group's step count and its learning rate."""
     counted = expr(written[0]) + by
     step = cast(counted, Float64)
-    rate = curve(expr(peak), step, warmup, *settings)
+    rate = curve(expr(peak) * expr(fraction, Float64, peak.device), step, warmup, *settings)
     if warmup:
         rate = where(step < warmup, expr(peak) * (step + 1) / warmup, rate)
     return labelled(counted, ()), labelled(rate, ())
 
 
 class Schedule(Stateful):
-    """The base of the schedules. Call `step()` after each step of the optimizer, or each epoch.
+    """A learning rate that follows a count. Call `step()` after each optimizer step, or each epoch.
 
     Each group's peak is the rate that it has when the schedule is made.
+
+    Args:
+        function: From the count, which starts at 0, to the fraction of the peak to use. It is
+            Python, so `step()` reads the count, and belongs outside a compiled function. The
+            built-in schedules have no such limit.
+
+    >>> optimizer = optim.SGD([nn.parameter(nt.ones())], lr=1.0)
+    >>> schedule = optim.Schedule(optimizer, lambda count: 1 / (1 + count))
+    >>> schedule.step()
+    >>> optimizer.lr
+    0.5
     """
 
     __slots__ = ("_counts", "_number", "_optimizer", "_peaks", "_shape")
 
-    def __init__(
-        self, optimizer: Optimizer, curve: Callable[..., Expr], warmup: int, *settings: float
-    ) -> None:
+    def __init__(self, optimizer: Optimizer, function: Callable[[int], float]) -> None:
+        if not callable(function):
+            raise TypeError(f"Schedule(): the function is {function!r}. Pass one of the count.")
+        self._start(optimizer, function)
+
+    def _start(self, optimizer: Optimizer, *shape: Any) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
                 f"{type(self).__name__}() takes an optimizer first, not a "
                 f"{type(optimizer).__name__}."
             )
         self._optimizer = optimizer
-        self._shape: tuple[Any, ...] = (curve, warmup, *settings)
+        self._shape: tuple[Any, ...] = shape
         self._peaks = [group._lr.clone() for group in optimizer.groups]
         self._counts: list[AnyTensor] = [zeros(dtype=Int64, device=x.device) for x in self._peaks]
-        self._number = optimizer._schedules = optimizer._schedules + 1
         self._move(0)
+        self._number = optimizer._schedules = optimizer._schedules + 1
 
     def step(self) -> None:
         """Count a step, and give the optimizer its next learning rate."""
@@ -84,11 +104,18 @@ class Schedule(Stateful):
             )
         self._move(1)
 
+    def _curve(self, count: AnyTensor, by: int) -> tuple[Any, ...]:
+        """The arguments of `_advance` after `by`."""
+        fraction = self._shape[0](count.item() + by)
+        return amount("Schedule.step()", "the function's result", fraction), _level, 0
+
     def _move(self, by: int) -> None:
+        curve = self._curve(self._counts[0], by)
+
         def move(group: Group, peak: AnyTensor, step: AnyTensor) -> None:
             if peak.device != group._lr.device:
                 convert((x, x.dtype, group._lr.device) for x in (peak, step))
-            _advance([step, group._lr], peak, by, *self._shape)
+            _advance([step, group._lr], peak, by, *curve)
 
         self._optimizer._for_each_group(move, self._peaks, self._counts)
 
@@ -119,11 +146,21 @@ class Schedule(Stateful):
     def _saved_rate(self, loading: Loading, key: str) -> AnyTensor:
         step, peak = loading.read(f"{key}.step"), loading.read(f"{key}.peak_lr")
         rate = peak.clone()
-        _advance([step, rate], peak, 0, *self._shape)
+        _advance([step, rate], peak, 0, *self._curve(step, 0))
         return rate
 
 
-class Warmup(Schedule):
+class _Formula(Schedule):
+    """A schedule that is computed on tensors."""
+
+    __slots__ = ()
+
+    @override
+    def _curve(self, count: AnyTensor, by: int) -> tuple[Any, ...]:
+        return 1.0, *self._shape
+
+
+class Warmup(_Formula):
     """Rise in a straight line over `steps` steps, from `lr / steps`, and then stay level.
 
     >>> optimizer = optim.SGD([nn.parameter(nt.ones())], lr=1.0)
@@ -136,10 +173,10 @@ class Warmup(Schedule):
     __slots__ = ()
 
     def __init__(self, optimizer: Optimizer, steps: int) -> None:
-        super().__init__(optimizer, _level, whole("Warmup(): steps", steps, 0))
+        self._start(optimizer, _level, whole("Warmup(): steps", steps, 0))
 
 
-class Cosine(Schedule):
+class Cosine(_Formula):
     """Warm up, then fall along half a cosine to `min_lr` at step `steps`, and stay there."""
 
     __slots__ = ()
@@ -150,10 +187,10 @@ class Cosine(Schedule):
         steps, warmup = whole("Cosine(): steps", steps), whole("Cosine(): warmup", warmup, 0)
         # A run that ends within its warm-up, as a trial run does, never reaches the fall.
         end = max(steps, warmup + 1)
-        super().__init__(optimizer, _cosine, warmup, end, amount("Cosine()", "min_lr", min_lr))
+        self._start(optimizer, _cosine, warmup, end, amount("Cosine()", "min_lr", min_lr))
 
 
-class StepDecay(Schedule):
+class StepDecay(_Formula):
     """Warm up, then multiply the rate by `factor` after each `every` steps."""
 
     __slots__ = ()
@@ -163,4 +200,4 @@ class StepDecay(Schedule):
     ) -> None:
         call = "StepDecay()"
         settings = whole(f"{call}: every", every), amount(call, "factor", factor)
-        super().__init__(optimizer, _stairs, whole(f"{call}: warmup", warmup, 0), *settings)
+        self._start(optimizer, _stairs, whole(f"{call}: warmup", warmup, 0), *settings)

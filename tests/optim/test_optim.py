@@ -18,6 +18,16 @@ SETTINGS = [
     ("Adam", {"lr": 0.05, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
     ("AdamW", {}),
     ("AdamW", {"lr": 0.05, "betas": (0.0, 0.5), "weight_decay": 0.3}),
+    ("RMSprop", {}),
+    (
+        "RMSprop",
+        {"alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "centered": True, "weight_decay": 0.1},
+    ),
+    ("Adagrad", {}),
+    (
+        "Adagrad",
+        {"lr": 0.1, "lr_decay": 0.2, "initial_accumulator_value": 0.5, "weight_decay": 0.1},
+    ),
 ]
 SHAPES = [(Hidden(3), Embed(4)), (Embed(4),), (), (Batch(0),), (Embed(2),)]
 
