@@ -141,5 +141,6 @@ from .transforms.autodiff import custom_grad as custom_grad, jacobian as jacobia
 from .transforms.checked import by_name as by_name, checked as checked
 from .transforms.custom_op import operation as operation
 from .transforms.functional import jvp as jvp, value_and_grad as value_and_grad
+from .transforms.remat import remat as remat
 from .transforms.scan import scan as scan
 from .transforms.vmap import vmap as vmap

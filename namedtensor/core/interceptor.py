@@ -21,6 +21,7 @@ class Interceptor:
     """Passes everything on. `nt.vmap` and `nt.detect_anomaly` each override a part of it."""
 
     outer: Tracer | None = None
+    wants_residuals = False
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

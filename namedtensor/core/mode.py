@@ -22,6 +22,9 @@ globals()["__getattr__"] = moved("no_grad")
 class Tracer(Protocol):
     """Takes the place of running kernels, as `nt.compile` does."""
 
+    wants_residuals: bool
+    """A call keeps what it would with no tracer. Otherwise its backward pass recomputes that."""
+
     def record(
         self, function: Function, values: Sequence[Value], cells: Sequence[Cell]
     ) -> Sequence[Value]:

@@ -32,7 +32,7 @@ _FEW = 8
 class Recording(Trace):
     """The operations of one call that have not run yet, and its writes, which no one else sees."""
 
-    is_frozen = False
+    is_frozen = wants_residuals = False
 
     def __init__(self, programs: Programs, name: str) -> None:
         self.programs, self.name = programs, name

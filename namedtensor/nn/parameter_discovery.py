@@ -18,6 +18,7 @@ from ..named.positional import Tensor
 from ..named.pytree import Attributes, children, fields
 from ..named.state import is_registered
 from ..rules import Layer
+from ..transforms.remat import Rematerialized
 
 Members: TypeAlias = Iterable[tuple[object, Any]]
 Found: TypeAlias = tuple[str, Any, int]
@@ -73,6 +74,8 @@ def unwrapped(held: Any) -> object:
             held = held._function
         elif issubclass(type(held), functools.partial):
             held = held.func
+        elif type(held) is Rematerialized:
+            held = held.__wrapped__
         elif type(held) is types.MethodType:
             held = held.__self__
         else:

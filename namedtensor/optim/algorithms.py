@@ -8,10 +8,11 @@ from typing import Any, Literal
 from typing_extensions import override
 
 from ..dims import Dim, listed, twin
+from ..dtypes import Complex
 from ..errors import DimError
 from ..named.base import AnyTensor
 from ..named.ops.contraction import dot
-from ..named.ops.creation import full_like, zeros_like
+from ..named.ops.creation import zeros_like
 from ..named.tensor import NamedTensor
 from ..nn.arguments import flag, whole
 from .group import amount
@@ -30,6 +31,7 @@ class _BuiltIn(Optimizer):
     __slots__ = ()
 
     weight_decay: float
+    _is_pointwise = True
 
     @override
     def _checked(self, call: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -255,7 +257,8 @@ class Adagrad(_BuiltIn):
 
     @override
     def init(self, weight: AnyTensor) -> State:
-        return {"sum": full_like(weight, self.initial_accumulator_value)}
+        each_part = 1 + 1j if issubclass(weight.dtype, Complex) else 1
+        return {"sum": zeros_like(weight) + self.initial_accumulator_value * each_part}
 
     @override
     def update(self, weight: AnyTensor, grad: AnyTensor, state: State, lr: Rate) -> Next:
@@ -326,6 +329,7 @@ class Muon(_BuiltIn):
     eps: float
     ns_steps: int
     adjust_lr_fn: str
+    _is_pointwise = False
 
     def __init__(
         self,

@@ -55,6 +55,9 @@ class Optimizer(Stateful):
     # With slots, assigning to a setting that nothing would read is an error.
     __slots__ = ("__weakref__", "_groups", "_leader", "_schedules", "_seen", "_shares")
 
+    _is_pointwise = False
+    """It takes a complex weight for two real ones, as PyTorch's optimizers do."""
+
     steps: NamedTensor[Float64]
     """In `update`, the number of this weight's updates, counting this one."""
 

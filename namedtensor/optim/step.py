@@ -10,6 +10,7 @@ from ..compiler.eager import ENGINE
 from ..core.function import Function
 from ..core.ir import ArraySpec, Expr, Graph, placeholder
 from ..core.primitives.casts import cast, widen
+from ..core.primitives.complex import from_parts, imag, is_complex, real
 from ..core.primitives.creation import constant
 from ..core.primitives.indexing import Window, update
 from ..core.primitives.pointwise import equal, where
@@ -28,6 +29,8 @@ MASTER = "master"
 
 class Algorithm(Protocol):
     """An optimizer, with one group's settings."""
+
+    _is_pointwise: bool
 
     def init(self, weight: AnyTensor) -> Mapping[str, AnyTensor]:
         """See `Optimizer`."""
@@ -136,13 +139,19 @@ def _updated(
     rate: Expr,
 ) -> list[Expr]:
     """The next weight and state, in the order of `olds`."""
+    if is_complex(grad) and algorithm._is_pointwise:
+        halves = (
+            _updated(name, tracer, algorithm, tensor, state, [*map(part, olds)], part(grad), rate)
+            for part in (real, imag)
+        )
+        return [*map(from_parts, *halves)]
     exact, held = olds[0], dict(zip(state, olds[1:], strict=True))
     if MASTER in held:
         # The master counts only while it rounds to the weight, which may be written to or loaded.
         master = held.pop(MASTER)
         exact = where(equal(cast(master, exact.dtype), exact), master, widen(exact))
     given = {key: traced(x, state[key].dims) for key, x in held.items()}
-    weight, lr = traced(exact, tensor.dims), traced(cast(rate, exact.dtype), ())
+    weight, lr = traced(exact, tensor.dims), traced(cast(rate, real(exact).dtype), ())
     returned: Any = algorithm.update(weight, traced(widen(grad), tensor.dims), given, lr)
     is_pair = isinstance(returned, tuple) and len(returned) == 2
     if not (is_pair and isinstance(returned[0], Named) and _is_state(returned[1])):

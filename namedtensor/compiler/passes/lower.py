@@ -11,7 +11,7 @@ from ...core.primitives.creation import FULL, IOTA, Fill, is_zero
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE, Window
 from ...core.primitives.pointwise import BOUNDS_CHECK, add, broadcast_shape, maximum
 from ...core.primitives.reductions import Reduction
-from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
+from ...core.primitives.views import BARRIER, CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
 from ...dtypes import DType, Int64
 from ..ir.index import identity, index_of, picked, row_major, strides_over
 from ..ir.loop import BOUNDS, is_loop, skips_steps
@@ -112,7 +112,7 @@ class Lowering(Tasks):
         primitive, natural = node.primitive, tuple(range(len(view.shape)))
         if primitive is PERMUTE:
             return view._replace(shape=node.shape, strides=picked(view.strides, node.params.axes))
-        if primitive is EXPAND:
+        if primitive is EXPAND or primitive is BARRIER:
             return view.broadcast(node.shape)
         if primitive is CONTIGUOUS:
             return self._dense(view, natural)

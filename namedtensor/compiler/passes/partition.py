@@ -11,11 +11,11 @@ from ...core.primitives.creation import FULL, IOTA
 from ...core.primitives.indexing import GATHER, SCATTER, SLICE, UPDATE
 from ...core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ...core.primitives.reductions import Reduction
-from ...core.primitives.views import CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
+from ...core.primitives.views import BARRIER, CONTIGUOUS, EXPAND, PERMUTE, RESHAPE, STRIDED
 from ..ir.loop import is_loop
 from ..target import Target
 
-_FREE = {FULL, IOTA, PERMUTE, RESHAPE, EXPAND, SLICE, STRIDED}
+_FREE = {FULL, IOTA, PERMUTE, RESHAPE, EXPAND, SLICE, STRIDED, BARRIER}
 _ALWAYS = {*_FREE, CONTIGUOUS, GATHER, SCATTER, UPDATE, BOUNDS_CHECK}
 
 

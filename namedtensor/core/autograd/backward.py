@@ -16,7 +16,17 @@ from .tape import apply, next_position
 from .vjp import Pullback, adder
 
 
+class Dropped:
+    """Stands in a node for saved values that will be computed again."""
+
+    def restored(self, position: int) -> Sequence[Value]:
+        """Those of the node at this position on the tape."""
+        raise NotImplementedError
+
+
 def _saved(node: Node) -> Sequence[Value]:
+    if isinstance(node[2], Dropped):
+        node[2] = node[2].restored(node[1])
     saved: Sequence[Value] | None = node[2]
     if saved is None:
         raise GradientError(
@@ -54,9 +64,9 @@ def backward(root: Node | Leaf, seed: Value, retain: bool, engine: Engine) -> No
         if visit is not None:
             visit(node)
         pullback, saved, grad = node[0], node[2], grads.pop(node[1])
-        if saved is None:
-            _saved(node)
-        elif saved is _PASSED:
+        if type(saved) is not tuple and type(saved) is not list:
+            saved = _saved(node)
+        if saved is _PASSED:
             _require_current(node)
         elif not retain:
             node[2] = None if saved else _PASSED

@@ -151,7 +151,7 @@ def apply(
             needed += bit
         bit += bit
     if needed and not in_no_grad():
-        key = needed if tracer is None else -needed
+        key = needed if tracer is None or tracer.wants_residuals else -needed
         pullback = function.pullbacks.get(key) or pullback_of(function, needed, key < 0)
         if not pullback.vjp.inputs:
             pullback = None

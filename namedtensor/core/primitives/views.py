@@ -105,6 +105,11 @@ def strided(x: Expr, starts: Sequence[int], axes: Sequence[tuple[int, Mapping[in
     return Expr(STRIDED, (x,), Striding(tuple(starts), moves), shape, x.dtype, x.device)
 
 
+BARRIER = Primitive(
+    "barrier", _identity, lambda grad, out, x: grad, batch_pointwise, view=True, takes_symbols=True
+)
+"""Its operand, which no pass knows it to be, so that what is computed from each stays apart."""
+
 DETACH = Primitive("detach", _identity, None, batch_pointwise, view=True, is_marker=True)
 
 
@@ -172,6 +177,11 @@ def expand(x: Expr, shape: Shape) -> Expr:
 def contiguous(x: Expr) -> Expr:
     """`x`, stored row-major."""
     return Expr(CONTIGUOUS, (x,), (), *x.spec)
+
+
+def barrier(x: Expr) -> Expr:
+    """See `BARRIER`."""
+    return Expr(BARRIER, (x,), (), *x.spec)
 
 
 def detach(x: Expr) -> Expr:
