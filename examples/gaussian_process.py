@@ -25,7 +25,7 @@ class GaussianProcess(nn.Module):
     def kernel(self, x: Points, z: NamedTensor[Float64, D]) -> NamedTensor[Float64, Point, D]:
         rows, columns = nt.broadcast(x, z)
         distance = (rows - columns) / self.log_length.exp()
-        return (2 * self.log_amplitude - distance.square() / 2).exp()
+        return (-distance.square() / 2).exp() * (2 * self.log_amplitude).exp()
 
     def factor(self, x: Points) -> NamedTensor[Float64, Point, Twin[Point]]:
         noise = (2 * self.log_noise).exp().expand_as(x).diag(Point)

@@ -67,12 +67,16 @@ def main() -> None:
 
     log_noise = nt.zeros(Meas(2), dtype=Float64, device=device, requires_grad=True)
     optimizer = optim.Adam([log_noise], lr=0.05)
+
+    def run() -> tuple[Track, Scalar]:
+        return kalman(f, q, h, (2 * log_noise).exp().diag(Meas), start, ys)
+
     for _ in range(args.steps):
-        positions, log_likelihood = kalman(f, q, h, (2 * log_noise).exp().diag(Meas), start, ys)
         optimizer.zero_grad()
-        (-log_likelihood).backward()
+        (-run()[1]).backward()
         optimizer.step()
 
+    positions = run()[0]
     figure = ys[Meas, 1].plot(x=ys[Meas, 0], scatter=True, title="Measured and filtered")
     (ax,) = figure.axes
     positions[Meas, 1].plot(x=positions[Meas, 0], ax=ax)

@@ -13,6 +13,7 @@ from mypy.subtypes import find_member
 from mypy.types import Instance, Type, TypeOfAny, get_proper_type
 
 from .. import rules
+from ..rules import interop
 from .marks import definition_of, marks_of, names_rule
 from .records import fields, mapped_record
 from .reporting import NAMED_UNKNOWN, STRICT
@@ -194,6 +195,7 @@ class Losses:
         """Whether a result typed Any comes of a known tensor, and not from an untyped library."""
         if isinstance(node, nodes.CallExpr):
             is_foreign = _origin(typ) in (TypeOfAny.from_unimported_type, None)
+            is_foreign |= names_rule(self._type(node.callee), interop.plot)
             operands: list[Node] = [*node.args] if is_used and not is_foreign else []
         else:
             operands = children(node) if not isinstance(node, nodes.MemberExpr) else []

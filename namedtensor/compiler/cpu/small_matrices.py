@@ -29,6 +29,7 @@ from .templates import Locator
 _LONGEST_UNROLLED = 4
 """Up to this side there are no loops, and a matrix stays in registers."""
 _FEWEST_FOR_VECTORS = 4
+_BYTES_AHEAD = 512
 _WORDS = 6
 """For each array: a slot, an offset in bytes, and strides for lanes, others, rows and columns."""
 
@@ -97,7 +98,11 @@ class _Stored:
 
     def _pointers(self, row: Place, column: Place) -> list[Register]:
         offset = self._down * row + self._right * column
-        return [start.at(offset, self._form.kind) for start in self._starts]
+        pointers = [start.at(offset, self._form.kind) for start in self._starts]
+        if self._step == 1:
+            # Each element is a stream of its own, which is more than the hardware follows.
+            pointers[0].at(_BYTES_AHEAD, "i8").prefetch()
+        return pointers
 
     def __getitem__(self, place: tuple[Place, Place]) -> Register:
         pointers, kind, lanes = self._pointers(*place), self._form.kind, self._form.lanes

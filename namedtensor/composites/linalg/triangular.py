@@ -38,7 +38,8 @@ def cholesky(a: Expr, origin: Origin) -> Expr:
     if not a.size:
         return a * 1
     is_finite, is_lopsided = symmetry(a, origin)
-    factor = Expr(CHOLESKY, (symmetrized(a),), (), *a.spec)
+    # Masking first lets the test of symmetry share one transposed copy with the mean.
+    factor = Expr(CHOLESKY, (or_nan(is_finite & ~is_lopsided, symmetrized(a)),), (), *a.spec)
     roots = diagonal(factor)
     # A pivot is what is left of the diagonal, and one this small is only its rounding error.
     is_lost = reduce_max(~(roots * roots > diagonal(a) * (2 * epsilon(a))), (1,))
