@@ -39,6 +39,10 @@ class Distribution(Attributes, Generic[DT, *Dims]):
     Their ranges are checked when it is made and whenever it is used, and raise ValueError.
     """
 
+    __slots__ = ("_passed",)
+    _passed: Call
+    """What `_checked` gave for a draw, if the parameters are numbers and so cannot change."""
+
     _ranges: ClassVar[tuple[Range, ...]] = ()
     """A parameter must be finite too, unless it is `logits`."""
     _has_density: ClassVar[tuple[Range, ...]] = ()
@@ -47,12 +51,14 @@ class Distribution(Attributes, Generic[DT, *Dims]):
     """The dtype of the draws, if it is not that of the parameters."""
     _cancels: ClassVar[bool] = False
     """The log density is a small difference of large terms, and so is computed in Float64."""
+    _indexes: ClassVar[bool] = False
+    """A value is a position, which is kept in Float64, as Float32 would round a large one."""
     _by_rejection: ClassVar[bool] = False
 
     _draw: ClassVar[Callable[..., Expr]]
     """`(key, spec, **parameters)` gives draws of that shape in any dtype, from wide parameters."""
     _log_density: ClassVar[Callable[..., Expr]]
-    """`(x, **parameters)`, all of one dtype. The dim that parameters are given over is last."""
+    """`(x, **parameters)`, in the `_working` dtype. The dim that parameters are given over is last."""
 
     def __init__(self, **parameters: object) -> None:
         vars(self).update({name: x for name, x in parameters.items() if x is not None})
@@ -73,11 +79,10 @@ class Distribution(Attributes, Generic[DT, *Dims]):
 
     def _aval(self) -> rules.Layer:
         """What a rule sees of it."""
+        if passed := getattr(self, "_passed", None):
+            return passed[0]  # type: ignore[no-any-return]
         kind: Any = type(self)
-        found = check(_rule_of(kind), kind.__name__, **vars(self))
-        count = issubclass(kind, Multivariate)
-        parameters = rules.TensorType(found.dtype, found.dims[count:])
-        return rules.Layer((kind._drawn_as or found.dtype, parameters, found.dims[:count]))
+        return _aval_from(kind, check(_rule_of(kind), kind.__name__, **vars(self)))
 
     def _checked(self, density: bool = False) -> Call:
         """Refuse parameters that are out of range, and give what an operation needs of them.
@@ -85,6 +90,8 @@ class Distribution(Attributes, Generic[DT, *Dims]):
         This is an operation of its own, so that it fails before a draw moves the random stream,
         and is not lost with a result that only gradients are taken of.
         """
+        if not density and hasattr(self, "_passed"):
+            return self._passed
         given = {name: _plain(x) for name, x in vars(self).items() if name != "over"}
         tensors = {name for name, x in given.items() if isinstance(x, Named)}
         aval, kind = self._aval(), cast(Any, type(self))
@@ -94,6 +101,8 @@ class Distribution(Attributes, Generic[DT, *Dims]):
         call = aval, kind, tuple(given), tuple(given.values())
         if tensors:
             _checker(kind)(*call, vars(self).get("over"), density)
+        else:
+            object.__setattr__(self, "_passed", call)
         return call
 
     def _prepared(self, density: bool = False) -> Call:
@@ -113,7 +122,8 @@ class Distribution(Attributes, Generic[DT, *Dims]):
     def _weighed(cls, x: Named, parameters: Parameters, result: rules.TensorType) -> AnyTensor:
         """`log_prob`, inside its operation."""
         dtype = cls._working(result.dtype, [x, *parameters.tensors.values()])
-        value = convert(arranged(x, result.dims + parameters.event), dtype, parameters.device)
+        value = arranged(x, result.dims)
+        value = convert(value, Float64 if cls._indexes else dtype, parameters.device)
         found = cls._log_density(value, **parameters.against(result.dims, dtype))
         return labelled(expand(found, tuple(parameters.sizes[x] for x in result.dims)), result.dims)
 
@@ -132,6 +142,9 @@ class Distribution(Attributes, Generic[DT, *Dims]):
         """
         aval, kind, names, values = self._prepared(density=True)
         return _log_prob(aval, x, kind=kind, names=names, values=values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)  # A copy may be given other parameters, so it checks for itself.
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"{self!r}: a distribution never changes. Make another.")
@@ -156,7 +169,7 @@ Call: TypeAlias = tuple[rules.Layer, Kind, tuple[str, ...], tuple[Any, ...]]
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Named) or type(value) is float:
+    if isinstance(value, Named) or type(value) in (float, int):
         return value
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
@@ -168,6 +181,13 @@ def _rule_of(kind: type) -> rules.Rule:
     if found is None:
         raise TypeError(f"{kind.__name__} is not one of nt.distributions.")
     return found
+
+
+@functools.lru_cache(1024)
+def _aval_from(kind: Kind, found: rules.TensorType) -> rules.Layer:
+    count = issubclass(kind, Multivariate)
+    parameters = rules.TensorType(found.dtype, found.dims[count:])
+    return rules.Layer((kind._drawn_as or found.dtype, parameters, found.dims[:count]))
 
 
 @functools.cache

@@ -214,6 +214,7 @@ class Categorical(Distribution[Int64, *Dims], Generic[F, *Dims]):
         ),
     )
     _drawn_as = Int64
+    _indexes = True
 
     def __init__(
         self,
