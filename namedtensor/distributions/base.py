@@ -64,7 +64,7 @@ class Distribution(Attributes, Generic[DT, *Dims]):
         vars(self).update({name: x for name, x in parameters.items() if x is not None})
         for name, value in parameters.items():
             if not isinstance(value, (Named, *REALS)) and name != "over":
-                self._refuse(finite(name).wanted)
+                self._refuse(f"a real number or a named tensor for {name}")
         self._checked()
 
     def _either(self, **two: object) -> dict[str, object]:

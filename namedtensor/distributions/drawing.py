@@ -75,14 +75,12 @@ def _aval(distribution: object, call: str) -> rules.Layer:
 _IN_UNITS_OF_THE_DRAWS = {"low", "high", "mean", "std", "loc", "scale", "df", "n"}
 
 
-def _extremes(distribution: Distribution[Any, *tuple[Any, ...]]) -> tuple[float, ...]:
+def _extremes(kind: Kind, names: Sequence[str], values: Sequence[Any]) -> tuple[float, ...]:
     """What a dtype must hold to store the draws, as far as the numbers among the parameters say."""
-    given: dict[str, Any] = {
-        k: x for k, x in vars(distribution).items() if not isinstance(x, Named)
-    }
-    if isinstance(distribution, Integers) and "high" in given:
+    given = {name: x for name, x in zip(names, values, strict=True) if not isinstance(x, Named)}
+    if kind is Integers and "high" in given:
         given["high"] -= 1
-    if isinstance(distribution, Poisson) and given:
+    if kind is Poisson and given:
         return (math.ceil(given["rate"] + 9 * math.sqrt(given["rate"]) + 20),)
     return tuple(given[name] for name in given if name in _IN_UNITS_OF_THE_DRAWS)
 
@@ -96,10 +94,10 @@ def _drawn(
     requires_grad: bool,
     generator: Generator | None,
 ) -> AnyTensor:
+    aval, kind, names, values = distribution._prepared()
     if dtype not in (Bool, Int64, Float64):
         with naming_the_call(call, *dims):
-            require_representable(_extremes(distribution), dtype)
-    aval, kind, names, values = distribution._prepared()
+            require_representable(_extremes(kind, names, values), dtype)
     return stream_of(generator).draw(
         device_of(*values) if device is None else device,
         lambda key: _sample(

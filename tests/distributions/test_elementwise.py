@@ -184,6 +184,7 @@ def test_the_gradient_of_draws_estimates_that_of_an_expectation(kind, given, the
         assert (error < 4 * found.std(0) / math.sqrt(4000) + 0.01 * abs(found.mean(0))).all()
 
 
+@pytest.mark.slow
 def test_a_gamma_draw_has_the_derivatives_of_its_quantile():
     values = np.repeat([0.02, 0.5, 1, 3, 60], 3)
     shape = nt.tensor(values, Batch, requires_grad=True)
@@ -201,6 +202,15 @@ def test_a_gamma_draw_has_the_derivatives_of_its_quantile():
             rate = slope(a, x)
             bend = (slope(a + step, x + rate * step) - slope(a - step, x - rate * step)) / step / 2
             np.testing.assert_allclose(found, [float(rate), float(bend)], rtol=1e-7)
+
+
+def test_forward_mode_agrees_through_a_gamma_draw():
+    def drawn(shape):
+        return nt.random(d.Gamma(shape=shape), generator=nt.Generator(0))
+
+    shape = nn.parameter(tensors({"shape": SHAPE})["shape"])
+    _, slope = nt.jvp(drawn, shape, nt.ones_like(shape))
+    assert nt.allclose(slope, nt.grad(drawn(shape).sum(), wrt=shape))
 
 
 def test_small_shapes_give_draws_inside_the_support():

@@ -100,6 +100,7 @@ def test_relative_error_holds_in_the_tails_and_at_the_roots(name, exact, dtype):
         assert worst_ulp(found, expected) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_reflected_arguments_lose_digits_only_near_a_root(dtype):
     x = -abs(spread(dtype, 150))
