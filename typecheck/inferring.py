@@ -53,6 +53,7 @@ assert_type(
     NamedTensor[Float32, Hidden, Batch, Embed],
 )
 assert_type(nn.Sequential(up, functools.partial(nt.dot, w, over=Hidden))(rows), NamedTensor[Float32, Embed, Batch])
+assert_type(nn.Sequential(lambda h: h.unbind(Batch))(rows), tuple[Vector, ...])
 alike = nn.Sequential(*[nn.LayerNorm(Embed(2)) for _ in range(3)])
 assert_type(alike[1:](rows), Rows)
 for norm in alike:

@@ -396,7 +396,8 @@ class Translator:
             return types.NoneType()
         if isinstance(aval, rules.Record):
             return self._record_type(aval)
-        if isinstance(shape, types.AnyType) and isinstance(aval, rules.Many):
+        # A `Sequential` is declared to give a tensor, but its last layer may give a collection.
+        if isinstance(aval, rules.Many) and (isinstance(shape, types.AnyType) or is_tensor(shape)):
             item = self.type_of(aval.item, ANY)
             if not isinstance(container := aval.container, Instance):
                 return self.checker.named_generic_type("builtins.list", [item])

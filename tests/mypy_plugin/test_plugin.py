@@ -115,6 +115,8 @@ class Model:
 
 @pytest.mark.slow
 def test_the_examples_are_clean_under_strict(project):
+    # mypy 2.5 may crash on a cache that was shared between configurations, plugin or not.
+    project.cache = static.CACHE / "examples"
     config = f"--config-file={static.ROOT / 'pyproject.toml'}"
     done = project.check("--strict", config, str(static.ROOT / "examples"))
     assert done.returncode == 0, done.stdout
