@@ -23,9 +23,9 @@ class GaussianProcess(nn.Module):
         self.log_noise = nt.zeros(dtype=Float64, requires_grad=True)
 
     def kernel(self, x: Points, z: NamedTensor[Float64, D]) -> NamedTensor[Float64, Point, D]:
-        rows, columns = nt.broadcast(x, z)
-        distance = (rows - columns) / self.log_length.exp()
-        return (-distance.square() / 2).exp() * (2 * self.log_amplitude).exp()
+        length = self.log_length.exp()
+        squares = nt.pairwise(x / length, "-", z / length).square()
+        return (2 * self.log_amplitude - squares / 2).exp()
 
     def factor(self, x: Points) -> NamedTensor[Float64, Point, Twin[Point]]:
         noise = (2 * self.log_noise).exp().expand_as(x).diag(Point)

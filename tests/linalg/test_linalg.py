@@ -85,6 +85,13 @@ def test_a_matrix_of_lower_rank_is_singular_despite_rounding(mode, n, dtype, ran
             inv(square(a.astype(dtype), device=device))
 
 
+def test_a_semidefinite_matrix_has_no_factor_despite_rounding(random, device):
+    for x in random.standard_normal((50, 5, 4)):
+        with pytest.raises(nt.LinAlgError, match="not positive definite"):
+            linalg.cholesky(square(x @ x.T, device=device))
+        linalg.cholesky(square(x @ x.T + 1e-13 * np.eye(5), device=device))
+
+
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_bad_scaling_is_not_singularity(mode, random, device):
     inv = MODES[mode](linalg.inv)
@@ -253,6 +260,18 @@ def test_a_frozen_loop_of_solves_is_native_and_has_its_gradient(random):
     compiled = nt.compile(total)
     assert_allclose(compiled(a, ys, True).numpy(), total(a, ys, False).numpy())
     assert "loop" in compiled.explain() and " -  " not in compiled.explain()
+
+
+@SLOW
+def test_decompositions_of_one_matrix_in_a_frozen_loop(random, device):
+    def measure(x):
+        values = linalg.svd(x, *PAIR, into=Kept)[1] * linalg.eigh(x, into=Kept)[0]
+        return values.sum() + linalg.pinv(x, *PAIR).sum()
+
+    a = square(definite(random, 3, 2), Time, device=device, requires_grad=True)
+    looped = nt.scan(lambda _, x: (None, measure(x)), None, a, over=Time, frozen=True)[1]
+    found, expected = (nt.grad(y.sum(), wrt=a) for y in (looped, nt.vmap(measure, a, over=Time)))
+    assert_allclose(found.numpy(), expected.numpy())
 
 
 def test_scipy_is_imported_on_first_use():

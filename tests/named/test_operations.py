@@ -348,6 +348,7 @@ STATIC_DTYPES = (nt.Float32, nt.Float16, nt.Int32, nt.Bool, nt.Complex64)
 def inferred():
     """What mypy says of each row for each dtype, from one run."""
     lines = ["import math", "import namedtensor as nt", "from tests.dims import *", "device: str"]
+    lines += ["from namedtensor import Twin"]
     lines += [f"{dim.__name__.lower()}: {dim}" for dim in SMALL]
     first, keys = len(lines) + 1, list(itertools.product(CASES, STATIC_DTYPES))
     for number, (case, dtype) in enumerate(keys):

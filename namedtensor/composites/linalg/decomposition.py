@@ -2,11 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ...backends import Array, Backend, numpy_dtype
 from ...core.ir import Expr, Kernel, Operand, Primitive, Several, Shape
 from ...core.primitives.creation import full, is_zero
 from ...core.primitives.views import reshape
+
+
+class Batched(NamedTuple):
+    """The params of a `Decomposition`: the shape that its outputs have in place of the batch."""
+
+    batch: Shape
 
 
 class Decomposition(Primitive):
@@ -34,7 +41,7 @@ class Decomposition(Primitive):
         """
         batch = a.shape[:1] if batch is None else batch
         specs = [a.spec._replace(shape=batch + shape) for shape in self._each(a)]
-        return self._stacks(Several(self, (a,), (), specs).outputs, a)
+        return self._stacks(Several(self, (a,), Batched(batch), specs).outputs, a)
 
     def _each(self, a: Expr) -> list[Shape]:
         _, rows, columns = a.shape
@@ -71,4 +78,5 @@ class Decomposition(Primitive):
         assert isinstance(node, Several)
         batch, rows, columns = node.operands[0].shape
         specs = [spec._replace(shape=(n, *spec.shape)) for spec in node.specs]
-        return Several(self, (reshape(operands[0].expr, (n * batch, rows, columns)),), (), specs)
+        stack = reshape(operands[0].expr, (n * batch, rows, columns))
+        return Several(self, (stack,), Batched((n, *node.params.batch)), specs)

@@ -1,12 +1,22 @@
 """Cholesky factors, and solving with triangular matrices."""
 
 from ...core.ir import Expr
+from ...core.primitives.casts import cast
 from ...core.primitives.linalg import CHOLESKY, TRIANGULAR_SOLVE, Triangle
 from ...core.primitives.pointwise import equal, where
-from ...core.primitives.reductions import reduce_max
-from ...core.primitives.views import with_vjp
+from ...core.primitives.reductions import reduce_max, reduce_min, reduce_sum
+from ...core.primitives.views import expand, reshape, with_vjp
 from .faults import Fault, Origin, or_nan, passed, symmetry
-from .stacks import diagonal, epsilon, on_diagonal, product, symmetrized, transposed, triangle
+from .stacks import (
+    diagonal,
+    epsilon,
+    on_diagonal,
+    places,
+    product,
+    symmetrized,
+    transposed,
+    triangle,
+)
 
 
 def substituted(a: Expr, b: Expr, lower: bool, is_good: Expr | None = None) -> Expr:
@@ -40,15 +50,25 @@ def cholesky(a: Expr, origin: Origin) -> Expr:
     is_finite, is_lopsided = symmetry(a, origin)
     # Masking first lets the test of symmetry share one transposed copy with the mean.
     factor = Expr(CHOLESKY, (or_nan(is_finite & ~is_lopsided, symmetrized(a)),), (), *a.spec)
-    roots = diagonal(factor)
-    # A pivot is what is left of the diagonal, and one this small is only its rounding error.
-    is_lost = reduce_max(~(roots * roots > diagonal(a) * (2 * epsilon(a))), (1,))
     is_good = passed(
         origin,
         (Fault.NOT_SYMMETRIC, is_lopsided),
-        (Fault.NOT_POSITIVE_DEFINITE, is_finite & is_lost),
+        (Fault.NOT_POSITIVE_DEFINITE, is_finite & ~_is_definite(a, factor)),
     )
     return with_vjp(triangle(or_nan(is_good & is_finite, factor), True), _cholesky_vjp, (a,))
+
+
+def _is_definite(a: Expr, factor: Expr) -> Expr:
+    """Whether each matrix has a factor, and does not owe that to rounding.
+
+    A pivot is what is left of a diagonal element, so one within its rounding error is none. The
+    last, where a singular matrix leaves its 0, gathers the errors of all that went into it.
+    """
+    (batch, n, _), roots, own = a.shape, diagonal(factor), diagonal(a)
+    last = expand(cast(equal(places(a)[0], n - 1), a.dtype), (batch, n, 1))
+    weights = reshape(substituted(transposed(factor), last, False), (batch, n))
+    gathered, unit = reduce_sum(weights * own * weights, (1,)), 2 * epsilon(a)
+    return reduce_min(roots * roots > own * unit, (1,)) & (gathered < 1 / unit)
 
 
 def _cholesky_vjp(grad: Expr, factor: Expr, a: Expr) -> Expr:
