@@ -76,12 +76,13 @@ def surprise(law: Distribution[Float64, Batch, Topic]) -> NamedTensor[Float64, B
     return -law.log_prob(nt.random(law)).sum(Topic)
 
 
-def untyped(x: Any) -> None:
+def untyped(x: Any, matrix: Any) -> None:
     assert_type(Normal(mean=x).log_prob(row), NamedTensor[Any, *tuple[Any, ...]])
     assert_type(nt.random(Dirichlet(concentration=x)), NamedTensor[Any, *tuple[Any, ...]])
-    assert_type(nt.random(MultivariateNormal(cov=x)), NamedTensor[Any, *tuple[Any, ...]])
+    assert_type(nt.random(MultivariateNormal(cov=matrix)), NamedTensor[Any, *tuple[Any, ...]])
 
 
 assert_type(nt.random(policy(table.astype(Float32))), NamedTensor[Int64, Batch])
 surprise(normal)
+untyped(row, nt.identity(draws))
 nt.vmap(lambda one: one.log_prob(0), normal, over=Batch)

@@ -58,7 +58,7 @@ class Distribution(Attributes, Generic[DT, *Dims]):
     _draw: ClassVar[Callable[..., Expr]]
     """`(key, spec, **parameters)` gives draws of that shape in any dtype, from wide parameters."""
     _log_density: ClassVar[Callable[..., Expr]]
-    """`(x, **parameters)`, in the `_working` dtype. The dim that parameters are given over is last."""
+    """`(x, **parameters)`, in the `_working` dtype. The dim `over` comes last."""
 
     def __init__(self, **parameters: object) -> None:
         vars(self).update({name: x for name, x in parameters.items() if x is not None})

@@ -151,6 +151,7 @@ def test_values_outside_the_support_leave_the_gradient_finite():
     assert gradient.item() == pytest.approx(-special.digamma(2))
 
 
+@pytest.mark.slow
 @each(CONTINUOUS + DISCRETE)
 def test_draws_fit_for_each_parameter(kind, given, theirs, device):
     drawn = nt.random(kind(**tensors(given, device)), Sample(4000), generator=nt.Generator(1))

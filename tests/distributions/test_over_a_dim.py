@@ -67,6 +67,7 @@ def test_a_sparse_dirichlet_draws_inside_its_support(dtype):
     assert made.log_prob(nt.random(made, Sample(500))).isfinite().all()
 
 
+@pytest.mark.slow
 def test_the_gradient_of_dirichlet_draws_estimates_that_of_their_mean():
     weights = nt.tensor(WEIGHTS[0], Vocab, requires_grad=True)
     mean = nt.random(d.Dirichlet(concentration=weights), N)[Vocab, 0].mean()

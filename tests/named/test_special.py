@@ -123,6 +123,7 @@ def test_poles_and_edges(name):
         np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_derivatives_of_digamma(dtype):
     values = np.array([1e-4, 0.3, 1, 2.7, 9, 40, 1e6, -0.3, -2.6, -30.2], dtype)
