@@ -12,6 +12,7 @@ from .algorithms import (
 from .averaging import EMA as EMA
 from .clipping import clip_grad_norm as clip_grad_norm
 from .group import Group as Group
+from .lbfgs import LBFGS as LBFGS
 from .optimizer import Optimizer as Optimizer, State as State
 from .plateau import ReduceOnPlateau as ReduceOnPlateau
 from .schedules import (
