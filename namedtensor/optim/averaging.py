@@ -19,7 +19,7 @@ from ..named.state import convert, is_parameter
 from ..named.tracing import arranged, expr, labelled
 from ..nn.hidden_parameters import all_contents
 from ..nn.module import Module
-from ..nn.parameter_discovery import CACHE
+from ..nn.parameter_discovery import CACHE, unwrapped
 from .group import amount
 from .step import widened
 
@@ -103,7 +103,8 @@ class EMA(Stateful, Generic[M]):
 
 def _kept(module: Module) -> dict[str, Any]:
     """Its parameters and buffers, found more quickly than for saving."""
-    found = all_contents(module)
+    bare: Any = unwrapped(module)
+    found = all_contents(bare)
     return {key: x for key, x, access in found if isinstance(x, Named) and access != CACHE}
 
 

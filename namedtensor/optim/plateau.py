@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from typing import Any, Literal
 
 from typing_extensions import override
@@ -100,6 +101,11 @@ class ReduceOnPlateau(Stateful):
 
     def step(self, metric: float | NamedTensor[Any]) -> None:
         """Take the latest metric, such as a validation loss: a number, or a tensor without dims."""
+        if not isinstance(metric, Named | numbers.Real):
+            raise TypeError(
+                f"ReduceOnPlateau.step(): the metric is a {type(metric).__name__}. Pass a number, "
+                "or a tensor without dims."
+            )
         if isinstance(metric, Named) and metric.dims:
             raise DimError(
                 f"ReduceOnPlateau.step(): the metric has {listed(metric.dims)}. Reduce it."

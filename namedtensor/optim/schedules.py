@@ -9,10 +9,12 @@ from typing import Any
 
 from typing_extensions import override
 
+from ..core.dry import is_dry
 from ..core.ir import Expr
 from ..core.mode import watch
 from ..core.primitives.casts import cast
 from ..core.primitives.pointwise import cos, floor, minimum, power, where
+from ..core.values import current
 from ..dtypes import Float64, Int64
 from ..named.base import AnyTensor, Number
 from ..named.dispatch import in_place
@@ -106,7 +108,8 @@ class Schedule(Stateful):
 
     def _curve(self, count: AnyTensor, by: int) -> tuple[Any, ...]:
         """The arguments of `_advance` after `by`."""
-        fraction = self._shape[0](count.item() + by)
+        # In a dry run, the rate gets no value either.
+        fraction = self._shape[0]((0 if is_dry(current(count)) else count.item()) + by)
         return amount("Schedule.step()", "the function's result", fraction), _level, 0
 
     def _move(self, by: int) -> None:

@@ -17,8 +17,8 @@ from ..core.primitives.pointwise import equal, where
 from ..core.primitives.views import permute
 from ..core.values import Cell
 from ..dims import listed
-from ..dtypes import HALVES, Float32, Float64
-from ..errors import DimError, SizeError
+from ..dtypes import HALVES, INEXACT, Bool, Complex, DType, Float32, Float64
+from ..errors import DimError, DTypeError, SizeError
 from ..named.base import AnyTensor, Named
 from ..named.spec import TensorSpec, tensor_spec
 from .tracing import UpdateTracer, in_lanes, traced
@@ -83,6 +83,11 @@ def _described(state: object) -> str:
     if not isinstance(state, Mapping):
         return rules.describe(state._spec.aval if isinstance(state, Named) else state)
     return repr({key: type(x).__name__ for key, x in state.items()})
+
+
+def _kind(dtype: type[DType]) -> int:
+    """Rises from booleans through integers and floats to complex numbers."""
+    return (dtype is not Bool) + issubclass(dtype, INEXACT) + issubclass(dtype, Complex)
 
 
 class Weight(NamedTuple):
@@ -167,6 +172,11 @@ def _updated(
             raise (SizeError if {*new.dims} == {*old.dims} else DimError)(
                 f"{name}: update() returns {listed(new._spec.shape)} for {subject}, which has "
                 f"{listed(old._spec.shape)}."
+            )
+        if _kind(given := new._spec.array.dtype) > _kind(kept := old._spec.array.dtype):
+            raise DTypeError(
+                f"{name}: update() returns {given} for {subject}, which is {kept} and would lose "
+                "a part of it. Convert it with astype(), or start it in a dtype that holds it."
             )
         return permute(tracer.expr_of(new), map(new.dims.index, old.dims))
 

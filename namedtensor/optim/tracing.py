@@ -15,10 +15,10 @@ from ..core.mode import Mode, thread
 from ..core.primitives.casts import CAST
 from ..core.primitives.creation import full
 from ..core.primitives.indexing import Window, window
-from ..core.primitives.pointwise import Pointwise
+from ..core.primitives.pointwise import BOUNDS_CHECK, Pointwise
 from ..core.primitives.views import reshape
 from ..core.signals import uninterrupted
-from ..core.values import Cell, Value, current
+from ..core.values import Cell, Leaf, Value, current
 from ..errors import FrozenError
 from ..named.base import AnyTensor, Named, tensor_of
 from ..named.spec import tensor_spec
@@ -105,6 +105,15 @@ class UpdateTracer(Interceptor):
         return True
 
     @override
+    def watching(self, owner: object, attribute: str) -> None:
+        if type(owner) is Leaf:
+            raise FrozenError(
+                f"{self._name}: the optimizer reads a tensor's .grad, but {_ONCE}. Use the `grad` "
+                "argument. For what depends on all the gradients, override step(), and write it "
+                "into a tensor with copy_() before super().step()."
+            )
+
+    @override
     def materializing(self) -> NoReturn:
         raise FrozenError(
             f"{self._name}: the optimizer reads a tensor's value, but {_ONCE}. "
@@ -141,4 +150,6 @@ def in_lanes(
 
 
 def _is_pointwise(node: Expr) -> bool:
+    if node.primitive is BOUNDS_CHECK:  # It would refuse the count of a weight that takes no step.
+        return False
     return node.primitive is CAST or isinstance(node.primitive, Pointwise)

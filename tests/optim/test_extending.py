@@ -250,3 +250,71 @@ def test_a_moving_average(dtype, mode, device):
     assert average.model.running_mean.tolist() == [value] * 2
     assert average.model.weight.dtype is nt.Float32
     assert not (average.model.training or average.model.weight.requires_grad)
+
+
+def test_a_gradient_is_read_in_step_and_not_in_update():
+    weight, seen = nn.parameter(nt.zeros()), nt.zeros()
+
+    class Stale(optim.Optimizer):
+        def update(self, x, grad, state, lr):
+            return x + weight.grad, state
+
+    class Live(optim.Optimizer):
+        def step(self):
+            seen.copy_(weight.grad)
+            super().step()
+
+        def update(self, x, grad, state, lr):
+            return x + seen, state
+
+    with pytest.raises(nt.FrozenError, match=re.escape("reads a tensor's .grad")):
+        stepped(Stale([weight]), [weight], 1.0)
+    assert stepped(Live([weight]), [weight], 1.0, 2.0, 4.0) == [7]
+
+
+def test_state_is_not_truncated():
+    class Summing(optim.Optimizer):
+        def init(self, weight):
+            return {"total": nt.tensor(self.start)}
+
+        def update(self, weight, grad, state, lr):
+            return weight + state["total"], {"total": state["total"] + grad}
+
+    weight = nn.parameter(nt.zeros())
+    with pytest.raises(nt.DTypeError, match="Float32 for the state 'total', which is Int64"):
+        stepped(Summing([weight], start=0), [weight], 0.5)
+    assert stepped(Summing([weight], start=0.0), [weight], 0.5, 0.5, 0.5) == [1.5]
+
+
+def test_the_count_of_a_skipped_weight_is_not_checked_as_an_index():
+    table = nt.tensor([1.0, 2.0, 4.0], Batch)
+
+    class Listed(optim.Optimizer):
+        def update(self, weight, grad, state, lr):
+            return weight + table[Batch, self.steps.astype(nt.Int64) - 1], state
+
+    used, skipped = (nn.parameter(nt.zeros()) for _ in "ab")
+    optimizer = Listed([used, skipped])
+    assert stepped(optimizer, [used], 1.0, 1.0, 1.0) == [7]
+    with pytest.raises(IndexError, match="index 3"):
+        optimizer.step()
+
+
+def test_a_schedule_from_a_function_is_made_in_a_dry_run_and_then_loaded():
+    def scheduled():
+        optimizer = optim.SGD([nn.parameter(nt.zeros())], lr=1.0)
+        schedule = optim.Schedule(optimizer, lambda count: 0.5**count)
+        schedule.step()
+        return optimizer, schedule
+
+    with nt.dry_run():
+        optimizer, schedule = scheduled()
+    schedule.load_state_dict(scheduled()[1].state_dict())
+    schedule.step()
+    assert optimizer.lr == 0.25
+
+
+def test_a_metric_is_a_number():
+    schedule = optim.ReduceOnPlateau(optim.SGD([nn.parameter(nt.zeros())]))
+    with pytest.raises(TypeError, match="the metric is a NoneType"):
+        schedule.step(None)
