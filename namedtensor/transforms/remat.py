@@ -71,7 +71,17 @@ class Rematerialized:
     def __getattr__(self, name: str) -> Any:
         if name == "__deepcopy__":  # It would give a bare layer.
             raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        found = getattr(self.__wrapped__, name)
+        is_own = type(found) is types.MethodType and found.__self__ is self.__wrapped__
+        if is_own and type(found.__func__) is types.FunctionType:
+            return types.MethodType(_staying_wrapped(found.__func__), self)
+        return found
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        bind = getattr(type(self.__wrapped__), "__get__", None)
+        if bind is None or instance is None:
+            return self
+        return Rematerialized(bind(self.__wrapped__, instance, owner))
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self.__wrapped__, name, value)
@@ -90,6 +100,17 @@ class Rematerialized:
 
     def __repr__(self) -> str:
         return f"remat({self.__wrapped__!r})"
+
+
+def _staying_wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A layer's method, for its wrapper. Otherwise `to` and `train` would return the bare layer."""
+
+    @functools.wraps(method, updated=())
+    def forwarded(self: Rematerialized, /, *args: Any, **kwargs: Any) -> Any:
+        result = method(self.__wrapped__, *args, **kwargs)
+        return self if result is self.__wrapped__ else result
+
+    return forwarded
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

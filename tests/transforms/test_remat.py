@@ -128,3 +128,35 @@ def test_a_layer_stays_a_layer(tmp_path):
         )
     with pytest.raises(TypeError, match="a function or a layer"):
         nt.remat(bare.weight)
+
+
+def test_a_method_that_returns_the_layer_returns_the_wrapper():
+    layer = nt.remat(nn.Linear(Embed(2), Hidden(3)))
+    assert layer.to("cpu").astype(nt.Float64).eval().freeze() is layer
+    assert layer.weight.dtype is nt.Float64 and not layer.training
+    holder = nn.Sequential(layer.train)
+    assert [*holder.state_dict()] == ["0.weight", "0.bias"]
+
+
+def test_a_compiled_method_is_bound():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.gain = nn.parameter(nt.tensor(2.0))
+
+        @nt.remat
+        @nt.compile
+        def __call__(self, x):
+            return x * self.gain.square()
+
+    (layer := Scaled())(nt.tensor(3.0)).backward()
+    assert layer.gain.grad.item() == 12
+
+
+def test_a_wrapped_model_can_be_averaged():
+    layer = nt.remat(nn.Linear(Embed(2), Hidden(1)))
+    average = optim.EMA(layer, decay=0.75)
+    for value in (4.0, 8.0):
+        with nt.no_grad():
+            layer.bias.copy_(nt.full(value, Hidden(1)))
+        average.update()
+    assert average.model.bias.tolist() == [5.0]
