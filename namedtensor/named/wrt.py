@@ -55,6 +55,10 @@ def _targets(tree: Any, name: str) -> Iterator[Target]:
             label = getattr(tree, "_fields", {key: key})[key]
             is_field = isinstance(label, str) and not isinstance(tree, dict)
             yield from _targets(item, f"{name}.{label}" if is_field else f"{name}[{key!r}]")
+    elif callable(tree) and isinstance(getattr(tree, "__wrapped__", None), Weighted):
+        raise GradientError(
+            f"{name} only wraps a module, as nt.compile(layer) does. Pass the module itself."
+        )
     elif not (tree is None or isinstance(tree, int | str | type) or callable(tree)):
         # Passed through like a setting, its own value would be taken for its gradient.
         raise GradientError(

@@ -48,12 +48,13 @@ def value_and_grad(
     _require_callable("value_and_grad", function)
 
     def differentiated(x: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        x = _watched("value_and_grad", x)
+        # A module is not copied, so only time tells its use here from what it computed earlier.
+        start, x = next_position(), _watched("value_and_grad", x)
         result: Any = function(x, *args, **kwargs)
         loss = result[0] if isinstance(result, tuple) and result else result
         check(gradients.loss, "value_and_grad", loss)
         with naming_the_call("value_and_grad"):
-            return result, gradients_of(loss, None, targets_in(x, "x"), unused)
+            return result, gradients_of(loss, None, targets_in(x, "x"), unused, start)
 
     @functools.wraps(function, updated=())
     def wrapper(x: X, /, *args: P.args, **kwargs: P.kwargs) -> tuple[Loss, X]:
@@ -70,7 +71,7 @@ def jvp(
 
     `x` is whatever `nt.grad` takes as `wrt`, but need not require a gradient. `tangent` has a
     tensor for each of those in it, with the same dims in any order. The derivative is laid out as
-    the result is, which may be any container of tensors. Both can be differentiated again.
+    the result is, which may be whatever `x` may. Both can be differentiated again.
 
     >>> x, direction = nt.tensor([1.0, 2.0], Embed), nt.tensor([1.0, 0.0], Embed)
     >>> y, slope = nt.jvp(lambda x: x * x.sum(), x, direction)
@@ -78,13 +79,16 @@ def jvp(
     ([3.0, 6.0], [4.0, 2.0])
     """
     _require_callable("jvp", function)
-    result: tuple[Any, Any] = _on_own_tape(_pushed_forward, function, x, tangent)
-    return result
+    layout, values, slopes = _on_own_tape(_pushed_forward, function, x, tangent)
+    return layout(values), layout(slopes)
 
 
-def _pushed_forward(function: Callable[..., Any], x: Any, tangent: Any) -> tuple[Any, Any]:
-    """A VJP is linear in its seed, and its own VJP in that seed is the JVP."""
-    x = _watched("jvp", x)
+def _pushed_forward(function: Callable[..., Any], x: Any, tangent: Any) -> tuple[Any, Any, Any]:
+    """What lays tensors out as the result is, the result's own, and their derivatives.
+
+    A VJP is linear in its seed, and its own VJP in that seed is the JVP.
+    """
+    start, x = next_position(), _watched("jvp", x)
     with naming_the_call("jvp"):
         targets = {each.name: each.tensor for each in targets_in(x, "x")}
         tangents = {f"x{y.name.removeprefix('tangent')}": y for y in targets_in(tangent, "tangent")}
@@ -96,18 +100,26 @@ def _pushed_forward(function: Callable[..., Any], x: Any, tangent: Any) -> tuple
     for name, target in targets.items():
         check(gradients.along, "jvp", target, tangents[name].tensor)
     moving = {name: target for name, target in targets.items() if target._edge is not None}
+    if targets and not moving:
+        raise GradientError("jvp(): every parameter of x is frozen. Call unfreeze() first.")
     seeds = [as_gradient(target, tangents[name].tensor) for name, target in moving.items()]
     result = function(x)
-    outputs = [y for y in tensors_in(result) if y._edge is not None]
-    probes = [_distinct(zeros_like(y)) for y in outputs]
     with naming_the_call("jvp"):
-        pulled = _pulled_back(outputs, probes, [*moving.values()])
-        pushed = dict(zip(map(id, outputs), _pulled_back(pulled, seeds, probes), strict=True))
-    return result, map_tensors(lambda y: _like(y, pushed.get(id(y))), result)
+        values = [each.tensor for each in targets_in(result, "the result")]
+        outputs = [y for y in values if y._edge is not None]
+        probes = [_distinct(zeros_like(y)) for y in outputs]
+        pulled = _pulled_back(outputs, probes, [*moving.values()], start)
+        slopes = _pulled_back(pulled, seeds, probes, start)
+    pushed = dict(zip(map(id, outputs), slopes, strict=True))
+    layout = functools.partial(with_targets, result)
+    return layout, values, [_like(y, pushed.get(id(y))) for y in values]
 
 
-def _pulled_back(roots: list[Any], seeds: list[AnyTensor], targets: list[AnyTensor]) -> list[Any]:
-    return tape.pulled_back(roots, seeds, [adder(x._spec.array, ENGINE) for x in seeds], targets)
+def _pulled_back(
+    roots: list[Any], seeds: list[AnyTensor], targets: list[AnyTensor], since: int
+) -> list[Any]:
+    adders = [adder(x._spec.array, ENGINE) for x in seeds]
+    return tape.pulled_back(roots, seeds, adders, targets, since)
 
 
 def _like(y: AnyTensor, slope: Any) -> AnyTensor:

@@ -198,3 +198,44 @@ def test_bad_input(call, error, message):
     with pytest.raises(error, match=re.escape(message)):
         call(x)
     assert x.tolist() == [1, 2]
+
+
+class Gain(nn.Module):
+    def __init__(self, value):
+        self.gain = nn.parameter(nt.tensor(value))
+
+    def __call__(self, x):
+        return self.gain * x
+
+
+def test_what_a_module_computed_before_the_call_is_a_constant():
+    model = Gain(2.0)
+    state = model(3.0)
+    slope = nt.value_and_grad(lambda m, x: m(x))(model, state)[1].gain
+    assert slope.item() == nt.jvp(lambda m: m(state), model, Gain(1.0))[1].item() == 6
+    assert (
+        nt.grad(slope, wrt=model).gain.item() == 3
+    )  # From outside, the state still depends on it.
+
+
+@modes
+def test_a_hessian_of_a_module_times_a_vector(wrap):
+    model, direction = Gain(2.0), Gain(5.0)
+
+    @wrap
+    def product():
+        slopes = nt.value_and_grad(lambda m: m(1.0) ** 3)
+        with nt.no_grad():
+            return [x.gain for x in nt.jvp(lambda m: slopes(m)[1], model, direction)]
+
+    assert [(x.item(), x.requires_grad) for x in product()] == [(12, False), (60, False)]
+
+
+def test_nothing_passes_for_its_own_derivative():
+    model, x = Gain(2.0), leaf(3.0)
+    with pytest.raises(nt.GradientError, match="the result is a float"):
+        nt.jvp(lambda x: x.item(), x, x)
+    with pytest.raises(nt.GradientError, match=re.escape("wrt[0] only wraps a module")):
+        nt.grad(model(x), wrt=(nt.compile(model), x))
+    with pytest.raises(nt.GradientError, match="every parameter of x is frozen"):
+        nt.jvp(lambda m: m(x), model.freeze(), Gain(1.0))

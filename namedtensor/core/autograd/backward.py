@@ -179,11 +179,12 @@ def pulled_back(
     seeds: Sequence[Variable],
     adders: Sequence[Function],
     targets: Sequence[Any],
+    since: int,
 ) -> list[Variable | None]:
     """`gradients` of several roots at once. `adders` adds two seeds of each."""
     edges = [None if x is None else x._edge for x in roots]
     node = [_Seeds(seeds, adders), next_position(), (), *edges]
-    return gradients(node, Variable(), [x._edge for x in targets], {})
+    return gradients(node, Variable(), [x._edge for x in targets], {}, since)
 
 
 def reaches_before(edges: Sequence[Edge], position: int) -> bool:
@@ -200,14 +201,19 @@ def reaches_before(edges: Sequence[Edge], position: int) -> bool:
 
 
 def gradients(
-    root: Node | Leaf, seed: Variable, targets: Sequence[Node | Leaf], required: Mapping[int, str]
+    root: Node | Leaf,
+    seed: Variable,
+    targets: Sequence[Node | Leaf],
+    required: Mapping[int, str],
+    since: int = -1,
 ) -> list[Variable | None]:
     """The gradient of `root` at each target, on the tape. It is None where nothing flows.
 
-    `required` names, by position, the targets that the root must have been computed from.
+    `required` names, by position, the targets that the root must have been computed from. What
+    was computed before the position `since` counts as a constant.
     """
     goals = {_key(target) for target in targets}
-    nodes, reached = _leading_to(root, goals)
+    nodes, reached = _leading_to(root, goals, since)
     for name in [name for i, name in required.items() if _key(targets[i]) not in reached][:1]:
         raise GradientError(
             f"the result was not computed from {name}. If that tensor may go unused, as an expert "
@@ -238,18 +244,22 @@ def gradients(
     return [grads.get(_key(target)) for target in targets]
 
 
-def _leading_to(root: Node | Leaf, goals: set[object]) -> tuple[list[Node], set[object]]:
+def _leading_to(
+    root: Node | Leaf, goals: set[object], since: int = -1
+) -> tuple[list[Node], set[object]]:
     """The nodes under `root`, oldest first, and the keys of all that lead to a goal."""
     found: dict[object, Node | Leaf] = {_key(root): root}
     # A node's key is its position, and nothing older than a node can have come from it.
     stack, oldest = [root], min([x if isinstance(x, int) else -1 for x in goals], default=-1)
+    oldest = max(oldest, since)
     while stack:
         edge = stack.pop()
         for below in edge[3:] if isinstance(edge, list) and edge[1] > oldest else ():
             if below is not None and _key(below) not in found:
                 found[_key(below)] = below
                 stack.append(below)
-    nodes = sorted((edge for edge in found.values() if isinstance(edge, list)), key=lambda n: n[1])
+    nodes = [edge for edge in found.values() if isinstance(edge, list) and edge[1] > since]
+    nodes.sort(key=lambda node: node[1])
     reached = goals & found.keys()
     for leaf in found.values():
         if type(leaf) is Leaf and leaf.behind and _leading_to(leaf.behind, goals - {leaf})[1]:

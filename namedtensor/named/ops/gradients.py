@@ -148,7 +148,7 @@ def grad(
 
 
 def gradients_of(
-    y: AnyTensor, seed: AnyTensor | None, targets: Sequence[Target], unused: Unused
+    y: AnyTensor, seed: AnyTensor | None, targets: Sequence[Target], unused: Unused, since: int = -1
 ) -> list[AnyTensor]:
     """`grad`, for arguments that have passed its rule."""
     if unused not in ("error", "zeros"):
@@ -164,7 +164,8 @@ def gradients_of(
         else x._edge or new_leaf(x._spec)
         for i, (name, x, _) in enumerate(targets)
     ]
-    found = tape.gradients(_root(y, "`y`"), _ones(y) if seed is None else seed, edges, required)
+    root = _root(y, "`y`")
+    found = tape.gradients(root, _ones(y) if seed is None else seed, edges, required, since)
     results = []
     for (_, target, _), flowing in zip(targets, found, strict=True):
         spec = target._spec.array
