@@ -220,6 +220,7 @@ SLOW = pytest.mark.slow
     [
         (37, 4, 2, "f8"),
         (1, 3, 21, "f4"),
+        (8195, 3, 1, "f8"),
         pytest.param(19, 16, 1, "f8", marks=SLOW),
         pytest.param(5, 7, 9, "f4", marks=SLOW),
         pytest.param(33, 1, 1, "f8", marks=SLOW),

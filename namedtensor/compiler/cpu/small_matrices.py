@@ -29,11 +29,28 @@ from .templates import Locator
 _LONGEST_UNROLLED = 4
 """Up to this side there are no loops, and a matrix stays in registers."""
 _FEWEST_FOR_VECTORS = 4
+_FEWEST_TO_REFACTORISE = 1 << 13
+_FACTORS_AT = {LU_SOLVE: 0, CANCELLATION: 1}
 _BYTES_AHEAD = 512
 _WORDS = 6
 """For each array: a slot, an offset in bytes, and strides for lanes, others, rows and columns."""
 
 Place: TypeAlias = Register | int
+
+
+def without_stored_factors(node: Expr) -> Expr:
+    """The node, or one that is given the matrices in place of their factors, and makes its own.
+
+    For many tiny matrices, that takes less time than the factors' trip through memory.
+    """
+    (batch, side, _), at = node.operands[0].shape, _FACTORS_AT.get(node.primitive)
+    if at is None or node.operands[at].primitive is not LU or node.shape[2] > 1:
+        return node
+    if side > _LONGEST_UNROLLED or batch < _FEWEST_TO_REFACTORISE:
+        return node
+    operands = [*node.operands]
+    (operands[at],) = operands[at].operands
+    return node.with_operands(tuple(operands))
 
 
 def result_order(node: Expr) -> Shape:
@@ -51,6 +68,8 @@ class _Form(NamedTuple):
     lanes: int
     steps: tuple[int | None, ...]
     """For each operand and then the result, its stride from lane to lane, if that is 0 or 1."""
+    factorises: bool
+    """See `without_stored_factors`."""
 
 
 def launch(call: Call, machine: Machine, locate: Locator) -> Launch:
@@ -66,7 +85,17 @@ def launch(call: Call, machine: Machine, locate: Locator) -> Launch:
     lanes = widest if counts[0] >= _FEWEST_FOR_VECTORS else 1
     steps = [0 if x == 0 else 1 if x == 1 else None for x, _ in strides] if lanes > 1 else [0] * 3
     side = operator.index(views[0].shape[1])
-    form = _Form(node.primitive, tuple(node.params), side, kind, lanes, tuple(steps[: len(views)]))
+    at = _FACTORS_AT.get(node.primitive)
+    factorises = at is not None and views[at].shape[2] == side
+    form = _Form(
+        node.primitive,
+        tuple(node.params),
+        side,
+        kind,
+        lanes,
+        tuple(steps[: len(views)]),
+        factorises,
+    )
     arguments = counts.copy()
     for view, pair in zip(views, strides, strict=True):
         slot, offset = locate(view.buffer)
@@ -137,6 +166,9 @@ class _Scratch:
         self._pointer(*place).store(value)
 
 
+_Matrix: TypeAlias = _Stored | _Scratch
+
+
 class _Algorithms:
     """Each method writes the code for one work item."""
 
@@ -163,7 +195,7 @@ class _Algorithms:
         a, b = x[i, column], x[k, column]
         x[i, column], x[k, column] = self.code.select(mask, b, a), self.code.select(mask, a, b)
 
-    def cholesky(self, a: _Stored, result: _Stored) -> None:
+    def cholesky(self, a: _Matrix, result: _Matrix) -> None:
         """Row by row. The root of a negative pivot is NaN, which spreads to those after it."""
         factor = _Scratch(self.code, self.form, self.n, self.n)
 
@@ -179,7 +211,7 @@ class _Algorithms:
                 result[j, i] = self.number(0)
             factor[i, i] = result[i, i] = self.code.intrinsic("sqrt", remainder(i, i))
 
-    def lu(self, a: _Stored, result: _Stored) -> None:
+    def lu(self, a: _Matrix, result: _Matrix) -> None:
         """Gaussian elimination with partial pivoting, in LAPACK's format."""
         code, n, m = self.code, self.n, _Scratch(self.code, self.form, self.n, self.n)
         for i in self.span(0, n):
@@ -207,7 +239,7 @@ class _Algorithms:
                 result[i, j] = m[i, j]
 
     def substitute(
-        self, a: _Stored, x: _Scratch, lower: bool, flipped: bool = False, unit: bool = False
+        self, a: _Matrix, x: _Scratch, lower: bool, flipped: bool = False, unit: bool = False
     ) -> None:
         """Solve in place with a triangle of `a` or of its transpose. A `unit` diagonal is 1."""
         for step in self.span(0, self.n):
@@ -217,7 +249,7 @@ class _Algorithms:
                 total.set(total.get() - (a[j, i] if flipped else a[i, j]) * x[j, 0])
             x[i, 0] = total.get() if unit else total.get() / a[i, i]
 
-    def permute(self, factors: _Stored, x: _Scratch, backwards: bool) -> None:
+    def permute(self, factors: _Matrix, x: _Scratch, backwards: bool) -> None:
         """Make the swaps that LU factors record, or undo them."""
         for step in self.span(0, self.n - 1):
             k = self.n - 2 - step if backwards else step
@@ -225,7 +257,7 @@ class _Algorithms:
             for i in self.span(k + 1, self.n):
                 self.swap(best.equals(self.number(i)), x, i, k, 0)
 
-    def apply(self, factors: _Stored, x: _Scratch, flipped: bool) -> None:
+    def apply(self, factors: _Matrix, x: _Scratch, flipped: bool) -> None:
         """Solve in place with LU factors, or with their transpose."""
         if not flipped:
             self.permute(factors, x, backwards=False)
@@ -234,7 +266,7 @@ class _Algorithms:
         if flipped:
             self.permute(factors, x, backwards=True)
 
-    def solve(self, a: _Stored, b: _Stored, result: _Stored) -> None:
+    def solve(self, a: _Matrix, b: _Matrix, result: _Matrix) -> None:
         """One right-hand side, with a triangle or with LU factors."""
         x = _Scratch(self.code, self.form, self.n, 1)
         for i in self.span(0, self.n):
@@ -244,7 +276,7 @@ class _Algorithms:
         for i in self.span(0, self.n):
             result[i, 0] = x[i, 0]
 
-    def cancellation(self, a: _Stored, factors: _Stored, result: _Stored) -> None:
+    def cancellation(self, a: _Matrix, factors: _Matrix, result: _Matrix) -> None:
         """As `Factorisations.cancellation`."""
         code, n, fabs = self.code, self.n, functools.partial(self.code.intrinsic, "fabs")
         magnitudes, right, left = (_Scratch(code, self.form, n, width) for width in (n, 1, 1))
@@ -288,6 +320,15 @@ def _source(form: _Form) -> str:
     algorithms, others = _Algorithms(code, form), code.parameters[0].at(1).load()
     with code.loop(*code.parameters[2:4]) as work_item:
         first, other = work_item // others * form.lanes, work_item % others
-        arrays = [_Stored(code, form, i, first, other) for i in range(len(form.steps))]
+        arrays: list[_Matrix] = [
+            _Stored(code, form, i, first, other) for i in range(len(form.steps))
+        ]
+        if form.factorises:
+            at, factors = (
+                _FACTORS_AT[form.primitive],
+                _Scratch(code, form, form.side, form.side + 1),
+            )
+            algorithms.lu(arrays[at], factors)
+            arrays[at] = factors
         _ALGORITHMS[form.primitive](algorithms, *arrays)
     return code.source()

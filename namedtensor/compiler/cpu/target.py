@@ -68,6 +68,8 @@ class CpuTarget(Target):
     def expand(self, node: Expr) -> Expr:
         if node.primitive is CONTRACT and self.calls(node):
             return split_k(node)
+        if has_small_matrices(node):
+            return small_matrices.without_stored_factors(node)
         return EXPANSIONS[node.primitive](node) if node.primitive in EXPANSIONS else node
 
     @override
