@@ -65,7 +65,8 @@ def losses(dim: type[Dim], dims: list[type[Dim]], rate: float, other: Any, data:
     total(Seq)  # static error: the dims and dtype are unknown from here on. No rule runs
     functools.partial(nt.dot, over=Seq)(x, x)  # static error: the dims and dtype are unknown
     nn.mse_loss(x.sum(dim), x.sum(Seq))  # static error: the dims are unknown
-    return x.sum(dim).expand_as(x).permute(dim, ...).permute(Batch, ...)  # static error: the dims are unknown
+    x.sum(dim).expand_as(x).permute(dim, ...).permute(Batch, ...).relu()  # static error: the dims are unknown
+    return x
 
 
 class Point(NamedTuple):

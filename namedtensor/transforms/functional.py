@@ -11,15 +11,21 @@ from ..core.autograd import backward as tape
 from ..core.autograd.grad_mode import in_no_grad, with_gradients
 from ..core.autograd.tape import next_position
 from ..core.autograd.vjp import adder
+from ..core.primitives.casts import cast
+from ..core.primitives.creation import iota
+from ..core.primitives.pointwise import sin
 from ..core.values import current
+from ..dtypes import Float32
 from ..errors import GradientError
 from ..named.base import AnyTensor, Named, tensor_of
 from ..named.checks import check, naming_the_call
+from ..named.dispatch import op
 from ..named.ops.creation import zeros_like
 from ..named.ops.gradients import Unused, as_gradient, gradients_of
 from ..named.pytree import map_tensors, tensors_in
 from ..named.spec import tensor_spec
 from ..named.tensor import NamedTensor
+from ..named.tracing import expr, labelled
 from ..named.wrt import Weighted, targets_in, with_targets
 from ..rules import gradients
 
@@ -107,12 +113,22 @@ def _pushed_forward(function: Callable[..., Any], x: Any, tangent: Any) -> tuple
     with naming_the_call("jvp"):
         values = [each.tensor for each in targets_in(result, "the result")]
         outputs = [y for y in values if y._edge is not None]
-        probes = [_distinct(zeros_like(y)) for y in outputs]
+        probes = [_distinct(_probe(y.detach())) for y in outputs]
         pulled = _pulled_back(outputs, probes, [*moving.values()], start)
         slopes = _pulled_back(pulled, seeds, probes, start)
     pushed = dict(zip(map(id, outputs), slopes, strict=True))
     layout = functools.partial(with_targets, result)
     return layout, values, [_like(y, pushed.get(id(y))) for y in values]
+
+
+@op(name="jvp")
+def _probe(y: AnyTensor) -> AnyTensor:
+    """Any seed serves a linear VJP. That of `eigh` needs an uneven one to find its limits.
+
+    It is small, so that a custom gradient which clips leaves it alone.
+    """
+    uneven = sin(cast(iota(expr(y).shape, y.device), Float32) * 1.7 + 1)
+    return labelled(cast(uneven * uneven * uneven * 2**-12, y.dtype), y.dims)
 
 
 def _pulled_back(

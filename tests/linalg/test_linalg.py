@@ -186,6 +186,34 @@ def test_gradients_where_values_repeat(values, is_rotated, random):
             assert_gradient(ours, theirs, b)
 
 
+def of_matrix(g):
+    def function(a):
+        s, v = linalg.eigh(a, into=Kept)
+        return (v * g(s)) @ v.transpose()
+
+    return function
+
+
+@pytest.mark.parametrize("values", [[2.0, 2, 2], [1.0, 1, 3]], ids=str)
+def test_forward_mode_where_values_repeat(values, random):
+    a, tangent = np.diag(values), random.standard_normal((3, 3))
+    tangent += tangent.T
+    slope = nt.jvp(of_matrix(nt.NamedTensor.exp), square(a), square(tangent))[1]
+    assert_allclose(slope.numpy(), scipy.linalg.expm_frechet(a, tangent)[1], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "functions", [[nt.NamedTensor.log], [nt.NamedTensor.sqrt, nt.NamedTensor.exp]]
+)
+def test_a_limit_that_cannot_be_known_is_nan(functions, random):
+    def loss(a):
+        s, v = linalg.eigh(a, into=Kept)
+        matrices = ((v * g(s)) @ v.transpose() for g in functions)
+        return sum((x * square(random.standard_normal((3, 3)))).sum() for x in matrices)
+
+    assert nt.value_and_grad(loss)(square(np.eye(3)))[1].isnan().all()
+
+
 def test_the_hessian_of_eigenvalues_at_the_identity():
     a = nt.identity(Row(3), dtype=nt.Float64, requires_grad=True)
     slope = nt.grad(linalg.eigh(a, into=Kept)[0].log().sum(), wrt=a)

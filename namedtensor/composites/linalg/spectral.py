@@ -74,16 +74,22 @@ def _across(pulls: Expr, values: Expr, to_values: Expr) -> Expr:
 
     Between equal values the usual quotient is 0 / 0. For a function of `V g(values) V.T` its
     limit is `pulls * g' / 2g`, and that ratio is also how the gradients of those values change
-    with the diagonal of `pulls`. It is 0 for a function of the subspace alone.
+    with the diagonal of `pulls`. It is 0 for a function of the subspace alone. Where no one ratio
+    fits, the limit cannot be known, and is NaN.
     """
     sizes, even = _pair_sizes(pulls), symmetrized(pulls)
     quotient, is_tied = _quotient(pulls - even, as_row(values) - as_column(values), sizes, values)
     own = diagonal(even)
     steps = as_row(own) - as_column(own)
     signs = where(is_tied & (abs(steps) > sizes * epsilon(pulls) ** 0.75), sign(steps), 0)
-    rise = reduce_sum(signs * (as_row(to_values) - as_column(to_values)), (2,), keep=True)
-    run = reduce_sum(signs * steps, (2,), keep=True)
-    limit = symmetrized(even * detach(rise / where(equal(run, 0), 1, run)))
+    rises = as_row(to_values) - as_column(to_values)
+    rise, run = (reduce_sum(signs * x, (2,), keep=True) for x in (rises, steps))
+    ratio = rise / where(equal(run, 0), 1, run)
+    largest = as_column(reduce_max(abs(values), (1,), keep=True))
+    scale = as_column(reduce_max(abs(to_values), (1,), keep=True)) * largest + sizes
+    is_unknown = is_tied & (abs(rises - ratio * steps) * largest > scale * epsilon(pulls) ** 0.4)
+    is_unknown |= is_tied & equal(largest, 0) & (abs(rises) > 0)
+    limit = symmetrized(even * detach(where(is_unknown, math.nan, ratio)))
     return where(on_diagonal(pulls), as_row(to_values), where(is_tied, limit, quotient))
 
 
