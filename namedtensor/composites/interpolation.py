@@ -4,12 +4,13 @@ import math
 
 from ..core.ir import ArraySpec, Expr
 from ..core.primitives.casts import cast, widen
-from ..core.primitives.creation import full, positions
+from ..core.primitives.creation import constant, full, positions
 from ..core.primitives.indexing import gather
 from ..core.primitives.pointwise import (
     bounds_checked,
     broadcast_shape,
     chain,
+    equal,
     floor,
     maximum,
     minimum,
@@ -18,7 +19,7 @@ from ..core.primitives.pointwise import (
 from ..core.primitives.running import but_first, but_last
 from ..core.primitives.selection import order_statistics
 from ..core.primitives.views import expand, reshape
-from ..dtypes import Float64, Floating, Int64, Integer
+from ..dtypes import DType, Float64, Floating, Int64, Integer, UInt64
 from . import missing
 from .joining import concat, split
 from .statistics import all_of
@@ -61,23 +62,31 @@ def _between(low: Expr, high: Expr, fraction: Expr) -> Expr:
     return where(abs(gap) < math.inf, low + fraction * gap, weighted)
 
 
+def _fraction(x: Expr, start: Expr, stop: Expr, dtype: type[DType]) -> Expr:
+    """How far `x` is from `start` to `stop`, which it lies between. No distance overflows."""
+    if issubclass(x.dtype, Integer):
+        # Integers are subtracted first, since no float may hold a time in nanoseconds.
+        gone, span = (cast(cast(to, Int64) - cast(start, Int64), UInt64) for to in (x, stop))
+        return cast(gone, dtype) / cast(span, dtype)
+    x, start, stop = widen(x), widen(start), widen(stop)
+    scale = where(stop - start < math.inf, constant(1, x), 0.5)
+    ratio = (x * scale - start * scale) / (stop * scale - start * scale)
+    # From minus infinity, a line has reached its end everywhere but at its start.
+    return cast(where(start > -math.inf, ratio, cast(x > start, x.dtype)), dtype)
+
+
 def interpolated(x: Expr, knots: Expr, heights: Expr, unsorted: str) -> Expr:
     """The broken line through points on the last axis, at `x`. It is level beyond its ends."""
     after, last = search(knots, x, True, unsorted), knots.shape[-1] - 1
     ends = maximum(after - 1, 0), minimum(after, last)
     start, stop = (taken(knots, end) for end in ends)
-
-    def distance(to: Expr) -> Expr:
-        # Integers are subtracted first, since no float may hold a time in nanoseconds.
-        whole = issubclass(x.dtype, Integer)
-        return cast(
-            cast(to, Int64) - cast(start, Int64) if whole else widen(to) - widen(start), wide
-        )
-
     low, high = (widen(taken(heights, end)) for end in ends)
-    wide = low.dtype
-    level = where(missing.present(x), full(0, ArraySpec((), wide, x.device)), math.nan)
-    return _between(low, high, where(ends[0] < ends[1], distance(x) / distance(stop), level))
+    level = where(missing.present(x), constant(0, low), math.nan)
+    fraction = where(ends[0] < ends[1], _fraction(x, start, stop, low.dtype), level)
+    if issubclass(x.dtype, Floating):
+        endless = equal(start, -math.inf) & equal(stop, math.inf) & (x > start)
+        fraction = where(endless & ~equal(low, high), math.nan, fraction)
+    return _between(low, high, fraction)
 
 
 def quantiles(x: Expr, q: Expr, skipna: bool) -> Expr:

@@ -239,6 +239,35 @@ def test_interpolating():
     check_gradients(nt.interp, *points)
 
 
+@pytest.mark.parametrize(
+    "knots, heights",
+    [
+        ([-INF, 0, 1, INF], [1, 2, 3, 4]),
+        ([-INF, -INF, 0, 1], [1, 2, 3, 4]),
+        ([-INF, -INF, INF, INF], [1, 2, 3, 4]),
+        ([-INF, -INF, INF, INF], [1, 2, 2, 4]),
+    ],
+)
+def test_interpolating_beside_an_infinite_knot(knots, heights):
+    at = [-INF, -1, 0, 0.5, 1, 2, INF, NAN]
+    points = doubles(at, Seq), doubles(knots, Key), doubles(heights, Key)
+    for interp in (nt.interp, nt.compile(nt.interp)):
+        assert_close(interp(*points), np.interp(at, knots, heights))
+
+
+def test_an_infinite_knot_leaves_the_gradients_finite():
+    points = doubles([-1, 2], Seq), doubles([-INF, 0, 1, INF], Key), doubles([1, 2, 3, 4], Key)
+    _, slopes = nt.value_and_grad(lambda points: nt.interp(*points).sum())(points)
+    assert [each.tolist() for each in slopes] == [[0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]
+
+
+@pytest.mark.parametrize("end", [3 << 61, 2.0**1023])
+def test_interpolating_between_knots_whose_distance_overflows(end):
+    knots, at = nt.tensor(np.array([-end, end]), Key), nt.tensor(np.array([0, end // 2]), Seq)
+    for interp in (nt.interp, nt.compile(nt.interp)):
+        assert interp(at, knots, doubles([0, 4], Key)).tolist() == [2, 3]
+
+
 def test_histograms_by_row_with_weights():
     edges, weights = [-1, 1, 1, 3, 7], np.arange(6.0)
     x = doubles(GAPPY, Batch, Time)
