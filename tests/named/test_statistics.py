@@ -229,6 +229,11 @@ def test_searching_batches_and_long_integers():
     assert nt.interp(times + 1, times, doubles([0, 8], Time)).tolist() == [2, 8]
 
 
+def test_a_covariance_of_long_integers_is_as_exact_as_their_variance():
+    times = nt.tensor([[1 << 60, 4], [(1 << 60) + 2, 0]], Sample, Col)
+    assert nt.cov(times, Sample, Col).tolist() == [[2, -4], [-4, 8]]
+
+
 def test_interpolating():
     knots, heights = [0, 1, 1, 3, 4], [[1, 2, 5, NAN, 7], [0, 1, 2, 3, INF]]
     at = [-INF, 0, 0.25, 1, 2, 3, 3.5, 4, 9, NAN]

@@ -20,6 +20,7 @@ from ..base import AnyTensor, DimLike, Named, Number
 from ..dispatch import op
 from ..tracing import arranged, aval_of, axes, axis, expr, labelled, scalar
 from .creation import spec_of
+from .reductions import with_same_spread
 
 
 def banded(
@@ -102,7 +103,7 @@ def cov(
     """
     result = rules.covariance(aval_of(x), over, dim, correction=None)
     at, variables = axis(x, over), result.dims[0] if dim is None else x.dims[axis(x, dim)]
-    deviations = statistics.centered(widen(expr(x, result.dtype)), (at,))[1]
+    deviations = statistics.centered(widen(with_same_spread(x, (at,))), (at,))[1]
     # The observations may be the twin of the variables, so they get a label of their own.
     rows = ["n" if i == at else each for i, each in enumerate(x.dims)]
     columns = [twin(variables) if each is variables else each for each in rows]

@@ -31,7 +31,7 @@ def _averaged(x: Named) -> Expr:
     return expr(x, averaged(expr(x).dtype))
 
 
-def _spread(x: Named, over: Sequence[int]) -> Expr:
+def with_same_spread(x: Named, over: Sequence[int]) -> Expr:
     """Floats with the deviations that `x` has."""
     is_long = expr(x).dtype in (Int64, UInt64) and expr(x).size
     return statistics.from_the_first(expr(x), over) if is_long else _averaged(x)
@@ -142,7 +142,7 @@ class Reductions(Named):
         """
         over = axes(self, dims)
         variance = missing.variance if skips(self, skipna) else statistics.variance
-        return remaining(self, over, variance(_spread(self, over), over, correction))
+        return remaining(self, over, variance(with_same_spread(self, over), over, correction))
 
     @op
     def std(
@@ -151,7 +151,7 @@ class Reductions(Named):
         """The square root of `var`. Where that is 0, so is the gradient."""
         over = axes(self, dims)
         std = missing.standard_deviation if skips(self, skipna) else statistics.standard_deviation
-        return remaining(self, over, std(_spread(self, over), over, correction))
+        return remaining(self, over, std(with_same_spread(self, over), over, correction))
 
     @op
     def norm(
