@@ -25,7 +25,7 @@ from ..named.ops.gradients import Unused, as_gradient, gradients_of
 from ..named.pytree import map_tensors, tensors_in
 from ..named.spec import tensor_spec
 from ..named.tensor import NamedTensor
-from ..named.tracing import expr, labelled
+from ..named.tracing import expr, labelled, sizes_of
 from ..named.wrt import Weighted, targets_in, with_targets
 from ..rules import gradients
 
@@ -105,6 +105,8 @@ def _pushed_forward(function: Callable[..., Any], x: Any, tangent: Any) -> tuple
             )
     for name, target in targets.items():
         check(gradients.along, "jvp", target, tangents[name].tensor)
+        with naming_the_call("jvp"):
+            sizes_of(target, tangents[name].tensor)
     moving = {name: target for name, target in targets.items() if target._edge is not None}
     if targets and not moving:
         raise GradientError("jvp(): every parameter of x is frozen. Call unfreeze() first.")

@@ -182,7 +182,7 @@ def doubled_outside(x):
     ("call", "error", "message"),
     [
         (lambda x: nt.jvp(abs, x, nt.ones(Seq(2))), nt.DimError, "the tangent has [Seq]"),
-        (lambda x: nt.jvp(abs, x, nt.ones(Embed(3))), nt.SizeError, "Embed"),
+        (lambda x: nt.jvp(abs, x, nt.ones(Embed(3))), nt.SizeError, "jvp(): Embed has two"),
         (lambda x: nt.jvp(sum, [x, x], [x]), nt.GradientError, "only one of them has x[1]"),
         (lambda x: nt.jvp(abs, nt.arange(Seq(2)), x), nt.DTypeError, "`x` is Int64"),
         (lambda x: nt.jvp(doubled_outside, x, x), nt.GradientError, "reads values"),
