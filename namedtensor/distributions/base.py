@@ -16,7 +16,7 @@ from ..core.primitives.casts import convert
 from ..core.primitives.pointwise import bounds_checked
 from ..core.primitives.views import expand
 from ..dims import Dim, name_of, twin
-from ..dtypes import HALVES, REALS, DType, Float32, Float64, Floating
+from ..dtypes import HALVES, REALS, DType, Float32, Float64, Floating, Integer
 from ..named.base import AnyTensor, DimLike, Named, Operand
 from ..named.checks import check
 from ..named.dispatch import op
@@ -115,8 +115,10 @@ class Distribution(Attributes, Generic[DT, *Dims]):
 
     @classmethod
     def _working(cls, precision: type[DType], operands: Sequence[object]) -> type[DType]:
-        """The dtype that formulas are given these operands in."""
-        return Float64 if cls._cancels else Float32 if precision in HALVES else precision
+        """The dtype that formulas are given these operands in. Float32 would round integers."""
+        tensors = [x for x in operands if isinstance(x, Named) and x.device != HOST]
+        rounds = any(issubclass(x.dtype, Integer) and x.dtype.bits >= 32 for x in tensors)
+        return Float64 if cls._cancels or rounds else Float32 if precision in HALVES else precision
 
     @classmethod
     def _weighed(cls, x: Named, parameters: Parameters, result: rules.TensorType) -> AnyTensor:
@@ -150,10 +152,14 @@ class Distribution(Attributes, Generic[DT, *Dims]):
         raise AttributeError(f"{self!r}: a distribution never changes. Make another.")
 
     def __repr__(self) -> str:
-        shown = {
-            name: x._spec.aval if isinstance(x, Named) else x for name, x in vars(self).items()
-        }
-        return f"{type(self).__name__}({', '.join(f'{k}={x!r}' for k, x in shown.items())})"
+        shown = (f"{name}={_shown(x)}" for name, x in vars(self).items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _shown(parameter: object) -> str:
+    if not isinstance(parameter, Named):
+        return repr(parameter)
+    return repr(parameter._spec.aval) if parameter.dims else "<tensor>"
 
 
 E = TypeVar("E", bound=Dim, default=Any)

@@ -87,6 +87,11 @@ def test_log_prob_is_scipys(kind, given, theirs, device):
     assert numbers.log_prob(ends).tolist() == [-math.inf] * 2
 
 
+def test_log_prob_does_not_round_large_integers():
+    found = d.Normal(mean=1.7e9).log_prob(nt.tensor(1_700_000_001))
+    assert found.item() == pytest.approx(stats.norm.logpdf(1))
+
+
 def test_log_prob_keeps_its_digits_where_large_terms_cancel():
     x = nt.tensor([999_000, 1_000_000], Sample)
     for ours, theirs in (
