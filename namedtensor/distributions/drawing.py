@@ -1,5 +1,6 @@
 """Drawing from a distribution."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -153,6 +154,10 @@ def random_like(
     return _drawn(call, distribution, x.shape, stored, device or x.device, requires_grad, generator)
 
 
+_integers = functools.lru_cache(256)(Integers)
+"""Checking the ends takes as long as a small draw."""
+
+
 def randint(
     *dims: Dim,
     low: int = 0,
@@ -171,5 +176,6 @@ def randint(
         for end in (low, high):
             if isinstance(end, Named):
                 raise ValueError("the ends are ints. For tensors, use nt.distributions.Integers.")
-        distribution = Integers(low=low, high=high)
+        make = _integers if type(low) is type(high) is int else Integers
+        distribution = make(low=low, high=high)
     return _drawn("randint", distribution, dims, stored, device, False, generator)

@@ -140,7 +140,8 @@ def grad(
     """
     with naming_the_call("grad"):
         targets = targets_in(wrt, "wrt")
-    check(rules.grad, "grad", y, gradient, wrt=tuple([each.tensor for each in targets]))
+    for target in targets or [Target("", y)]:  # One at a time, as `check` remembers those.
+        check(rules.grad, "grad", y, gradient, wrt=target.tensor)
     seed = None if gradient is None else as_gradient(y, gradient)
     with naming_the_call("grad"):
         found: T = with_targets(wrt, gradients_of(y, seed, targets, unused))
