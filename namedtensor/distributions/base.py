@@ -116,8 +116,10 @@ class Distribution(Attributes, Generic[DT, *Dims]):
     @classmethod
     def _working(cls, precision: type[DType], operands: Sequence[object]) -> type[DType]:
         """The dtype that formulas are given these operands in. Float32 would round integers."""
-        tensors = [x for x in operands if isinstance(x, Named) and x.device != HOST]
-        rounds = any(issubclass(x.dtype, Integer) and x.dtype.bits >= 32 for x in tensors)
+        dtypes = [
+            x._spec.array.dtype for x in operands if isinstance(x, Named) and x.device != HOST
+        ]
+        rounds = any(issubclass(dtype, Integer) and dtype.bits >= 32 for dtype in dtypes)
         return Float64 if cls._cancels or rounds else Float32 if precision in HALVES else precision
 
     @classmethod

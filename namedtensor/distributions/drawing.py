@@ -154,7 +154,7 @@ def random_like(
     return _drawn(call, distribution, x.shape, stored, device or x.device, requires_grad, generator)
 
 
-_integers = functools.lru_cache(256)(Integers)
+_integers: Any = functools.lru_cache(256)(lambda **ends: Integers(**ends))
 """Checking the ends takes as long as a small draw."""
 
 

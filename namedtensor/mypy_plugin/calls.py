@@ -1,5 +1,6 @@
 """Check one call against the rule of its operation."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -55,6 +56,10 @@ def guarded_call(hook: Callable[[CallContext], Type], ctx: CallContext) -> Type:
 
 def check_call(operation: Operation, ctx: CallContext) -> Type:
     """The type of a call, as the operation's rule gives it."""
+    if operation.name[0] == "_" != operation.name[1] and isinstance(ctx, MethodContext):
+        # Layers that share a private base's `__call__` go by their own names.
+        layer = ctx.type.type.name if isinstance(ctx.type, types.Instance) else operation.name
+        operation = dataclasses.replace(operation, name=layer)
 
     def check(translator: Translator) -> Type:
         definition = operation.definition

@@ -1,9 +1,33 @@
 """Modules, layers and losses."""
 
 from ..rules.sequences import Cell as Cell
-from .activations import GELU as GELU, ReLU as ReLU, Sigmoid as Sigmoid, Tanh as Tanh
+from .activations import (
+    CELU as CELU,
+    ELU as ELU,
+    GELU as GELU,
+    SELU as SELU,
+    Hardsigmoid as Hardsigmoid,
+    Hardtanh as Hardtanh,
+    LeakyReLU as LeakyReLU,
+    LogSigmoid as LogSigmoid,
+    Mish as Mish,
+    ReLU as ReLU,
+    Sigmoid as Sigmoid,
+    SiLU as SiLU,
+    Softplus as Softplus,
+    Softshrink as Softshrink,
+    Softsign as Softsign,
+    Tanh as Tanh,
+)
 from .attention import MultiHeadAttention as MultiHeadAttention, attention as attention
-from .convolution import Conv1d as Conv1d, Conv2d as Conv2d, conv2d as conv2d
+from .convolution import (
+    Conv1d as Conv1d,
+    Conv2d as Conv2d,
+    Conv3d as Conv3d,
+    ConvTranspose1d as ConvTranspose1d,
+    ConvTranspose2d as ConvTranspose2d,
+    conv2d as conv2d,
+)
 from .dropout import Dropout as Dropout, dropout as dropout
 from .layer import Layer as Layer
 from .linear import Embedding as Embedding, Linear as Linear
@@ -18,6 +42,7 @@ from .losses import (
 from .module import Module as Module, parameter as parameter
 from .normalization import (
     BatchNorm as BatchNorm,
+    GroupNorm as GroupNorm,
     LayerNorm as LayerNorm,
     RMSNorm as RMSNorm,
     layer_norm as layer_norm,

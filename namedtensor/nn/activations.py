@@ -1,8 +1,8 @@
 """Activation functions as layers, for use in a `Sequential`."""
 
-from typing import Annotated, Literal, TypeVar, TypeVarTuple
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, TypeVarTuple
 
-from ..dtypes import Floating
+from ..dtypes import REALS, Floating
 from ..named.tensor import NamedTensor
 from ..rules import layers
 from .arguments import floating_input
@@ -12,46 +12,141 @@ T = TypeVar("T", bound=Floating)
 Dims = TypeVarTuple("Dims")
 
 
-class ReLU(Module):
-    """The layer form of `x.relu()`."""
+class _Activation(Module):
+    """Calls a tensor's method. The attributes that `_settings` names are its arguments."""
+
+    _method: ClassVar[str]
+    _settings: ClassVar[tuple[str, ...]] = ()
+
+    def _set(self, *numbers: float) -> None:
+        for name, number in zip(self._settings, numbers, strict=True):
+            if not isinstance(number, REALS) or isinstance(number, bool):
+                raise ValueError(f"{type(self).__name__}(): {name} is {number!r}. Pass a number.")
+            setattr(self, name, number)
 
     def __call__(
         self, x: NamedTensor[T, *Dims]
     ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
         """Apply the layer."""
-        return floating_input(self, x).relu()
+        method: Any = getattr(floating_input(self, x), self._method)
+        y: NamedTensor[T, *Dims] = method(*map(vars(self).get, self._settings))
+        return y
 
 
-class GELU(Module):
+class ReLU(_Activation):
+    """The layer form of `x.relu()`."""
+
+    _method = "relu"
+
+
+class Sigmoid(_Activation):
+    """The layer form of `x.sigmoid()`."""
+
+    _method = "sigmoid"
+
+
+class Tanh(_Activation):
+    """The layer form of `x.tanh()`."""
+
+    _method = "tanh"
+
+
+class SiLU(_Activation):
+    """The layer form of `x.silu()`."""
+
+    _method = "silu"
+
+
+class Mish(_Activation):
+    """The layer form of `x.mish()`."""
+
+    _method = "mish"
+
+
+class SELU(_Activation):
+    """The layer form of `x.selu()`."""
+
+    _method = "selu"
+
+
+class Softsign(_Activation):
+    """The layer form of `x.softsign()`."""
+
+    _method = "softsign"
+
+
+class LogSigmoid(_Activation):
+    """The layer form of `x.log_sigmoid()`."""
+
+    _method = "log_sigmoid"
+
+
+class Hardsigmoid(_Activation):
+    """The layer form of `x.hard_sigmoid()`."""
+
+    _method = "hard_sigmoid"
+
+
+class GELU(_Activation):
     """The layer form of `x.gelu(approximate)`."""
+
+    _method, _settings = "gelu", ("approximate",)
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         if approximate not in ("none", "tanh"):
             raise ValueError(f"GELU(): approximate is {approximate!r}. Pass 'none' or 'tanh'.")
         self.approximate = approximate
 
-    def __call__(
-        self, x: NamedTensor[T, *Dims]
-    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
-        """Apply the layer."""
-        return floating_input(self, x).gelu(approximate=self.approximate)
+
+class LeakyReLU(_Activation):
+    """The layer form of `x.leaky_relu(negative_slope)`."""
+
+    _method, _settings = "leaky_relu", ("negative_slope",)
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self._set(negative_slope)
 
 
-class Sigmoid(Module):
-    """The layer form of `x.sigmoid()`."""
+class ELU(_Activation):
+    """The layer form of `x.elu(alpha)`."""
 
-    def __call__(
-        self, x: NamedTensor[T, *Dims]
-    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
-        """Apply the layer."""
-        return floating_input(self, x).sigmoid()
+    _method, _settings = "elu", ("alpha",)
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self._set(alpha)
 
 
-class Tanh(Module):
-    """The layer form of `x.tanh()`."""
+class CELU(_Activation):
+    """The layer form of `x.celu(alpha)`."""
 
-    def __call__(
-        self, x: NamedTensor[T, *Dims]
-    ) -> Annotated[NamedTensor[T, *Dims], layers.elementwise]:
-        """Apply the layer."""
-        return floating_input(self, x).tanh()
+    _method, _settings = "celu", ("alpha",)
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self._set(alpha)
+
+
+class Softplus(_Activation):
+    """The layer form of `x.softplus(beta)`."""
+
+    _method, _settings = "softplus", ("beta",)
+
+    def __init__(self, beta: float = 1.0) -> None:
+        self._set(beta)
+
+
+class Softshrink(_Activation):
+    """The layer form of `x.softshrink(lambd)`."""
+
+    _method, _settings = "softshrink", ("lambd",)
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        self._set(lambd)
+
+
+class Hardtanh(_Activation):
+    """The layer form of `x.hard_tanh(min_val, max_val)`."""
+
+    _method, _settings = "hard_tanh", ("min_val", "max_val")
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0) -> None:
+        self._set(min_val, max_val)

@@ -1,13 +1,16 @@
 """Convolution layers."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeAlias, TypeVar, TypeVarTuple
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias, TypeVar, TypeVarTuple
 
 from .. import rules
-from ..core.ir import Shape
+from ..composites.joining import pad
+from ..core.ir import Expr, Shape
 from ..core.primitives.casts import cast
-from ..core.primitives.convolution import Geometry, convolve
+from ..core.primitives.convolution import Geometry, convolve, convolve_transposed
+from ..core.primitives.creation import constant
 from ..core.primitives.views import reshape
 from ..dims import Dim, listed, resized
 from ..dtypes import Floating
@@ -43,6 +46,7 @@ T = TypeVar("T", bound=Floating, covariant=True)
 
 Pair: TypeAlias = int | tuple[int, int]
 """One number for both dims, or one for each in the order of `over`."""
+Triple: TypeAlias = int | tuple[int, int, int]
 
 
 def per_dim(name: str, setting: object, count: int, least: int = 1) -> Shape:
@@ -92,17 +96,49 @@ def _convolved(
     bias: AnyTensor | None,
     channels: tuple[type[Dim], type[Dim]],
     over: Sequence[DimLike],
-    geometry: Geometry,
+    settings: Sequence[Any],
 ) -> AnyTensor:
+    """`settings` are the stride, padding, dilation and groups."""
     (inputs, outputs), spatial = channels, rules.as_dims(over)
     filters = stored(weight, (*layers.weight_dims((inputs,), (outputs,)), *spatial), x)
+    geometry, uneven = _padded(filters.shape[2:], *settings)
     require_sizes(x, [inputs(filters.shape[1] * geometry.groups)])
     _require_groups(x._spec.sizes[inputs], outputs(filters.shape[0]), geometry.groups)
-    sliding(x, over, filters.shape[2:], geometry)
+    for position, extra in zip(axes(x, over), uneven, strict=True):
+        x = labelled(pad(expr(x), position, 0, extra, constant(0, expr(x))), x.dims) if extra else x
+    sliding(x, spatial, filters.shape[2:], geometry)
+    return _slid(
+        x, bias, channels, spatial, lambda y: convolve(y, cast(filters, x.dtype), geometry)
+    )
+
+
+def _padded(
+    kernel: Shape, stride: object, padding: object, *rest: object
+) -> tuple[Geometry, Shape]:
+    """The geometry, and the zeros that `padding="same"` adds at the end of each dim alone."""
+    if padding != "same":
+        return geometry_of(len(kernel), stride, padding, *rest), (0,) * len(kernel)
+    geometry = geometry_of(len(kernel), stride, 0, *rest)
+    if max(geometry.stride) > 1:
+        raise ValueError(f"padding is 'same', but stride is {stride!r}. Pass a number for padding.")
+    spans = [divmod(gap * (k - 1), 2) for gap, k in zip(geometry.dilation, kernel, strict=True)]
+    both, uneven = zip(*spans, strict=True)
+    return geometry._replace(padding=both), uneven
+
+
+def _slid(
+    x: AnyTensor,
+    bias: AnyTensor | None,
+    channels: tuple[type[Dim], type[Dim]],
+    spatial: rules.Dims,
+    slide: Callable[[Expr], Expr],
+) -> AnyTensor:
+    """`slide` takes and gives [batch, channel, *spatial]."""
+    inputs, outputs = channels
     batch = rules.without(x.dims, inputs, *spatial)
     image = arranged(x, (*batch, inputs, *spatial))
     samples, one = image.shape[: len(batch)], image.shape[len(batch) :]
-    result = convolve(reshape(image, (math.prod(samples), *one)), cast(filters, x.dtype), geometry)
+    result = slide(reshape(image, (math.prod(samples), *one)))
     y = labelled(reshape(result, samples + result.shape[1:]), (*batch, outputs, *spatial))
     return y if bias is None else labelled(expr(y) + spread_over(y, bias, (outputs,)), y.dims)
 
@@ -115,7 +151,7 @@ def conv2d(
     *,
     over: tuple[DimLike, DimLike],
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Pair | Literal["same"] = 0,
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Annotated[AnyTensor, layers.conv2d]:
@@ -126,45 +162,87 @@ def conv2d(
     [[[4.0, 4.0]]]
     """
     channels = layers.channels_of(aval_of(x), aval_of(weight), rules.as_dims(over))
-    geometry = geometry_of(2, stride, padding, dilation, groups)
-    return _convolved(x, weight, bias, channels, over, geometry)
+    return _convolved(x, weight, bias, channels, over, (stride, padding, dilation, groups))
 
 
 def _layer(
     layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, *settings: Any
 ) -> Annotated[AnyTensor, layers.convolution]:
     inputs, outputs, *over = layer.args
-    return _convolved(x, weight, bias, (inputs, outputs), over, geometry_of(len(over), *settings))
+    return _convolved(x, weight, bias, (inputs, outputs), over, settings)
 
 
-_conv1d, _conv2d = op(name="Conv1d")(_layer), op(name="Conv2d")(_layer)
+def _transposed(
+    layer: rules.Layer,
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None,
+    extra: Shape,
+    *settings: Any,
+) -> Annotated[AnyTensor, layers.convolution]:
+    inputs, outputs, *over = layer.args
+    filters = stored(weight, (*layers.weight_dims((outputs,), (inputs,)), *over), x)
+    require_sizes(x, [inputs(filters.shape[0])])
+    geometry, given = geometry_of(len(over), *settings), [expr(x).shape[i] for i in axes(x, over)]
+    each = zip(given, filters.shape[2:], extra, *geometry[:3], strict=True)
+    sizes = tuple([(n - 1) * s - 2 * p + d * (k - 1) + more + 1 for n, k, more, s, p, d in each])
+    if min(*sizes, *given) < 1:
+        raise SizeError(
+            f"the input has {listed(x._spec.shape)}, of which padding {geometry.padding} leaves "
+            "nothing. Pass a larger input, or less padding."
+        )
+
+    def slide(image: Expr) -> Expr:
+        return convolve_transposed(image, cast(filters, x.dtype), geometry, sizes)
+
+    return _slid(x, bias, (inputs, outputs), tuple(over), slide)
 
 
-class _Convolution(Module, Generic[T, *Names]):
+_conv1d, _conv2d, _conv3d = (op(name=f"Conv{n}d")(_layer) for n in (1, 2, 3))
+_transposed1d, _transposed2d = (op(name=f"ConvTranspose{n}d")(_transposed) for n in (1, 2))
+
+
+class _Sliding(Module, Generic[T, *Names]):
+    _is_transposed = False
+
     def __init__(
         self,
         inputs: Dim,
         outputs: Dim,
         over: rules.Dims,
-        kernel: Pair,
+        kernel: object,
         bias: bool,
         dtype: type[T],
-        *settings: Pair,
+        *settings: object,
     ) -> None:
         inputs, outputs = one_sized(inputs), one_sized(outputs)
         names = (type(inputs), type(outputs))
         for channels in names:
             rules.distinct((channels, *over), "The channels differ from the dims in `over`.")
         self._names = rules.Layer((*names, *over))
-        self.stride, self.padding, self.dilation, self.groups = geometry_of(len(over), *settings)
+        extents = per_dim("kernel", kernel, len(over))
+        geometry = _padded(extents, *settings)[0]
+        self.stride, _, self.dilation, self.groups = geometry
+        self.padding = "same" if settings[1] == "same" else geometry.padding
         _require_groups(inputs, outputs, self.groups)
-        extents = zip(over, per_dim("kernel", kernel, len(over)), strict=True)
-        channel_shape = weight_shape((resized(names[0], inputs // self.groups),), (outputs,))
-        shape = (*channel_shape, *(resized(dim, size) for dim, size in extents))
+        first, second = (inputs, outputs) if self._is_transposed else (outputs, inputs)
+        channel_shape = weight_shape((resized(type(second), second // self.groups),), (first,))
+        shape = (*channel_shape, *map(resized, over, extents))
         bound = default_bound(math.prod(shape[1:]))
-        self.weight = uniform(shape, bound, weight_dtype(dtype))
+        self.weight: Any = uniform(shape, bound, weight_dtype(dtype))
         self.bias = uniform((outputs,), bound, dtype) if flag("bias", bias) else None
 
+    if TYPE_CHECKING:
+
+        @property
+        def bias(self) -> Annotated[AnyTensor | None, layers.output_weight]:
+            """`[Out]`, or None without one."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor | None) -> None: ...
+
+
+class _Convolution(_Sliding[T, *Names], Generic[T, *Names]):
     if TYPE_CHECKING:
 
         @property
@@ -174,12 +252,27 @@ class _Convolution(Module, Generic[T, *Names]):
         @weight.setter
         def weight(self, weight: AnyTensor) -> None: ...
 
-        @property
-        def bias(self) -> Annotated[AnyTensor | None, layers.output_weight]:
-            """`[Out]`, or None without one."""
 
-        @bias.setter
-        def bias(self, bias: AnyTensor | None) -> None: ...
+class _Transposed(_Sliding[T, *Names], Generic[T, *Names]):
+    _is_transposed = True
+
+    def _extend(self, output_padding: Pair) -> None:
+        self.output_padding = per_dim("output_padding", output_padding, len(self.stride), least=0)
+        if self.padding == "same" or any(map(operator.ge, self.output_padding, self.stride)):
+            raise ValueError("padding must be a number, and output_padding less than the stride.")
+
+    def _arguments(self, x: AnyTensor) -> tuple[Any, ...]:
+        settings = self.output_padding, self.stride, self.padding, self.dilation, self.groups
+        return self._names, x, self.weight, self.bias, *settings
+
+    if TYPE_CHECKING:
+
+        @property
+        def weight(self) -> Annotated[AnyTensor, layers.transposed_weight]:
+            """`[In, Out]`, or `[In, Twin[Out]]` if they are one dim, and then those of `over`."""
+
+        @weight.setter
+        def weight(self, weight: AnyTensor) -> None: ...
 
 
 class Conv1d(_Convolution[Weights, In, Out, Length], Generic[In, Out, Length, Weights]):
@@ -196,7 +289,7 @@ class Conv1d(_Convolution[Weights, In, Out, Length], Generic[In, Out, Length, We
         over: type[Length],
         kernel: int = 3,
         stride: int = 1,
-        padding: int = 0,
+        padding: int | Literal["same"] = 0,
         dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
@@ -220,7 +313,8 @@ class Conv2d(
 ):
     """Slides a kernel over two dims, and puts `outputs` in place of `inputs`.
 
-    Any other dims are a batch. A setting is one number, or a pair in the order of `over`.
+    Any other dims are a batch. A setting is one number, or a pair in the order of `over`. With a
+    stride of 1, `padding="same"` keeps the sizes.
 
     >>> conv = nn.Conv2d(Channel(3), Channel(8), over=(Height, Width), stride=2, padding=1)
     >>> conv(nt.ones(Height(8), Width(6), Channel(3))).shape
@@ -234,7 +328,7 @@ class Conv2d(
         over: tuple[type[Height], type[Width]],
         kernel: Pair = 3,
         stride: Pair = 1,
-        padding: Pair = 0,
+        padding: Pair | Literal["same"] = 0,
         dilation: Pair = 1,
         groups: int = 1,
         bias: bool = True,
@@ -251,3 +345,108 @@ class Conv2d(
         """Apply the layer."""
         settings = self.stride, self.padding, self.dilation, self.groups
         return _conv2d(self._names, x, self.weight, self.bias, *settings)
+
+
+class Conv3d(
+    _Convolution[Weights, In, Out, Length, Height, Width],
+    Generic[In, Out, Length, Height, Width, Weights],
+):
+    """`Conv2d` over three dims.
+
+    >>> conv = nn.Conv3d(Channel(1), Channel(2), over=(Time, Height, Width), padding="same")
+    >>> conv(nt.ones(Channel(1), Time(3), Height(4), Width(5))).shape
+    (Channel(2), Time(3), Height(4), Width(5))
+    """
+
+    def __init__(
+        self,
+        inputs: In,
+        outputs: Out,
+        over: tuple[type[Length], type[Height], type[Width]],
+        kernel: Triple = 3,
+        stride: Triple = 1,
+        padding: Triple | Literal["same"] = 0,
+        dilation: Triple = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        dtype: type[Weights] = FLOAT32,
+    ) -> None:
+        with naming_the_call("Conv3d", inputs, outputs):
+            settings = stride, padding, dilation, groups
+            super().__init__(inputs, outputs, layers.volume(over), kernel, bias, dtype, *settings)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
+        """Apply the layer."""
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return _conv3d(self._names, x, self.weight, self.bias, *settings)
+
+
+class ConvTranspose1d(_Transposed[Weights, In, Out, Length], Generic[In, Out, Length, Weights]):
+    """`ConvTranspose2d` over one dim.
+
+    >>> nn.ConvTranspose1d(Embed(4), Hidden(8), over=Seq)(nt.ones(Seq(8), Embed(4))).shape
+    (Seq(10), Hidden(8))
+    """
+
+    def __init__(
+        self,
+        inputs: In,
+        outputs: Out,
+        over: type[Length],
+        kernel: int = 3,
+        stride: int = 1,
+        padding: int = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        output_padding: int = 0,
+        dtype: type[Weights] = FLOAT32,
+    ) -> None:
+        with naming_the_call("ConvTranspose1d", inputs, outputs):
+            settings = stride, padding, dilation, groups
+            super().__init__(inputs, outputs, (rules.as_dim(over),), kernel, bias, dtype, *settings)
+            self._extend(output_padding)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
+        """Apply the layer."""
+        return _transposed1d(*self._arguments(x))
+
+
+class ConvTranspose2d(
+    _Transposed[Weights, In, Out, Height, Width], Generic[In, Out, Height, Width, Weights]
+):
+    """Undoes the change of size that a `Conv2d` with these settings makes, as its gradient does.
+
+    Args:
+        output_padding: Added to the result's size, since a stride takes several sizes to one.
+
+    >>> up = nn.ConvTranspose2d(Channel(8), Channel(3), over=(Height, Width), kernel=2, stride=2)
+    >>> up(nt.ones(Channel(8), Height(4), Width(3))).shape
+    (Channel(3), Height(8), Width(6))
+    """
+
+    def __init__(
+        self,
+        inputs: In,
+        outputs: Out,
+        over: tuple[type[Height], type[Width]],
+        kernel: Pair = 3,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        output_padding: Pair = 0,
+        dtype: type[Weights] = FLOAT32,
+    ) -> None:
+        with naming_the_call("ConvTranspose2d", inputs, outputs):
+            settings = stride, padding, dilation, groups
+            super().__init__(inputs, outputs, layers.plane(over), kernel, bias, dtype, *settings)
+            self._extend(output_padding)
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
+        """Apply the layer."""
+        return _transposed2d(*self._arguments(x))

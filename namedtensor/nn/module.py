@@ -120,8 +120,20 @@ class Module(Holder, Weighted):
 
     def modules(self) -> list[Module]:
         """This module and all within it, each once."""
-        inner = (held for _, held, _ in all_contents(self) if isinstance(held, Module))
-        return list({id(module): module for module in (self, *inner)}.values())
+        return [module for _, module in self.named_modules()]
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """`modules()`, each with its first key. That of this one is empty."""
+        found: dict[int, tuple[str, Module]] = {id(self): ("", self)}
+        for key, held, _ in all_contents(self):
+            if isinstance(held, Module):
+                found.setdefault(id(held), (key, held))
+        return list(found.values())
+
+    def buffers(self) -> list[AnyTensor]:
+        """Each tensor that is saved but is no parameter, once."""
+        tensors = {id(x): x for x in self._tensors().values() if not is_parameter(x)}
+        return list(tensors.values())
 
     def named_parameters(self) -> list[tuple[str, AnyTensor]]:
         """Each parameter once, frozen or not, with its first key."""

@@ -20,11 +20,23 @@ from ..named.dispatch import in_place, op
 from ..named.ops.creation import ones, zeros
 from ..named.tracing import axes, axis, expr, labelled
 from ..rules import layers
-from .arguments import FLOAT32, Weights, flag, one_sized, sized, spread_over, weight_dtype, within
+from .arguments import (
+    FLOAT32,
+    Weights,
+    flag,
+    one_sized,
+    require_sizes,
+    sized,
+    spread_over,
+    weight_dtype,
+    whole,
+    within,
+)
 from .module import Module, parameter
 
 D = TypeVar("D", bound=Dim | tuple[Dim, ...])
 Channel = TypeVar("Channel", bound=Dim)
+Over = TypeVar("Over", bound=type[Dim] | tuple[type[Dim], ...])
 
 
 def _affine(
@@ -121,6 +133,74 @@ class RMSNorm(_Scaled[D, Weights]):
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.along]:
         """Apply the layer."""
         return _rms_norm(self._names, x, self.weight, self.eps)
+
+
+@op(name="GroupNorm")
+def _group_norm(
+    layer: rules.Layer, x: AnyTensor, weight: AnyTensor, bias: AnyTensor, groups: int, eps: float
+) -> Annotated[AnyTensor, layers.grouped]:
+    channel, over = layer.args
+    require_sizes(x, weight._spec.shape)
+    at, shape = axis(x, channel), expr(x).shape
+    split = reshape(expr(x), (*shape[:at], groups, shape[at] // groups, *shape[at + 1 :]))
+    within_group = sorted([at + 1, *(i + (i > at) for i in axes(x, (over,)))])
+    unit = reshape(normalized(split, tuple(within_group), eps, True), shape)
+    return _affine(x, unit, (channel,), weight, bias)
+
+
+class GroupNorm(Module, Generic[Channel, Over, Weights]):
+    """Standardises each group of channels, then scales and shifts each channel (Wu and He, 2018).
+
+    Args:
+        groups: How many runs of neighbouring channels there are. It divides their number.
+        over: The dims that a group's mean and variance also span. Any others are a batch.
+
+    >>> norm = nn.GroupNorm(Channel(4), groups=2, over=(Height, Width))
+    >>> norm(nt.randn(Batch(3), Channel(4), Height(5), Width(5))).dims
+    (Batch, Channel, Height, Width)
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        groups: int,
+        over: Over,
+        eps: float = 1e-5,
+        *,
+        dtype: type[Weights] = FLOAT32,
+    ) -> None:
+        with naming_the_call("GroupNorm", channel):
+            size, dtype, dims = one_sized(channel), weight_dtype(dtype), rules.as_dims(over)
+            rules.distinct((type(size), *dims), "The channel differs from the dims in `over`.")
+            self.groups = whole("groups", groups)
+            if size % self.groups:
+                raise SizeError(
+                    f"{size!r} does not split into {groups} groups. Choose a divisor of it."
+                )
+        self._names = rules.Layer((type(size), dims))
+        self.eps = within("GroupNorm", "eps", eps, math.inf)
+        self.weight = parameter(ones(size, dtype=dtype))
+        self.bias = parameter(zeros(size, dtype=dtype))
+
+    if TYPE_CHECKING:
+
+        @property
+        def weight(self) -> Annotated[AnyTensor, layers.channel_weight]:
+            """`[Channel]`."""
+
+        @weight.setter
+        def weight(self, weight: AnyTensor) -> None: ...
+
+        @property
+        def bias(self) -> Annotated[AnyTensor, layers.channel_weight]:
+            """`[Channel]`."""
+
+        @bias.setter
+        def bias(self, bias: AnyTensor) -> None: ...
+
+    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.grouped]:
+        """Apply the layer."""
+        return _group_norm(self._names, x, self.weight, self.bias, self.groups, self.eps)
 
 
 @op(name="BatchNorm")

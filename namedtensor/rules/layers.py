@@ -134,6 +134,12 @@ def convolution_weight(layer: object) -> TensorType:
     return TensorType(_dtype(layer), weight_dims(inputs, outputs) + over)
 
 
+def transposed_weight(layer: object) -> TensorType:
+    """That of the convolution from the outputs to the inputs."""
+    inputs, outputs, over = _sliding(layer)
+    return TensorType(_dtype(layer), weight_dims(outputs, inputs) + over)
+
+
 def channels_of(x: TensorType, weight: TensorType, over: Dims) -> tuple[Name, Name]:
     """The input and output channels of a convolution, found from which of them `x` has."""
     require(weight, *over, subject="the weight", way_out="Name the kernel's dims as the input's.")
@@ -167,9 +173,28 @@ def plane(over: object) -> Dims:
     return dims
 
 
+def volume(over: object) -> Dims:
+    """The three dims that a window slides over."""
+    dims = as_dims(over)
+    if len(dims) != 3:
+        raise DimError(f"`over` is {listed(dims)}. Name three dims, as in (Depth, Height, Width).")
+    return dims
+
+
 def along(layer: object, x: object) -> TensorType:
     """The type of `x`, which has each of the layer's dims."""
     return activations(x, *as_dims(arguments(layer)))
+
+
+def grouped(layer: object, x: object) -> TensorType:
+    """The type of `x`, which has the layer's channel and the dims that it works over."""
+    channel, over = arguments(layer)
+    return activations(x, as_dim(channel), *as_dims(over))
+
+
+def channel_weight(layer: object) -> TensorType:
+    """A weight with the layer's first dim."""
+    return TensorType(_dtype(layer), as_dims(arguments(layer)[0]))
 
 
 def batch_statistics(layer: object, x: object) -> tuple[TensorType, None, None]:

@@ -243,8 +243,10 @@ CASES = [
     layer(nn.Embedding, (Vocab(5), Embed(4)), "Embedding", (5, 4), [LABELS], [TOKEN_DIMS]),
     *(
         layer(x, (), x.__name__, (), [TOKENS], [TOKEN_DIMS])
-        for x in (nn.ReLU, nn.GELU, nn.Sigmoid, nn.Tanh)
+        for x in nn.activations._Activation.__subclasses__()
     ),
+    layer(nn.LeakyReLU, (), "LeakyReLU", (), [TOKENS], [TOKEN_DIMS], negative_slope=0.3),
+    layer(nn.Hardtanh, (), "Hardtanh", (), [TOKENS], [TOKEN_DIMS], min_val=-0.2, max_val=0.7),
     layer(nn.GELU, (), "GELU", (), [TOKENS], [TOKEN_DIMS], approximate="tanh"),
     Case(
         "Sequential",
@@ -271,6 +273,44 @@ CASES = [
         padding=1,
         dilation=2,
     ),
+    conv2d(Hidden(3), kernel=(2, 3), dilation=(3, 2), padding="same"),
+    layer(
+        nn.Conv3d,
+        (Channel(2), Hidden(3), (Seq, *PLANE)),
+        "Conv3d",
+        (2, 3),
+        [(Batch(2), Channel(2), Seq(3), Height(4), Width(5))],
+        [(Batch, Hidden, Seq, *PLANE)],
+        kernel=(2, 3, 2),
+        stride=(1, 2, 2),
+        padding=1,
+    ),
+    layer(
+        nn.ConvTranspose1d,
+        (Embed(4), Hidden(3), Seq),
+        "ConvTranspose1d",
+        (4, 3),
+        [(Batch(2), Embed(4), Seq(5))],
+        [(Batch, Hidden, Seq)],
+        kernel=4,
+        stride=2,
+        padding=1,
+    ),
+    layer(
+        nn.ConvTranspose2d,
+        (Channel(4), Channel(6), PLANE),
+        "ConvTranspose2d",
+        (4, 6),
+        [IMAGES],
+        [IMAGE_DIMS],
+        kernel=(3, 2),
+        stride=(2, 3),
+        padding=(3, 0),
+        dilation=(1, 2),
+        groups=2,
+        output_padding=(1, 2),
+    ),
+    layer(nn.GroupNorm, (Channel(4), 2, PLANE), "GroupNorm", (2, 4), [IMAGES], [IMAGE_DIMS]),
     function(
         "conv2d with two batch dims",
         lambda x, weight, bias: nn.conv2d(x, weight, bias, over=PLANE, padding=1),

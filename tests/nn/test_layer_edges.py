@@ -299,9 +299,9 @@ REFUSED = [
         "Conv2d(Channel, Channel): stride is 0",
     ),
     (
-        lambda: nn.Conv2d(Channel(2), Channel(2), PLANE, padding="same"),
+        lambda: nn.Conv2d(Channel(2), Channel(2), PLANE, padding="full"),
         ValueError,
-        "Conv2d(Channel, Channel): padding is 'same'",
+        "Conv2d(Channel, Channel): padding is 'full'",
     ),
     (
         lambda: nn.Conv2d(Channel(2), Channel(2), PLANE, kernel=(1, 2, 3)),

@@ -607,3 +607,11 @@ def test_a_frozen_weight_is_not_missed_in_a_closure():
     weight = nn.RMSNorm(Embed(2)).freeze().weight
     with pytest.raises(TypeError, match="hides a parameter"):
         nn.Sequential(lambda x: x * weight).state_dict()
+
+
+def test_named_modules_and_buffers_list_a_shared_one_once():
+    norm = nn.BatchNorm(Embed(2)).freeze()
+    model = nn.Sequential(norm, nn.Sequential(nn.ReLU(), norm))
+    assert [key for key, _ in model.named_modules()] == ["", "0", "1", "1.0"]
+    expected = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    assert [*map(id, model.buffers())] == [*map(id, expected)]

@@ -220,3 +220,9 @@ def convolve(image: Expr, weight: Expr, geometry: Geometry) -> Expr:
     """Slide `weight` over `image`, unflipped. Half precision accumulates in Float32."""
     sizes = geometry.output(image.shape[2:], weight.shape[2:])
     return _applied(CONVOLVE, image, weight, geometry, (image.shape[0], weight.shape[0], *sizes))
+
+
+def convolve_transposed(x: Expr, weight: Expr, geometry: Geometry, sizes: Shape) -> Expr:
+    """The gradient of an image with these spatial sizes, had `x` been that of `convolve`."""
+    shape = (x.shape[0], weight.shape[1] * geometry.groups, *sizes)
+    return _applied(IMAGE_GRADIENT, weight, x, geometry, shape)
