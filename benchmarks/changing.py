@@ -232,11 +232,13 @@ if __name__ == "__main__":
     threads = os.environ.get("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
     for job in sys.argv[1:] or JOBS:
         print(JOBS[job].__doc__)
-        print(f"  {'ms':12}{'median new':>12}{'again':>8}{'new/again':>11}{'mean new':>10}")
+        print(f"  {'ms':12}{'mean':>8}{'median':>8} | second half: new   again   ratio")
         os.environ["OMP_NUM_THREADS"] = "1" if job == "llama" else threads
         for contender in CONTENDERS:
             # A process each, so that none has seen a size before.
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 new, again = pool.apply(milliseconds, (job, contender))
-            figures = np.median(new), np.median(again), np.median(new / again), np.mean(new)
-            print("  {:12}{:12.2f}{:8.2f}{:11.2f}{:10.2f}".format(contender, *figures))
+            # By the second half, most classes of sizes and most kernels have been met.
+            late = [np.median(x[len(x) // 2 :]) for x in (new, again, new / again)]
+            row = "  {:12}{:8.2f}{:8.2f} | {:16.2f}{:8.2f}{:8.2f}"
+            print(row.format(contender, np.mean(new), np.median(new), *late))

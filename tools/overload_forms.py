@@ -173,7 +173,8 @@ FORMS = {
     "numeric": [UNCHANGED],
     "bitwise_not": [UNCHANGED],
     "to_floating": [*unary(KEPT_IF_FLOATING)],
-    "part": [*unary(KEPT_IF_FLOATING)],
+    # ty matches `abs` only to an overload whose `self` is not annotated with variables.
+    "part": [Form((f"N[Complex, {ANY}]",), f"N[Any, {ANY}]"), UNCHANGED],
     "angle": [*unary(KEPT_IF_FLOATING)],
     "to_bool": [*unary([("Any", "Bool")])],
     "astype": [Form(("N[Any, *S]", "type[T]"), "N[T, *S]")],

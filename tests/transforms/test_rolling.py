@@ -48,6 +48,7 @@ def test_values_and_gradients(runs):
 @slow
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_loop_that_returns_to_python_on_the_way(reverse, runs, monkeypatch):
+    blocked_loop._shared_blocks.cache_clear()  # Each has its size from the real estimate.
     for module in (blocked_loop, simplify):
         monkeypatch.setattr(module, "work_each_step", lambda loop: simplify.UNINTERRUPTED // 4)
     agrees(loops.recurrent, "cpu", length=13, frozen=False, reverse=reverse)
