@@ -185,7 +185,7 @@ def main():
     memory = "the rise after the model is built" if args.device == "cpu" else "the GPU's, in all"
     print(f"{processor()}; device {args.device}. Peak memory is {memory}.")
     if "AMD" in processor() and args.device == "cpu":
-        print("On AMD, PyTorch's MKL skips its fastest code: half speed where there is AVX-512.")
+        print("On AMD, PyTorch's MKL skips its AVX-512 code, which halves its speed on Zen 5.")
     for name in names:
         libraries = getattr(known[name], "libraries", None)
         able = [x for x in contenders if libraries is None or CONTENDERS[x][0] in libraries]
