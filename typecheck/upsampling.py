@@ -1,4 +1,4 @@
-"""The layers of a U-Net."""
+"""The layers of a U-Net, and losses over its channels."""
 
 from typing import assert_type
 
@@ -21,3 +21,10 @@ nn.GroupNorm(Channel(4), 3, over=Seq)  # run-time error: GroupNorm(Channel): Cha
 nn.Conv1d(Channel(4), Hidden(2), Seq, stride=2, padding="same")  # run-time error: Conv1d(Channel, Hidden): padding is 'same'
 nn.ConvTranspose1d(Channel(4), Hidden(2), Seq, output_padding=1)  # run-time error: ConvTranspose1d(Channel, Hidden): padding must
 nn.SiLU()(nt.arange(Seq(2)))  # error: SiLU(): the input is Int64
+
+shares = image.softmax(Channel)
+assert_type(nn.cross_entropy(image, shares, over=Channel, reduction="none"), NamedTensor[Float32, Batch, Height, Width])
+assert_type(nn.kl_div(image, shares, over=Channel), NamedTensor[Float32])
+nn.cross_entropy(image, shares, over=Channel, weight=nt.ones(Seq(4)))  # error: cross_entropy(over=Channel): `weight` has [Seq]
+nn.kl_div(image, shares.sum(Batch), over=Channel)  # error: kl_div(over=Channel): `log_q` has
+nn.binary_cross_entropy_with_logits(image, shares, pos_weight=nt.ones(Seq(4)))  # error: binary_cross_entropy_with_logits(): `logits` has

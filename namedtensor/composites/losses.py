@@ -8,7 +8,7 @@ from ..core.primitives.pointwise import chain, equal, exp, expm1, log1p, maximum
 from ..core.primitives.reductions import reduce_sum
 from ..core.primitives.views import custom_vjp
 from ..dtypes import Int32
-from .activations import peak_of, sigmoid_slope, softmax, sparsemax, through_softmax
+from .activations import log_softmax, peak_of, sigmoid_slope, softmax, sparsemax, through_softmax
 
 
 def huber(error: Expr, delta: Expr) -> Expr:
@@ -89,6 +89,15 @@ def cross_entropy(logits: Expr, labels: Expr, smoothing: Expr | None, axis: int)
         average = reduce_sum(shifted, (axis,), keep=True) / logits.shape[axis]
         score = score * (1 - smoothing) + average * smoothing
     return log_mass - score
+
+
+def surprises(
+    logits: Expr, shares: Expr, smoothing: Expr | None, weights: Expr | None, axis: int
+) -> Expr:
+    """Each class's term of the cross-entropy. One with no share gives 0, even if it is masked."""
+    if smoothing is not None:
+        shares = shares * (1 - smoothing) + smoothing / logits.shape[axis]
+    return chain(shares if weights is None else shares * weights, -log_softmax(logits, axis))
 
 
 def _sparsemax_vjp(grad: Expr, out: Expr, logits: Expr, labels: Expr, axis: int) -> Expr:

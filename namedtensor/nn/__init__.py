@@ -33,8 +33,10 @@ from .layer import Layer as Layer
 from .linear import Embedding as Embedding, Linear as Linear
 from .losses import (
     binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+    cosine_similarity as cosine_similarity,
     cross_entropy as cross_entropy,
     huber_loss as huber_loss,
+    kl_div as kl_div,
     mae_loss as mae_loss,
     mse_loss as mse_loss,
     sparsemax_loss as sparsemax_loss,

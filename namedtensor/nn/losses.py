@@ -5,14 +5,19 @@ from typing import Annotated, Literal, TypeAlias
 
 from .. import rules
 from ..composites import losses as formulas
+from ..composites.activations import log_sigmoid
+from ..composites.special import xlogy
 from ..core.ir import Expr
-from ..core.primitives.casts import cast, widen
-from ..core.primitives.pointwise import bounds_checked, not_equal, where
+from ..core.primitives.casts import cast, convert, widen
+from ..core.primitives.creation import constant
+from ..core.primitives.indexing import gather
+from ..core.primitives.pointwise import bounds_checked, chain, not_equal, where
 from ..core.primitives.reductions import reduce_sum
 from ..core.primitives.views import reshape
-from ..dtypes import Int64
-from ..named.base import AnyTensor, DimLike, Number
+from ..dtypes import Float32, Int64
+from ..named.base import AnyTensor, DimLike, DimsLike, Number, Operand
 from ..named.dispatch import op
+from ..named.ops.contraction import dot
 from ..named.ops.reductions import not_empty
 from ..named.tracing import aligned, arranged, aval_of, axis, expr, labelled, sizes_of
 from ..rules import layers
@@ -85,11 +90,66 @@ def huber_loss(
 
 @op
 def binary_cross_entropy_with_logits(
-    logits: AnyTensor, targets: AnyTensor, *, reduction: ReductionMode = "mean"
+    logits: AnyTensor,
+    targets: AnyTensor,
+    *,
+    pos_weight: Operand | None = None,
+    reduction: ReductionMode = "mean",
 ) -> Annotated[AnyTensor, layers.binary]:
-    """The cross-entropy of `logits.sigmoid()` against targets that are Bool, or from 0 to 1."""
+    """The cross-entropy of `logits.sigmoid()` against targets that are Bool, or from 0 to 1.
+
+    Args:
+        pos_weight: How much more a positive counts: a number, or a tensor with some of the dims.
+
+    >>> logits, targets = nt.zeros(Batch(2)), nt.tensor([True, False], Batch)
+    >>> round(nn.binary_cross_entropy_with_logits(logits, targets, pos_weight=3).item(), 3)
+    1.386
+    """
     (scores, truth), dims = aligned(logits, targets)
-    return _reduced(widen(formulas.binary_cross_entropy(scores, truth)), dims, reduction)
+    if pos_weight is None:
+        return _reduced(widen(formulas.binary_cross_entropy(scores, truth)), dims, reduction)
+    sizes_of(logits, pos_weight)
+    scores, truth = widen(scores), widen(truth)
+    positive = truth * convert(arranged(pos_weight, dims), scores.dtype, scores.device)
+    each = chain(positive, -log_sigmoid(scores)) + chain(1 - truth, -log_sigmoid(-scores))
+    return _reduced(each, dims, reduction)
+
+
+@op
+def kl_div(
+    log_q: AnyTensor, p: AnyTensor, *, over: DimLike, reduction: ReductionMode = "mean"
+) -> Annotated[AnyTensor, layers.divergence]:
+    """The Kullback-Leibler divergence `sum(p * (log(p) - log_q))` over the classes `over`.
+
+    As in PyTorch, the first argument holds logarithms. The mean is over the other dims, as its
+    `"batchmean"` is. A class with `p` of 0 adds nothing.
+
+    >>> log_q, p = nt.zeros(Vocab(2)).log_softmax(Vocab), nt.tensor([1.0, 0.0], Vocab)
+    >>> round(nn.kl_div(log_q, p, over=Vocab).item(), 3)
+    0.693
+    """
+    (guess, truth), dims = aligned(log_q, p)
+    guess, truth = widen(guess), widen(truth)
+    each = reduce_sum(xlogy(truth, truth) - chain(truth, guess), (axis(log_q, over),))
+    return _reduced(each, rules.without(dims, rules.as_dim(over)), reduction)
+
+
+@op
+def cosine_similarity(
+    a: AnyTensor, b: AnyTensor, *, over: DimsLike, eps: Number = 1e-8
+) -> Annotated[AnyTensor, rules.cdist]:
+    """The cosine of the angle over `over` between each pair of vectors, with the dims of `dot`.
+
+    Args:
+        eps: A vector that is shorter is taken to be this long, so one of zeros gives 0.
+
+    >>> a, b = nt.tensor([3.0, 4.0], Embed), nt.tensor([[2.0, 0.0], [0.0, 0.0]], Key, Embed)
+    >>> nn.cosine_similarity(a, b, over=Embed).astype(Float16).tolist()
+    [0.60009765625, 0.0]
+    """
+    dtype = rules.promote(rules.cdist(aval_of(a), aval_of(b), over=rules.as_dims(over)), Float32)
+    a, b = (x / x.norm(over).clip(min=eps) for x in (a.astype(dtype), b.astype(dtype)))
+    return dot(a, b, over=over)
 
 
 class _LabelledLogits:
@@ -113,9 +173,12 @@ class _LabelledLogits:
         )
         self.labels = bounds_checked(where(self.counted, given, 0), count, message)
 
-    def reduced(self, each: Expr, reduction: ReductionMode) -> AnyTensor:
-        """The loss over the rows that count."""
-        count = reduce_sum(cast(self.counted, Int64), range(each.rank))
+    def reduced(
+        self, each: Expr, reduction: ReductionMode, weights: Expr | None = None
+    ) -> AnyTensor:
+        """The loss over the rows that count. A mean is over their `weights`."""
+        counted = cast(self.counted, Int64) if weights is None else where(self.counted, weights, 0)
+        count = reduce_sum(counted, range(each.rank))
         each = reshape(where(self.counted, each, 0), self.shape)
         return _reduced(each, self.dims, reduction, cast(count, each.dtype))
 
@@ -128,12 +191,28 @@ def _cross_entropy(
     over: DimLike,
     ignore_index: int,
     smoothing: Number | None,
+    weight: AnyTensor | None,
     reduction: ReductionMode,
-) -> Annotated[AnyTensor, layers.classification]:
+) -> Annotated[AnyTensor, layers.weighted_classification]:
+    is_soft, dtype = rules.as_dim(over) in labels.dims, widen(expr(logits)).dtype
+    share = None if smoothing is None else expr(smoothing, dtype, logits.device)
+    sizes_of(logits, labels, weight)
+    weights = None if weight is None else cast(arranged(weight, logits.dims), dtype)
+    if is_soft:
+        at, shares = axis(logits, over), cast(arranged(labels, logits.dims), dtype)
+        scores = widen(not_empty(logits, (at,)))
+        each = reduce_sum(formulas.surprises(scores, shares, share, weights, at), (at,))
+        return _reduced(each, rules.without(logits.dims, rules.as_dim(over)), reduction)
     rows = _LabelledLogits("cross_entropy", logits, labels, over, ignore_index)
-    share = None if smoothing is None else expr(smoothing, rows.logits.dtype, logits.device)
-    each = formulas.cross_entropy(rows.logits, rows.labels, share, rows.axis)
-    return rows.reduced(each, reduction)
+    if weight is None:
+        each = formulas.cross_entropy(rows.logits, rows.labels, share, rows.axis)
+        return rows.reduced(each, reduction)
+    own = gather(cast(expr(weight), dtype), [rows.labels])
+    each = chain(own, formulas.cross_entropy(rows.logits, rows.labels, None, rows.axis))
+    if share is not None:
+        even = formulas.surprises(rows.logits, constant(0, share), share, weights, rows.axis)
+        each = each * (1 - share) + reduce_sum(even, (rows.axis,), keep=True)
+    return rows.reduced(each, reduction, own)
 
 
 def cross_entropy(
@@ -143,12 +222,16 @@ def cross_entropy(
     over: DimLike,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
+    weight: AnyTensor | None = None,
     reduction: ReductionMode = "mean",
-) -> Annotated[AnyTensor, layers.classification]:
+) -> Annotated[AnyTensor, layers.weighted_classification]:
     """Minus the log-probability that `logits.softmax(over)` gives each label.
 
-    The labels are integers, with the other dims of the logits. One that is out of range raises
-    IndexError, unless it is `ignore_index`.
+    Args:
+        labels: Integers, with the other dims of the logits. One that is out of range raises
+            IndexError, unless it is `ignore_index`. Or probabilities, with all the dims.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+        weight: How much each class counts. With integer labels, the mean is over their weights.
 
     >>> logits, labels = nt.zeros(Batch(3), Vocab(2)), nt.tensor([0, 1, 1], Batch)
     >>> round(nn.cross_entropy(logits, labels, over=Vocab).item(), 3)
@@ -161,6 +244,7 @@ def cross_entropy(
         over=over,
         ignore_index=ignore_index,
         smoothing=smoothing,
+        weight=weight,
         reduction=reduction,
     )
 

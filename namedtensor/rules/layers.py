@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..dims import listed, twin
-from ..dtypes import DType, Float32, Floating, Integer
+from ..dtypes import DType, Float32, Floating, Int64, Integer
 from ..errors import DimError, DTypeError
 from .abstract import (
     ANY_DIMS,
@@ -25,7 +25,7 @@ from .names import (
     unknown,
     without,
 )
-from .promotion import floating, promote, require_dtype, require_numeric
+from .promotion import floating, may_be, promote, require_dtype, require_numeric
 
 
 def arguments(layer: object) -> tuple[Any, ...]:
@@ -239,12 +239,35 @@ def regression(prediction: object, target: object, *, reduction: object) -> Tens
     return _reduced(TensorType(floating(promote(guess, truth)), guess.dims), reduction)
 
 
-def binary(logits: object, targets: object, *, reduction: object) -> TensorType:
-    """Like `regression`, but the targets may be Bool."""
+def binary(logits: object, targets: object, *, pos_weight: object, reduction: object) -> TensorType:
+    """Like `regression`, but the targets may be Bool. `pos_weight` has some of their dims."""
     scores, truth = as_tensor(logits), as_tensor(targets)
     require_same(scores.dims, truth.dims, ("`logits`", "`targets`"))
     require_dtype(scores, Floating, subject="`logits`", way_out=_TO_FLOAT)
+    if isinstance(pos_weight, TensorType) and not unknown(pos_weight.dims):
+        require(scores, *pos_weight.dims, subject="`logits`", way_out="`pos_weight` adds no dim.")
     return _reduced(TensorType(promote(scores, truth), scores.dims), reduction)
+
+
+def divergence(log_q: object, p: object, *, over: object, reduction: object) -> TensorType:
+    """No dims, or with `reduction="none"` those that the two share, less `over`."""
+    guess, truth = activations(log_q, subject="`log_q`"), activations(p, subject="`p`")
+    require_same(guess.dims, truth.dims, ("`log_q`", "`p`"))
+    require(guess, as_dim(over), subject="`log_q`", way_out="Pass the dim of the classes.")
+    return _reduced(TensorType(promote(guess, truth), without(guess.dims, as_dim(over))), reduction)
+
+
+def weighted_classification(
+    logits: object, labels: object, *, over: object, weight: object, reduction: object
+) -> TensorType:
+    """`classification`, where floating labels with `over` are probabilities."""
+    truth, classes = as_tensor(labels), as_dim(over)
+    if weight is not None:
+        found = activations(weight, subject="`weight`").dims
+        require_same(found, (classes,), ("`weight`", "a weight for each class"))
+    if classes in truth.dims and may_be(truth.dtype, Floating):
+        labels = TensorType(Int64, without(truth.dims, classes))
+    return classification(logits, labels, over=over, reduction=reduction)
 
 
 def classification(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import namedtensor as nt
 from namedtensor import Twin, nn
 from tests.dims import (
     Batch,
@@ -228,6 +229,8 @@ def _sparsemax_loss(logits, labels, reduction):
 ROWS, KEYS = (Batch(3), Seq(4)), (Batch(2), Heads(2), Key(5))
 LOGITS, LABELS = (Batch(3), Vocab(5), Seq(4)), labels(5, *ROWS)
 PROBABILITIES = Data(lambda rng, shape: rng.random(shape), ROWS)
+SHARES = Data(lambda rng, shape: rng.uniform(0.1, 0.3, shape), LOGITS)
+CLASS_WEIGHTS = [0.5, 2.0, 1.0, 0.25, 3.0]
 
 CASES = [
     linear(Hidden(5), (Batch, Seq, Hidden)),
@@ -413,6 +416,51 @@ CASES = [
         Vocab,
         ignore_index=2,
         label_smoothing=0.2,
+    ),
+    *(
+        function(
+            f"cross_entropy with weights, {kind} labels, smoothing {smoothing}",
+            lambda x, y, s=smoothing: nn.cross_entropy(
+                x,
+                y,
+                over=Vocab,
+                weight=nt.tensor(CLASS_WEIGHTS, Vocab, device=x.device),
+                label_smoothing=s,
+            ),
+            lambda f, x, y, s=smoothing: f.cross_entropy(
+                x, y, x.new_tensor(CLASS_WEIGHTS), label_smoothing=s
+            ),
+            [LOGITS, given],
+            [()],
+        )
+        for kind, given in (("hard", labels(5, *ROWS, ignored=-100)), ("soft", SHARES))
+        for smoothing in (0, 0.25)
+    ),
+    *losses(nn.cross_entropy, lambda f: f.cross_entropy, [LOGITS, SHARES], (Batch, Seq), Vocab),
+    function(
+        "binary_cross_entropy_with_logits with pos_weight",
+        lambda x, y: nn.binary_cross_entropy_with_logits(
+            x, y, pos_weight=nt.tensor(CLASS_WEIGHTS[:4], Seq, device=x.device)
+        ),
+        lambda f, x, y: f.binary_cross_entropy_with_logits(
+            x, y, pos_weight=x.new_tensor(CLASS_WEIGHTS[:4])
+        ),
+        [ROWS, PROBABILITIES],
+        [()],
+    ),
+    function(
+        "kl_div",
+        lambda x, y: nn.kl_div(x, y, over=Vocab),
+        lambda f, x, y: f.kl_div(x, y, reduction="none").sum(1).mean(),
+        [LOGITS, SHARES],
+        [()],
+    ),
+    function(
+        "cosine_similarity",
+        lambda a, b: nn.cosine_similarity(a, b, over=Embed),
+        lambda f, a, b: f.cosine_similarity(a[:, :, None], b[:, None], dim=-1),
+        [TOKENS, (Batch(2), Key(5), Embed(4))],
+        [(Batch, Seq, Key)],
     ),
     *losses(nn.sparsemax_loss, lambda f: _sparsemax_loss, [LOGITS, LABELS], (Batch, Seq), Vocab),
 ]

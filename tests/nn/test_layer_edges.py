@@ -417,3 +417,12 @@ def test_a_refused_batch_leaves_the_statistics_alone():
     with pytest.raises(nt.DTypeError):
         norm(image(dtype=Float64))
     assert norm.num_batches_tracked.item() == 0 and not norm.running_mean.any()
+
+
+def test_a_class_with_no_share_may_be_masked():
+    logits, shares = nt.tensor([0.0, 0.0, -np.inf], Vocab), nt.tensor([0.5, 0.5, 0.0], Vocab)
+    loss, slope = nt.value_and_grad(nn.cross_entropy)(logits, shares, over=Vocab)
+    assert loss.item() == pytest.approx(np.log(2)) and slope.tolist() == [0, 0, 0]
+    assert nn.kl_div(logits.log_softmax(Vocab), shares, over=Vocab).item() == pytest.approx(
+        0, abs=1e-7
+    )
