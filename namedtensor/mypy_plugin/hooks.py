@@ -106,23 +106,7 @@ class Hooks:
         """Read the rule in `Annotated[...]`."""
         if fullname in types.ANNOTATED_TYPE_NAMES:
             return analyze_annotated
-        if fullname.startswith("namedtensor.distributions.") and not self._in_distribution:
-            return self._distribution
         return self._watch_errors if self._errors is None else None
-
-    _in_distribution = False
-
-    def _distribution(self, ctx: mypy.plugin.AnalyzeTypeContext) -> Type:
-        """Before mypy 2.2, the default of no dims came out as `*tuple[*tuple[()], ...]`."""
-        self._in_distribution = True
-        try:
-            found = cast(TypeAnalyser, ctx.api).visit_unbound_type_nonoptional(ctx.type, False)
-        finally:
-            self._in_distribution = False
-        if isinstance(typ := types.get_proper_type(found), types.Instance):
-            args = [x for x in typ.args if "tuple[()]" not in str(x)]
-            return typ.copy_modified(args=args) if len(args) < len(typ.args) else found
-        return found
 
     def _watch_errors(self, ctx: mypy.plugin.AnalyzeTypeContext) -> Type:
         """A module may have a wrong `return` and no call, so the first annotation is the way in."""
