@@ -24,8 +24,6 @@ from .convolution import (
     Conv1d as Conv1d,
     Conv2d as Conv2d,
     Conv3d as Conv3d,
-    ConvTranspose1d as ConvTranspose1d,
-    ConvTranspose2d as ConvTranspose2d,
     conv2d as conv2d,
 )
 from .dropout import Dropout as Dropout, dropout as dropout
@@ -53,3 +51,7 @@ from .pooling import AvgPool2d as AvgPool2d, MaxPool2d as MaxPool2d, max_pool2d 
 from .recurrent import GRU as GRU, LSTM as LSTM, Gates as Gates
 from .sequential import Sequential as Sequential
 from .summary import Summary as Summary, summary as summary
+from .transposed_convolution import (
+    ConvTranspose1d as ConvTranspose1d,
+    ConvTranspose2d as ConvTranspose2d,
+)

@@ -1,7 +1,6 @@
 """Convolution layers."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias, TypeVar, TypeVarTuple
 
@@ -9,7 +8,7 @@ from .. import rules
 from ..composites.joining import pad
 from ..core.ir import Expr, Shape
 from ..core.primitives.casts import cast
-from ..core.primitives.convolution import Geometry, convolve, convolve_transposed
+from ..core.primitives.convolution import Geometry, convolve
 from ..core.primitives.creation import constant
 from ..core.primitives.views import reshape
 from ..dims import Dim, listed, resized
@@ -107,7 +106,7 @@ def _convolved(
     for position, extra in zip(axes(x, over), uneven, strict=True):
         x = labelled(pad(expr(x), position, 0, extra, constant(0, expr(x))), x.dims) if extra else x
     sliding(x, spatial, filters.shape[2:], geometry)
-    return _slid(
+    return with_one_batch_axis(
         x, bias, channels, spatial, lambda y: convolve(y, cast(filters, x.dtype), geometry)
     )
 
@@ -126,7 +125,7 @@ def _padded(
     return geometry._replace(padding=both), uneven
 
 
-def _slid(
+def with_one_batch_axis(
     x: AnyTensor,
     bias: AnyTensor | None,
     channels: tuple[type[Dim], type[Dim]],
@@ -172,37 +171,12 @@ def _layer(
     return _convolved(x, weight, bias, (inputs, outputs), over, settings)
 
 
-def _transposed(
-    layer: rules.Layer,
-    x: AnyTensor,
-    weight: AnyTensor,
-    bias: AnyTensor | None,
-    extra: Shape,
-    *settings: Any,
-) -> Annotated[AnyTensor, layers.convolution]:
-    inputs, outputs, *over = layer.args
-    filters = stored(weight, (*layers.weight_dims((outputs,), (inputs,)), *over), x)
-    require_sizes(x, [inputs(filters.shape[0])])
-    geometry, given = geometry_of(len(over), *settings), [expr(x).shape[i] for i in axes(x, over)]
-    each = zip(given, filters.shape[2:], extra, *geometry[:3], strict=True)
-    sizes = tuple([(n - 1) * s - 2 * p + d * (k - 1) + more + 1 for n, k, more, s, p, d in each])
-    if min(*sizes, *given) < 1:
-        raise SizeError(
-            f"the input has {listed(x._spec.shape)}, of which padding {geometry.padding} leaves "
-            "nothing. Pass a larger input, or less padding."
-        )
-
-    def slide(image: Expr) -> Expr:
-        return convolve_transposed(image, cast(filters, x.dtype), geometry, sizes)
-
-    return _slid(x, bias, (inputs, outputs), tuple(over), slide)
-
-
 _conv1d, _conv2d, _conv3d = (op(name=f"Conv{n}d")(_layer) for n in (1, 2, 3))
-_transposed1d, _transposed2d = (op(name=f"ConvTranspose{n}d")(_transposed) for n in (1, 2))
 
 
-class _Sliding(Module, Generic[T, *Names]):
+class SlidingLayer(Module, Generic[T, *Names]):
+    """The settings and weights of a convolution, transposed or not."""
+
     _is_transposed = False
 
     def __init__(
@@ -232,6 +206,10 @@ class _Sliding(Module, Generic[T, *Names]):
         self.weight: Any = uniform(shape, bound, weight_dtype(dtype))
         self.bias = uniform((outputs,), bound, dtype) if flag("bias", bias) else None
 
+    def _arguments(self, x: AnyTensor) -> tuple[Any, ...]:
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return self._names, x, self.weight, self.bias, *settings
+
     if TYPE_CHECKING:
 
         @property
@@ -242,34 +220,12 @@ class _Sliding(Module, Generic[T, *Names]):
         def bias(self, bias: AnyTensor | None) -> None: ...
 
 
-class _Convolution(_Sliding[T, *Names], Generic[T, *Names]):
+class _Convolution(SlidingLayer[T, *Names], Generic[T, *Names]):
     if TYPE_CHECKING:
 
         @property
         def weight(self) -> Annotated[AnyTensor, layers.convolution_weight]:
             """A `Linear`'s dims, and then those of `over` with the kernel's sizes."""
-
-        @weight.setter
-        def weight(self, weight: AnyTensor) -> None: ...
-
-
-class _Transposed(_Sliding[T, *Names], Generic[T, *Names]):
-    _is_transposed = True
-
-    def _extend(self, output_padding: Pair) -> None:
-        self.output_padding = per_dim("output_padding", output_padding, len(self.stride), least=0)
-        if self.padding == "same" or any(map(operator.ge, self.output_padding, self.stride)):
-            raise ValueError("padding must be a number, and output_padding less than the stride.")
-
-    def _arguments(self, x: AnyTensor) -> tuple[Any, ...]:
-        settings = self.output_padding, self.stride, self.padding, self.dilation, self.groups
-        return self._names, x, self.weight, self.bias, *settings
-
-    if TYPE_CHECKING:
-
-        @property
-        def weight(self) -> Annotated[AnyTensor, layers.transposed_weight]:
-            """`[In, Out]`, or `[In, Twin[Out]]` if they are one dim, and then those of `over`."""
 
         @weight.setter
         def weight(self, weight: AnyTensor) -> None: ...
@@ -304,8 +260,7 @@ class Conv1d(_Convolution[Weights, In, Out, Length], Generic[In, Out, Length, We
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
         """Apply the layer."""
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return _conv1d(self._names, x, self.weight, self.bias, *settings)
+        return _conv1d(*self._arguments(x))
 
 
 class Conv2d(
@@ -343,8 +298,7 @@ class Conv2d(
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
         """Apply the layer."""
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return _conv2d(self._names, x, self.weight, self.bias, *settings)
+        return _conv2d(*self._arguments(x))
 
 
 class Conv3d(
@@ -378,75 +332,4 @@ class Conv3d(
 
     def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
         """Apply the layer."""
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return _conv3d(self._names, x, self.weight, self.bias, *settings)
-
-
-class ConvTranspose1d(_Transposed[Weights, In, Out, Length], Generic[In, Out, Length, Weights]):
-    """`ConvTranspose2d` over one dim.
-
-    >>> nn.ConvTranspose1d(Embed(4), Hidden(8), over=Seq)(nt.ones(Seq(8), Embed(4))).shape
-    (Seq(10), Hidden(8))
-    """
-
-    def __init__(
-        self,
-        inputs: In,
-        outputs: Out,
-        over: type[Length],
-        kernel: int = 3,
-        stride: int = 1,
-        padding: int = 0,
-        dilation: int = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        output_padding: int = 0,
-        dtype: type[Weights] = FLOAT32,
-    ) -> None:
-        with naming_the_call("ConvTranspose1d", inputs, outputs):
-            settings = stride, padding, dilation, groups
-            super().__init__(inputs, outputs, (rules.as_dim(over),), kernel, bias, dtype, *settings)
-            self._extend(output_padding)
-
-    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
-        """Apply the layer."""
-        return _transposed1d(*self._arguments(x))
-
-
-class ConvTranspose2d(
-    _Transposed[Weights, In, Out, Height, Width], Generic[In, Out, Height, Width, Weights]
-):
-    """Undoes the change of size that a `Conv2d` with these settings makes, as its gradient does.
-
-    Args:
-        output_padding: Added to the result's size, since a stride takes several sizes to one.
-
-    >>> up = nn.ConvTranspose2d(Channel(8), Channel(3), over=(Height, Width), kernel=2, stride=2)
-    >>> up(nt.ones(Channel(8), Height(4), Width(3))).shape
-    (Channel(3), Height(8), Width(6))
-    """
-
-    def __init__(
-        self,
-        inputs: In,
-        outputs: Out,
-        over: tuple[type[Height], type[Width]],
-        kernel: Pair = 3,
-        stride: Pair = 1,
-        padding: Pair = 0,
-        dilation: Pair = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        output_padding: Pair = 0,
-        dtype: type[Weights] = FLOAT32,
-    ) -> None:
-        with naming_the_call("ConvTranspose2d", inputs, outputs):
-            settings = stride, padding, dilation, groups
-            super().__init__(inputs, outputs, layers.plane(over), kernel, bias, dtype, *settings)
-            self._extend(output_padding)
-
-    def __call__(self, x: AnyTensor) -> Annotated[AnyTensor, layers.convolution]:
-        """Apply the layer."""
-        return _transposed2d(*self._arguments(x))
+        return _conv3d(*self._arguments(x))

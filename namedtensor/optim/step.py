@@ -118,13 +118,14 @@ def traced_step(
         algorithm = bind(steps=traced(count, ()))
         news = tracer.run(_updated, name, tracer, algorithm, tensor, state, olds, grad, rate)
         written.update(zip((tensor, *state.values()), zip(olds, news, strict=True), strict=True))
-    if shared := [x for x in tracer.written() if x in written or x in read]:
+    changed = tracer.written()
+    if shared := [x for x in changed if x in written or x in read]:
         raise TypeError(
             f"{name}: update() writes to {len(shared)} of the optimizer's tensors from outside. "
             "Return their next values."
         )
-    written |= {x: (tracer.outsiders[x], new) for x, new in tracer.written().items()}
-    taken = [*read.items(), *(x for x in tracer.outsiders.items() if x[0] not in tracer.written())]
+    written |= {x: (tracer.outsiders[x], new) for x, new in changed.items()}
+    taken = [*read.items(), *(x for x in tracer.outsiders.items() if x[0] not in changed)]
     outputs = in_lanes([new for _, new in written.values()], rate, cast(counts, Float64), own)
     inputs = [old for old, _ in written.values()] + [expr for _, expr in taken]
     function = Function(name, Graph(inputs, outputs), ENGINE)
